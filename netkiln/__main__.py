@@ -1,0 +1,3 @@
+from netkiln.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `netkiln` command. Commands import what they need when they run, so that --help stays quick."""
+
+import os
+
+import click
+
+from netkiln.cli import datasets, demo, jobs, models, predictions, servers, training
+from netkiln.cli.command import Group
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="netkiln")
+def netkiln() -> None:
+    """Data in, a served neural network out.
+
+    Try `netkiln demo`. Then start a server with `netkiln up`; the other commands find it at NETKILN_ADDRESS, or else
+    at localhost:50051.
+    """
+
+
+for command in (
+    *(servers.up, servers.serve, servers.worker, demo.demo),
+    *(training.train, training.evaluate, predictions.predict),
+    *(datasets.datasets, jobs.jobs, models.models),
+):
+    netkiln.add_command(command)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its log repeats errors that we report in plain words.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Children are only ever started with exec.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no heavy work here, and idle threads spin.
+    netkiln()

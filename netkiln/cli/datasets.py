@@ -1,0 +1,56 @@
+"""`datasets ...`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from netkiln.cli.command import Group, client_command
+from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
+from netkiln.cli.progress import uploading
+
+if TYPE_CHECKING:
+    from netkiln import Client
+
+
+@click.group(cls=Group)
+def datasets() -> None:
+    """List, inspect and delete stored data."""
+
+
+@client_command(datasets)
+@click.argument("data")
+def upload(kiln: "Client", data: str) -> None:
+    """Store a file, folder or URI, and print its id."""
+    with uploading() as on_progress:
+        dataset = kiln.upload(data, on_progress)
+    dataset.ClearField("parts")
+    show(plain(dataset), dataset.id)
+
+
+@client_command(datasets, "list")
+@limit_option
+def list_datasets(kiln: "Client", limit: int | None) -> None:
+    """List data sets, newest first."""
+    found = kiln.datasets(limit=limit)
+    rows = [[one.id, one.name, one.format, f"{one.size_bytes:,}", local_time(one.create_time)] for one in found]
+    lines = table(["ID", "NAME", "FORMAT", "BYTES", "CREATED"], rows, "There are no data sets.")
+    show({"datasets": list(map(plain, found))}, *lines)
+
+
+@client_command(datasets, "show")
+@click.argument("id")
+def show_dataset(kiln: "Client", id: str) -> None:
+    """Show what a data set holds."""
+    document = plain(kiln.dataset(id))
+    for part in document["parts"]:
+        del part["preview"]
+        part["classes"] = {count["label"]: count["rows"] for count in part["classes"]}
+    show_record(document)
+
+
+@client_command(datasets)
+@click.argument("id")
+def delete(kiln: "Client", id: str) -> None:
+    """Delete a data set. Models trained on it are kept."""
+    kiln.delete_dataset(id)
+    show({"deleted": id}, f"Deleted {id}.")

@@ -1,0 +1,123 @@
+"""`jobs ...`"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from netkiln.cli.command import Group, client_command, wants_json
+from netkiln.cli.output import limit_option, local_time, metrics_text, plain, show, show_record, table
+from netkiln.cli.progress import follow, progress_text
+from netkiln.errors import listing
+
+if TYPE_CHECKING:
+    from netkiln import Client, Job
+
+STATES = ["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+def job_document(job: "Job") -> dict[str, Any]:
+    """The job, with its result's fields at the top."""
+    document: dict[str, Any] = plain(job.record)
+    result = document.pop("result", {})
+    return {**document, **result}
+
+
+def watch_to_end(job: "Job") -> None:
+    """Follows a job and prints its outcome. Raises if it did not succeed."""
+    follow(job)
+    if job.state == "SUCCEEDED" or wants_json():
+        show(job_document(job), *_outcome(job))
+    job.finish()
+
+
+def _outcome(job: "Job") -> list[str]:
+    result = job.result
+    version, scores = f"{result.model}:{result.version}", metrics_text(result.metrics)
+    if job.record.HasField("training"):
+        lines = [f"{version} is ready" + (f": {scores} on {result.rows:,} validation rows." if scores else ".")]
+        if not result.promoted:
+            promote = f"netkiln models alias {result.model}@default {result.version}"
+            lines.append(f"It is not the default version. Call it as {version}, or promote it with: {promote}")
+        return lines
+    lines = [f"{version}: {scores} on {result.rows:,} rows."]
+    if unknown := result.unknown_labels:
+        count, labels = sum(unknown.values()), listing(sorted(unknown))
+        lines.append(f"{count:,} rows count as mistakes because the model never saw their labels: {labels}.")
+    return lines
+
+
+@click.group(cls=Group)
+def jobs() -> None:
+    """List, follow and steer jobs."""
+
+
+@client_command(jobs, "list")
+@click.option("--state", type=click.Choice(STATES, case_sensitive=False))
+@limit_option
+def list_jobs(kiln: "Client", state: str | None, limit: int | None) -> None:
+    """List jobs, newest first."""
+    found = kiln.jobs(state=state, limit=limit)
+    if wants_json():
+        show({"jobs": list(map(job_document, found))})
+    else:
+        show(None, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], map(_row, found), "There are no jobs."))
+
+
+def _row(job: "Job") -> list[object]:
+    record = job.record
+    kind = str(record.WhichOneof("work"))
+    model = record.training.name if kind == "training" else getattr(record, kind).model
+    if job.state == "SUCCEEDED":
+        model = f"{job.result.model}:{job.result.version}"
+    state = f"RUNNING {record.progress.fraction:.0%}" if job.state == "RUNNING" else job.state
+    return [job.id, kind, model, state, local_time(record.create_time)]
+
+
+@client_command(jobs, "show")
+@click.argument("id")
+def show_job(kiln: "Client", id: str) -> None:
+    """Show a job, with the spec that it resolved to."""
+    show_record(job_document(kiln.job(id)))
+
+
+@client_command(jobs)
+@click.argument("id")
+def watch(kiln: "Client", id: str) -> None:
+    """Follow a job until it ends."""
+    watch_to_end(kiln.job(id))
+
+
+@client_command(jobs)
+@click.argument("id")
+def logs(kiln: "Client", id: str) -> None:
+    """Print what has happened to a job so far."""
+    events = list(kiln.job(id).events(follow=False))
+    lines = [
+        f"{local_time(event.time)}  {event.message or progress_text(event.progress, event.progress.metrics)}"
+        for event in events
+        if event.message or event.progress.metrics
+    ]
+    show({"events": list(map(plain, events))}, *lines)
+
+
+@client_command(jobs)
+@click.argument("id")
+def cancel(kiln: "Client", id: str) -> None:
+    """Stop a job. It can be resumed later."""
+    show(job_document(kiln.job(id).cancel()), f"Cancelled {id}.")
+
+
+@client_command(jobs)
+@click.argument("id")
+def resume(kiln: "Client", id: str) -> None:
+    """Queue a failed or cancelled job again, from its last checkpoint."""
+    job = kiln.job(id).resume()
+    show(job_document(job), f"{id} is {job.state.lower()}. Follow it with: netkiln jobs watch {id}")
+
+
+@client_command(jobs)
+@click.argument("id")
+def delete(kiln: "Client", id: str) -> None:
+    """Delete an ended job. A model that it made is kept."""
+    kiln.job(id).delete()
+    show({"deleted": id}, f"Deleted {id}.")

@@ -1,0 +1,84 @@
+"""`up`, `serve` and `worker`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from netkiln.errors import needs_extras
+
+if TYPE_CHECKING:
+    from netkiln.settings import Settings
+
+READY = "netkiln is ready"
+
+home_option = click.option("--home", type=click.Path(file_okay=False, path_type=Path), help="Where state is kept.")
+_SERVICE_OPTIONS = [
+    home_option,
+    click.option("--host", help="The address to listen on.  [default: 127.0.0.1]"),
+    click.option("--port", type=click.IntRange(0, 65535), help="The gRPC port.  [default: 50051]"),
+    click.option("--http-port", type=click.IntRange(0, 65535), help="The HTTP port.  [default: 8080]"),
+    click.option("--transport", type=click.Choice(["grpcio"]), help="The gRPC server implementation."),
+    click.option("--trust-network", is_flag=True, default=None, help="Allow a --host other than loopback."),
+    click.option("--allow-root", "allowed_roots", multiple=True, metavar="DIR", help="Let clients name files in DIR."),
+]
+
+
+def service_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_SERVICE_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _settings(flags: dict[str, Any]) -> "Settings":
+    from netkiln.processes import start_logging
+    from netkiln.settings import Settings
+
+    start_logging()
+    return Settings.load(**{name: value for name, value in flags.items() if value != ()})
+
+
+def _announce(grpc_address: str, http_address: str) -> None:
+    click.echo(f"{READY}: gRPC on {grpc_address} and HTTP on {http_address}")
+
+
+@click.command()
+@service_options
+def up(**flags: Any) -> None:
+    """Run the service and a worker on this machine."""
+    with needs_extras("service,workers,cpu"):
+        from netkiln.processes import kept_running
+        from netkiln_service.server import run_service
+        from netkiln_workers.app import check_installed
+
+        check_installed()
+    settings = _settings(flags)
+    with ExitStack() as children:
+
+        def on_ready(grpc_address: str, http_address: str) -> None:
+            children.enter_context(kept_running("netkiln_workers.app", settings))
+            _announce(grpc_address, http_address)
+
+        run_service(settings, on_ready)
+
+
+@click.command()
+@service_options
+def serve(**flags: Any) -> None:
+    """Run only the service: the API and predictions."""
+    with needs_extras("service,cpu"):
+        from netkiln_service.server import run_service
+    run_service(_settings(flags), _announce)
+
+
+@click.command()
+@home_option
+def worker(**flags: Any) -> None:
+    """Run only a worker, which trains and evaluates."""
+    with needs_extras("workers,cpu"):
+        from netkiln_workers.app import check_installed, run_worker
+
+        check_installed()
+    run_worker(_settings(flags))

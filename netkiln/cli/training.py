@@ -1,0 +1,68 @@
+"""`train` and `evaluate`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from netkiln.cli.command import client_command
+from netkiln.cli.jobs import job_document, watch_to_end
+from netkiln.cli.output import show
+from netkiln.cli.progress import uploading
+
+if TYPE_CHECKING:
+    from netkiln import Client, Job
+
+labels_option = click.option("--labels", metavar="FILE", help="An IDX or .npy file of labels, if DATA has none.")
+split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
+detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")
+
+
+def conclude(job: "Job", detach: bool) -> None:
+    if detach:
+        show(job_document(job), job.id)
+    else:
+        watch_to_end(job)
+
+
+@client_command()
+@click.argument("data")
+@click.option("--name", required=True, help="The model to add a version to.")
+@labels_option
+@split_option
+@click.option("--task", help="What the model should do. Inferred if left out.")
+@click.option("--spec", metavar="FILE.yaml", help="A training spec.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5.")
+@click.option("--promote", is_flag=True, help="Make the new version the model's default.")
+@detach_option
+def train(
+    kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool, task: str | None, **options: Any
+) -> None:
+    """Train a model and serve it.
+
+    DATA is a file, a folder or an archive, which is uploaded; or a data set's id; or a URI that the server may read.
+    """
+    from netkiln.client.spec_files import merge_spec, parse_yaml
+
+    settings = {"task": task} if task else {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write {assignment!r} as KEY=VALUE.", param_hint="--set")
+        settings[key.strip()] = parse_yaml(value, f"--set {assignment}")
+    options["spec"] = merge_spec(options["spec"], settings)
+    with uploading() as on_upload:
+        job = kiln.train(data, on_upload=on_upload, **options)
+    conclude(job, detach)
+
+
+@client_command()
+@click.argument("model")
+@click.argument("data")
+@labels_option
+@split_option
+@detach_option
+def evaluate(kiln: "Client", detach: bool, **options: Any) -> None:
+    """Score a model on labelled data."""
+    with uploading() as on_upload:
+        job = kiln.evaluate(on_upload=on_upload, **options)
+    conclude(job, detach)

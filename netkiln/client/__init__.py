@@ -1,0 +1,8 @@
+"""The SDK. Its logic is written once, as coroutines; `Client` runs them over a channel that blocks."""
+
+from netkiln.client.asynchronous import AsyncClient
+from netkiln.client.blocking import Client, Job, Model
+from netkiln.client.handles import AsyncJob, AsyncModel
+from netkiln.client.results import Prediction, Predictions
+
+__all__ = ["AsyncClient", "AsyncJob", "AsyncModel", "Client", "Job", "Model", "Prediction", "Predictions"]

@@ -1,0 +1,136 @@
+"""The SDK's calls."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from typing import Any, Self
+
+from netkiln.client import handles, uploads
+from netkiln.client.channels import Channel
+from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts
+from netkiln.client.results import Predictions
+from netkiln.client.uploads import Data, OnProgress
+from netkiln.errors import Unavailable
+from netkiln.names import check_name
+from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2
+
+SpecLike = Mapping[str, Any] | str | os.PathLike[str]
+
+
+class AsyncClient:
+    """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051."""
+
+    def __init__(self, address: str | Channel | None = None) -> None:
+        self._channel = address if isinstance(address, Channel) else Channel(address)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def train(
+        self,
+        data: Data,
+        *,
+        name: str,
+        labels: Data = None,
+        split: str = "",
+        spec: SpecLike | None = None,
+        promote: bool = False,
+        request_id: str = "",
+        on_upload: OnProgress | None = None,
+        **settings: Any,
+    ) -> AsyncJob:
+        """Queues a training job. `spec` is a mapping or a YAML file, and `settings` such as epochs=5 override it."""
+        from netkiln.client.spec_files import build_spec  # It imports pydantic, which predictions can do without.
+
+        work = jobs_pb2.Training(name=check_name(name), split=split, spec=build_spec(spec, settings), promote=promote)
+        await self._attach(work, data, labels, on_upload)
+        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, training=work))
+
+    async def evaluate(
+        self,
+        model: str | ModelFacts,
+        data: Data,
+        *,
+        labels: Data = None,
+        split: str = "",
+        request_id: str = "",
+        on_upload: OnProgress | None = None,
+    ) -> AsyncJob:
+        """Queues an evaluation job. Its `finish` returns the metrics."""
+        await self.model(model)  # A misspelt name should not cost an upload.
+        work = jobs_pb2.Evaluation(model=str(model), split=split)
+        await self._attach(work, data, labels, on_upload)
+        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
+
+    async def predict(self, model: str | ModelFacts, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
+        """`inputs` is an array, or one or more image files: paths, bytes, open files or Pillow images."""
+        return await handles.predict(self._channel, str(model), inputs, timeout_s)
+
+    async def upload(self, data: Data, on_progress: OnProgress | None = None) -> datasets_pb2.Dataset:
+        """Stores a file, a folder, an array or the content of a URI. Content that the server has is not sent again."""
+        return await uploads.upload(self._channel, data, on_progress)
+
+    async def dataset(self, id: str) -> datasets_pb2.Dataset:
+        found: datasets_pb2.Dataset = await self._channel.call("Datasets.Get", datasets_pb2.GetDatasetRequest(id=id))
+        return found
+
+    async def datasets(self, *, limit: int | None = None) -> list[datasets_pb2.Dataset]:
+        return await self._list("Datasets", datasets_pb2.ListDatasetsRequest(), "datasets", limit)
+
+    async def delete_dataset(self, id: str) -> None:
+        await self._channel.call("Datasets.Delete", datasets_pb2.DeleteDatasetRequest(id=id))
+
+    async def job(self, id: str) -> AsyncJob:
+        return await AsyncJob(self._channel, jobs_pb2.Job(id=id)).refresh()
+
+    async def jobs(self, *, state: str | None = None, limit: int | None = None) -> list[AsyncJob]:
+        request = jobs_pb2.ListJobsRequest(state=state and state.upper())
+        return [AsyncJob(self._channel, job) for job in await self._list("Jobs", request, "jobs", limit)]
+
+    async def model(self, model: str | ModelFacts) -> AsyncModel:
+        """The version that NAME, NAME:VERSION or NAME@ALIAS means now."""
+        return await AsyncModel.find(self._channel, str(model))
+
+    async def models(self, name: str = "", *, limit: int | None = None) -> list[AsyncModel]:
+        versions = await self._list("Models", models_pb2.ListModelsRequest(name=name), "versions", limit)
+        return [AsyncModel(self._channel, version) for version in versions]
+
+    async def set_alias(self, name: str, alias: str, version: int | None) -> None:
+        """Points an alias at a version. None removes the alias."""
+        targets = [] if version is None else [models_pb2.AliasTarget(version=version)]
+        await self._channel.call("Models.SetAlias", models_pb2.SetAliasRequest(name=name, alias=alias, targets=targets))
+
+    async def delete_model(self, model: str | ModelFacts) -> None:
+        """NAME:VERSION deletes one version, and a bare NAME all of them."""
+        await self._channel.call("Models.Delete", models_pb2.DeleteModelRequest(model=str(model)))
+
+    async def _attach(self, work: Any, data: Data, labels: Data, on_upload: OnProgress | None) -> None:
+        work.dataset = (await self.upload(data, on_upload)).id
+        if labels is not None:
+            work.labels = (await self.upload(labels)).id
+
+    async def _create(self, request: jobs_pb2.CreateJobRequest) -> AsyncJob:
+        request.request_id = request.request_id or str(uuid.uuid4())  # Makes a second try safe.
+        try:
+            job = await self._channel.call("Jobs.Create", request)
+        except Unavailable:
+            await self._channel.sleep(1)
+            job = await self._channel.call("Jobs.Create", request)
+        return AsyncJob(self._channel, job)
+
+    async def _list(self, service: str, request: Any, field: str, limit: int | None) -> list[Any]:
+        found: list[Any] = []
+        while limit is None or len(found) < limit:
+            request.page_size = 1000 if limit is None else min(1000, limit - len(found))
+            reply = await self._channel.call(f"{service}.List", request)
+            found += getattr(reply, field)
+            request.page_token = reply.next_page_token
+            if not request.page_token:
+                break
+        return found

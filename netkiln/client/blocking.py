@@ -1,0 +1,106 @@
+"""The SDK without asyncio: the same coroutines, run to their end on a channel that blocks."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
+
+from netkiln.client.asynchronous import AsyncClient
+from netkiln.client.channels import BlockingChannel
+from netkiln.client.handles import AsyncJob, AsyncModel, JobFacts, ModelFacts
+from netkiln.v1.jobs_pb2 import JobEvent
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Async = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
+Blocking = Callable[Concatenate[Any, P], T]
+
+
+def _run(pending: Any) -> Any:
+    try:
+        pending.send(None)
+    except StopIteration as done:
+        return done.value
+    raise RuntimeError("A blocking call tried to wait for an event loop.")
+
+
+@overload
+def _blocking(method: Async[P, AsyncJob]) -> "Blocking[P, Job]": ...  # type: ignore[overload-overlap]
+@overload
+def _blocking(method: Async[P, AsyncModel]) -> "Blocking[P, Model]": ...  # type: ignore[overload-overlap]
+@overload
+def _blocking(method: Async[P, list[AsyncJob]]) -> "Blocking[P, list[Job]]": ...  # type: ignore[overload-overlap]
+@overload
+def _blocking(method: Async[P, list[AsyncModel]]) -> "Blocking[P, list[Model]]": ...  # type: ignore[overload-overlap]
+@overload
+def _blocking(method: Async[P, T]) -> Blocking[P, T]: ...
+def _blocking(method: Any) -> Any:
+    @wraps(method)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        return _converted(_run(method(self._inner, *arguments, **options)))
+
+    return call
+
+
+def _converted(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_converted, value))
+    return Job(value) if isinstance(value, AsyncJob) else Model(value) if isinstance(value, AsyncModel) else value
+
+
+class Model(ModelFacts):
+    def __init__(self, inner: AsyncModel) -> None:
+        self._inner = inner
+        self.record = inner.record
+
+    predict = _blocking(AsyncModel.predict)
+    export = _blocking(AsyncModel.export)
+
+
+class Job(JobFacts):
+    def __init__(self, inner: AsyncJob) -> None:
+        self._inner = inner
+
+    record = property(lambda self: self._inner.record)  # type: ignore[assignment]
+    refresh = _blocking(AsyncJob.refresh)
+    finish = _blocking(AsyncJob.finish)
+    wait = _blocking(AsyncJob.wait)
+    cancel = _blocking(AsyncJob.cancel)
+    resume = _blocking(AsyncJob.resume)
+    delete = _blocking(AsyncJob.delete)
+
+    def events(self, *, follow: bool = True, timeout_s: float | None = None) -> Iterator[JobEvent]:
+        """Every event from the first, each once, until the job ends. It carries on through a server's restart."""
+        events: Any = self._inner.events(follow=follow, timeout_s=timeout_s)
+        try:
+            while event := _run(anext(events, None)):
+                yield event
+        finally:
+            _run(events.aclose())
+
+
+class Client:
+    """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051. Threads may share it."""
+
+    def __init__(self, address: str | None = None) -> None:
+        self._inner = AsyncClient(BlockingChannel(address))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(AsyncClient.close)
+    train = _blocking(AsyncClient.train)
+    evaluate = _blocking(AsyncClient.evaluate)
+    predict = _blocking(AsyncClient.predict)
+    upload = _blocking(AsyncClient.upload)
+    dataset = _blocking(AsyncClient.dataset)
+    datasets = _blocking(AsyncClient.datasets)
+    delete_dataset = _blocking(AsyncClient.delete_dataset)
+    job = _blocking(AsyncClient.job)
+    jobs = _blocking(AsyncClient.jobs)
+    model = _blocking(AsyncClient.model)
+    models = _blocking(AsyncClient.models)
+    set_alias = _blocking(AsyncClient.set_alias)
+    delete_model = _blocking(AsyncClient.delete_model)

@@ -1,0 +1,107 @@
+"""Two channels with one interface. The blocking one's coroutines never suspend, so they need no event loop."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncGenerator, Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf import descriptor_pool
+from google.protobuf.message_factory import GetMessageClass
+
+from netkiln.errors import NetkilnError, Unavailable
+from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.status import DETAILS_KEY, decode_error
+
+T = TypeVar("T")
+
+_OPTIONS = {
+    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.initial_reconnect_backoff_ms": 200,
+    "grpc.max_reconnect_backoff_ms": 2000,
+    "grpc.use_local_subchannel_pool": 1,  # Or a new client inherits another's failed connection and its back-off.
+}
+
+
+class Channel:
+    """Methods are named like "Jobs.Get". Every failure is a NetkilnError."""
+
+    _grpc: Any = grpc.aio
+
+    def __init__(self, address: str | None) -> None:
+        self.address = address or os.environ.get("NETKILN_ADDRESS") or "localhost:50051"
+        self._channel: Any = None
+        self._stub = cache(self._make_stub)
+
+    def _make_stub(self, name: str) -> Any:
+        # Opened on first use, because an asynchronous channel belongs to the loop that creates it.
+        self._channel = self._channel or self._grpc.insecure_channel(self.address, list(_OPTIONS.items()))
+        method = descriptor_pool.Default().FindMethodByName(f"netkiln.v1.{name}")
+        kind = "_".join("stream" if many else "unary" for many in (method.client_streaming, method.server_streaming))
+        return getattr(self._channel, kind)(
+            f"/{method.containing_service.full_name}/{method.name}",
+            request_serializer=GetMessageClass(method.input_type).SerializeToString,
+            response_deserializer=GetMessageClass(method.output_type).FromString,
+        )
+
+    async def call(self, method: str, request: Any, timeout_s: float | None = None) -> Any:
+        try:
+            return await self._reply(self._stub(method)(request, timeout=timeout_s))
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+
+    async def stream(self, method: str, request: Any, timeout_s: float | None = None) -> AsyncGenerator[Any]:
+        call = self._stub(method)(request, timeout=timeout_s)
+        try:
+            while (reply := await self._next(call)) is not grpc.aio.EOF:
+                yield reply
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+        finally:
+            call.cancel()
+
+    def _translate(self, error: Any) -> NetkilnError:
+        details = dict(tuple(error.trailing_metadata() or ())).get(DETAILS_KEY, b"")
+        if error.code() == grpc.StatusCode.UNAVAILABLE and not details:
+            return Unavailable(
+                "NO_SERVER",
+                f"No netkiln server answers at {self.address}; start one with `netkiln up`, or set NETKILN_ADDRESS.",
+            )
+        return decode_error(error.code(), error.details() or error.code().name, details)
+
+    async def close(self) -> None:
+        if self._channel:
+            await self._reply(self._channel.close())
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs something that takes a while, such as reading files."""
+        return await asyncio.to_thread(function, *arguments)
+
+    async def _reply(self, pending: Any) -> Any:
+        return await pending
+
+    async def _next(self, call: Any) -> Any:
+        return await call.read()
+
+
+class BlockingChannel(Channel):
+    _grpc = grpc
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
+
+    async def _reply(self, pending: Any) -> Any:
+        return pending
+
+    async def _next(self, call: Any) -> Any:
+        return next(call, grpc.aio.EOF)

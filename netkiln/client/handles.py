@@ -1,0 +1,168 @@
+"""Jobs and model versions as objects."""
+
+import os
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Self
+
+from netkiln.client.channels import Channel
+from netkiln.client.results import Predictions
+from netkiln.errors import FailedPrecondition, JobFailed, NetkilnError, TimedOut, Unavailable
+from netkiln.v1 import jobs_pb2, models_pb2
+
+# How long a watcher waits for a server that has gone away, as it does in a restart.
+RECONNECT_S = 60
+
+
+class JobFacts:
+    """What was known of a job when it was last read."""
+
+    record: jobs_pb2.Job
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def state(self) -> str:
+        """QUEUED, RUNNING, SUCCEEDED, FAILED or CANCELLED."""
+        return jobs_pb2.Job.State.Name(self.record.state)
+
+    @property
+    def result(self) -> jobs_pb2.JobResult:
+        return self.record.result
+
+    def __repr__(self) -> str:
+        return f"<netkiln job {self.id} {self.state}>"
+
+
+class ModelFacts:
+    record: models_pb2.ModelVersion
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def version(self) -> int:
+        return self.record.version
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.record.manifest.classes)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """On the validation rows."""
+        return dict(self.record.manifest.metrics)
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.version}"
+
+    def __repr__(self) -> str:
+        return f"<netkiln model {self}>"
+
+
+class AsyncJob(JobFacts):
+    def __init__(self, channel: Channel, record: jobs_pb2.Job) -> None:
+        self._channel = channel
+        self.record = record
+
+    async def refresh(self) -> Self:
+        self.record = await self._channel.call("Jobs.Get", jobs_pb2.GetJobRequest(id=self.id))
+        return self
+
+    async def events(self, *, follow: bool = True, timeout_s: float | None = None) -> AsyncIterator[jobs_pb2.JobEvent]:
+        """Every event from the first, each once, until the job ends. It carries on through a server's restart."""
+        request = jobs_pb2.WatchJobRequest(id=self.id, past_only=not follow)
+        start, lost_at = time.monotonic(), None
+        while True:
+            left_s = None if timeout_s is None else timeout_s - (time.monotonic() - start)
+            try:
+                async with aclosing(self._channel.stream("Jobs.Watch", request, left_s)) as stream:
+                    async for event in stream:
+                        request.after_sequence, lost_at = event.sequence, None
+                        yield event
+                await self.refresh()
+                return
+            except TimedOut:
+                raise TimedOut("STILL_RUNNING", f"Job {self.id} has not ended after {timeout_s} s.") from None
+            except NetkilnError as error:
+                lost_at = lost_at or time.monotonic()
+                passing = isinstance(error, Unavailable) or error.code == "CANCELLED"
+                if not (passing and follow) or time.monotonic() - lost_at > RECONNECT_S:
+                    raise
+            await self._channel.sleep(0.25)
+
+    async def finish(self, timeout_s: float | None = None) -> jobs_pb2.JobResult:
+        """Waits for the result. Raises JobFailed if the job fails or is cancelled."""
+        if self.state != "SUCCEEDED":
+            async for _ in self.events(timeout_s=timeout_s):
+                pass
+        if self.state != "SUCCEEDED":
+            error = self.record.error
+            raise JobFailed(error.reason or "CANCELLED", error.message or f"Job {self.id} was cancelled.")
+        return self.result
+
+    async def wait(self, timeout_s: float | None = None) -> "AsyncModel":
+        """Like `finish`, but returns the exact version that the job made or scored."""
+        result = await self.finish(timeout_s)
+        return await AsyncModel.find(self._channel, f"{result.model}:{result.version}")
+
+    async def cancel(self) -> Self:
+        self.record = await self._channel.call("Jobs.Cancel", jobs_pb2.CancelJobRequest(id=self.id))
+        return self
+
+    async def resume(self) -> Self:
+        self.record = await self._channel.call("Jobs.Resume", jobs_pb2.ResumeJobRequest(id=self.id))
+        return self
+
+    async def delete(self) -> None:
+        await self._channel.call("Jobs.Delete", jobs_pb2.DeleteJobRequest(id=self.id))
+
+
+class AsyncModel(ModelFacts):
+    def __init__(self, channel: Channel, record: models_pb2.ModelVersion) -> None:
+        self._channel = channel
+        self.record = record
+
+    @classmethod
+    async def find(cls, channel: Channel, model: str) -> Self:
+        return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
+
+    async def predict(self, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
+        """`inputs` is an array, or one or more image files: paths, bytes, open files or Pillow images."""
+        return await predict(self._channel, str(self), inputs, timeout_s)
+
+    async def export(self, path: str | os.PathLike[str], file: str = "model.onnx") -> None:
+        """Saves one of the version's files. `path` is replaced only once the whole file has arrived."""
+        target = Path(path).expanduser()
+        partial = target.parent / f".{target.name}.partial"
+        request = models_pb2.DownloadModelRequest(model=str(self), file=file)
+        try:
+            with partial.open("wb") as output:
+                async for chunk in self._channel.stream("Models.Download", request):
+                    output.write(chunk.data)
+            partial.replace(target)
+        except OSError as error:
+            raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: {error.strerror}.") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None) -> Predictions:
+    from netkiln.client.inputs import pieces  # It imports NumPy, which most commands can do without.
+
+    found = Predictions()
+    for request, names in pieces(inputs):
+        request.model = f"{found.model}:{found.version}" if found else model
+        try:
+            found.add(await channel.call("Predictions.Predict", request, timeout_s))
+        except NetkilnError as error:
+            if match := re.match(r"images\[(\d+)\]", error.message):
+                error.message = names[int(match[1])] + error.message[match.end() :]
+            raise
+    return found

@@ -1,0 +1,87 @@
+"""Turns what a caller wants predicted into requests of a moderate size."""
+
+import os
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netkiln.client.uploads import unreadable
+from netkiln.errors import InvalidInput, OverLimit
+from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.tensors import Array, to_tensor
+from netkiln.v1.predictions_pb2 import PredictRequest
+
+REQUEST_BYTES = 4 << 20
+REQUEST_ROWS = 512
+
+# A request, and for each of its images a name for messages.
+Piece = tuple[PredictRequest, list[str]]
+
+
+def as_array(values: Any) -> Array:
+    try:
+        array = np.asarray(values)
+        # Text from pandas arrives as objects.
+        return np.array(array.tolist()) if array.dtype.hasobject else array
+    except ValueError:
+        raise InvalidInput("WRONG_SHAPE", "The rows do not all have the same shape.") from None
+
+
+def is_file(value: Any) -> bool:
+    return isinstance(value, str | bytes | os.PathLike) or hasattr(value, "read") or hasattr(value, "getexif")
+
+
+def pieces(inputs: Any) -> Iterator[Piece]:
+    if isinstance(inputs, np.ndarray):
+        return _tensor_pieces(inputs)
+    if is_file(inputs):
+        inputs = [inputs]
+    elif isinstance(inputs, Iterator):
+        inputs = list(inputs)
+    if isinstance(inputs, list | tuple) and any(map(is_file, inputs[:1])):
+        return _file_pieces(inputs)
+    return _tensor_pieces(as_array(inputs))
+
+
+def _tensor_pieces(array: Array) -> Iterator[Piece]:
+    if array.nbytes <= REQUEST_BYTES:
+        yield PredictRequest(tensors=[to_tensor(array)]), []
+        return
+    rows = max(1, min(REQUEST_BYTES * len(array) // array.nbytes, 8 * REQUEST_ROWS))
+    for start in range(0, len(array), rows):
+        yield PredictRequest(tensors=[to_tensor(array[start : start + rows])]), []
+
+
+def _file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
+    request, names, size_bytes = PredictRequest(), [], 0
+    for index, file in enumerate(files):
+        name = os.fspath(file) if isinstance(file, str | os.PathLike) else f"Image {index + 1}"
+        content = _content(file, name)
+        if len(content) > MAX_MESSAGE_BYTES - 1024:
+            raise OverLimit("IMAGE_TOO_LARGE", f"{name} has more than {MAX_MESSAGE_BYTES:,} bytes.")
+        if names and (size_bytes + len(content) > REQUEST_BYTES or len(names) == REQUEST_ROWS):
+            yield request, names
+            request, names, size_bytes = PredictRequest(), [], 0
+        request.images.append(content)
+        names.append(name)
+        size_bytes += len(content)
+    yield request, names
+
+
+def _content(file: Any, name: str) -> bytes:
+    if isinstance(file, bytes):
+        return file
+    if hasattr(file, "getexif"):  # A Pillow image.
+        buffer = BytesIO()
+        fits_png = file.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+        file.save(buffer, "PNG" if fits_png else "TIFF", exif=file.getexif(), compress_level=1)
+        return buffer.getvalue()
+    if not is_file(file):
+        raise InvalidInput("BAD_IMAGE", f"{name} is not a file. Pass either files or arrays, not both.")
+    try:
+        return bytes(file.read()) if hasattr(file, "read") else Path(file).expanduser().read_bytes()
+    except OSError as error:
+        raise unreadable(error) from None

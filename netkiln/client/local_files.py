@@ -1,0 +1,49 @@
+"""Reads the files that `netkiln predict` is given."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from netkiln.client.uploads import unreadable
+from netkiln.data.class_folders import FolderSource, is_image_name
+from netkiln.data.packing import walk
+from netkiln.data.sources import open_source
+from netkiln.data.splits import EVALUATION, choose_part
+from netkiln.errors import InvalidInput
+from netkiln.v1.datasets_pb2 import Dataset, Part
+
+
+def read_inputs(paths: Iterable[Path]) -> Iterator[tuple[list[str], Any]]:
+    """Inputs for `predict`, each with a name for every row."""
+    try:
+        files = [file for path in paths for file in (filter(_is_image, walk(path)) if path.is_dir() else [path])]
+        for are_images, group in groupby(files, _is_image):
+            if are_images:
+                images = list(group)
+                yield list(map(str, images)), images
+            else:
+                yield from map(_read_data, group)
+    except OSError as error:
+        raise unreadable(error) from None
+
+
+def _is_image(path: Path) -> bool:
+    return is_image_name(path.name)
+
+
+def _read_data(path: Path) -> tuple[list[str], Any]:
+    try:
+        with path.open("rb") as file, open_source(file, str(path), sys.maxsize) as source:
+            if isinstance(source, FolderSource):
+                images = dict(sorted(source.images()))
+                return [f"{path}/{name}" for name in images], list(images.values())
+            outline = Dataset(name=str(path), parts=[Part(name=name) for name in source.parts])
+            stored = source.parts[choose_part(outline, "", EVALUATION).name]
+            array = next(filter(None, stored)).read()
+            return [f"{path}[{row}]" for row in range(len(array))], array
+    except InvalidInput as error:
+        if error.reason != "UNKNOWN_FORMAT":
+            raise
+        return [str(path)], [path]  # It may be an image without the usual ending.

@@ -1,0 +1,68 @@
+"""Images in one folder for each class. Folders above those are splits, such as train and test."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from netkiln.data.archives import members
+from netkiln.data.labels import Labels
+from netkiln.errors import InvalidInput, OverLimit
+
+_IMAGES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp")
+# Images too, which must fail by name and not be passed over like a README.
+_UNREADABLE_IMAGES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".ppm", ".pgm", ".dcm")
+MAX_FILE_BYTES = 256 << 20
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_IMAGES + _UNREADABLE_IMAGES)
+
+
+class FolderSource:
+    format = "image-folders"
+
+    def __init__(self, file: BinaryIO, name: str, max_bytes: int) -> None:
+        self._file = file
+        self._max_bytes = max_bytes
+        self.name = name
+        self.skipped_files = 0
+
+    def images(self) -> Iterator[tuple[str, bytes]]:
+        """Each image's path and content, in the archive's order."""
+        self.skipped_files = 0
+        for member in members(self._file, self._max_bytes):
+            if not is_image_name(member.path):
+                self.skipped_files += 1
+            elif member.size_bytes > MAX_FILE_BYTES:
+                raise OverLimit("IMAGE_TOO_LARGE", f"{member.path!r} has more than {MAX_FILE_BYTES:,} bytes.")
+            else:
+                with member.open() as image:
+                    yield member.path, image.read()
+
+    def group(self, paths: Iterable[str]) -> dict[str, list[str]]:
+        """The paths in each part, sorted, so that a folder and any archive of it give the same rows."""
+        folders: dict[str, list[str]] = {}
+        for path in sorted(paths):
+            folders.setdefault(posixpath.dirname(path), []).append(path)
+        if not folders:
+            raise InvalidInput(
+                "BAD_DATA",
+                f"{self.name} holds no images. Put PNG or JPEG files in one folder for each class; for IDX, .npy or "
+                ".npz data, give the file itself.",
+            )
+        parts: dict[str, list[str]] = {}
+        for folder, inside in folders.items():
+            parts.setdefault(posixpath.dirname(folder), []).extend(inside)
+        for folder in folders.keys() & {"", *parts}:
+            raise InvalidInput(
+                "BAD_DATA",
+                f"{folders[folder][0]!r} in {self.name} is not in a class folder. Put each image in a folder that is "
+                "named after its class and has no folders of images inside.",
+            )
+        shared = len(posixpath.commonpath(list(parts)))
+        return {name[shared:].lstrip("/"): inside for name, inside in parts.items()}
+
+    def labels(self, paths: Sequence[str]) -> Labels:
+        return Labels.of(np.array([path.split("/")[-2] for path in paths]), self.name)

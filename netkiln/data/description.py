@@ -1,0 +1,81 @@
+"""Reads a file once, when it is stored, so that a job can be checked at submission without opening it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from io import BytesIO
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from netkiln.data.array_parts import ArrayPart
+from netkiln.data.class_folders import FolderSource
+from netkiln.data.labels import Labels
+from netkiln.data.sources import open_source
+from netkiln.errors import InvalidInput
+from netkiln.inference import image_arrays, image_files
+from netkiln.tensors import Array
+from netkiln.v1.datasets_pb2 import Dataset, Part, Preview
+from netkiln.v1.models_pb2 import ImageFormat
+
+PREVIEW_ROWS = 8
+_THUMBNAIL = ImageFormat(channels=3, height=48, width=48, white=255)
+
+
+def describe(file: BinaryIO, name: str, max_bytes: int) -> Dataset:
+    with open_source(file, name, max_bytes) as source:
+        if isinstance(source, FolderSource):
+            parts = _folder_parts(source)
+            return Dataset(name=name, format=source.format, parts=parts, skipped_files=source.skipped_files)
+        parts = [_array_part(split, part) for split, part in source.parts.items()]
+        return Dataset(name=name, format=source.format, parts=parts)
+
+
+def _folder_parts(source: FolderSource) -> list[Part]:
+    shapes: dict[str, tuple[int, int, int]] = {}
+    thumbnails: dict[str, Array] = {}
+    folders: set[str] = set()
+    for path, content in source.images():
+        if path in shapes:
+            raise InvalidInput("BAD_DATA", f"{source.name} holds {path!r} twice. Pack it again.")
+        shapes[path] = image_files.shape_of(content, repr(path))
+        if (folder := path.rpartition("/")[0]) not in folders and len(folders) < 8 * PREVIEW_ROWS:
+            folders.add(folder)
+            thumbnails[path] = image_files.decode(content, _THUMBNAIL, repr(path))
+    parts = []
+    for split, paths in source.group(shapes).items():
+        found = np.array([shapes[path] for path in paths])
+        typical = [found[:, 0].max(), *np.median(found[:, 1:], axis=0)]
+        part = Part(name=split, rows=len(paths), row_shape=map(int, typical), element_type="file")
+        shown = [row for row, path in enumerate(paths) if path in thumbnails][:PREVIEW_ROWS]
+        parts.append(_finish(part, source.labels(paths), shown, [thumbnails[paths[row]] for row in shown]))
+    return parts
+
+
+def _array_part(split: str, stored: ArrayPart) -> Part:
+    arrays = [array for array in stored if array]
+    for array in arrays:
+        array.check_length()
+    first = arrays[0]
+    part = Part(name=split, rows=first.shape[0], row_shape=first.shape[1:], element_type=first.dtype.name)
+    part.labels_only = stored.images is None
+    thumbnails: list[Array] = []
+    if stored.images and not first.column_major:  # There, even one row means reading everything.
+        with suppress(InvalidInput):  # Rows that are not plainly images get no preview.
+            shape = image_arrays.infer_shape(first.shape[1:], first.name)
+            head = image_arrays.as_nchw(first.read(PREVIEW_ROWS), shape, first.name)
+            black, white = image_arrays.value_range(head, first.name)
+            step = -(-max(shape[1:]) // _THUMBNAIL.width)
+            head = head[:, : 3 if shape[0] >= 3 else 1, ::step, ::step].astype(float)
+            thumbnails = list(((head - black) * (255 / (white - black))).round().astype(np.uint8))
+    return _finish(part, stored.read_labels(), range(len(thumbnails)), thumbnails)
+
+
+def _finish(part: Part, labels: Labels | None, rows: Sequence[int], thumbnails: Sequence[Array]) -> Part:
+    for label, count in labels.counts().items() if labels else ():
+        part.classes.add(label=label, rows=count)
+    for row, pixels in zip(rows, thumbnails, strict=True):
+        png = BytesIO()
+        Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(png, "PNG")
+        part.preview.append(Preview(label=labels.classes[labels.codes[row]] if labels else "", png=png.getvalue()))
+    return part

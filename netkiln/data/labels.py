@@ -1,0 +1,66 @@
+"""Labels are text, exactly as written. Numbers become text without a decimal point."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from netkiln.errors import InvalidInput, OverLimit
+from netkiln.limits import MAX_CLASSES
+from netkiln.tensors import Array
+
+
+class Labels(NamedTuple):
+    classes: list[str]
+    codes: Array
+    """Each row's position in `classes`."""
+
+    @classmethod
+    def of(cls, array: Array, name: str) -> "Labels":
+        """Takes a list, a column or one-hot rows."""
+        if array.ndim == 2 and array.shape[1] == 1:
+            array = array[:, 0]
+        elif is_one_hot(array):
+            array = array.argmax(axis=1)
+        if array.ndim != 1:
+            raise InvalidInput(
+                "BAD_LABELS", f"{name} has the shape {list(array.shape)}, so it is neither labels nor one-hot rows."
+            )
+        if array.dtype.kind == "f" and (odd := np.flatnonzero(~np.isfinite(array) | (array != array.round()))).size:
+            raise InvalidInput(
+                "BAD_LABELS", f"Row {odd[0] + 1} of {name} is {array[odd[0]]}. A label is a whole number or text."
+            )
+        values, codes = np.unique(array, return_inverse=True)
+        if len(values) > MAX_CLASSES:
+            raise OverLimit("TOO_MANY_CLASSES", f"{name} has {len(values):,} labels; the limit is {MAX_CLASSES:,}.")
+        texts = [_text(value) for value in values.tolist()]
+        classes = in_order(texts)
+        return cls(classes, Labels(texts, codes).codes_in(classes))
+
+    def codes_in(self, classes: Iterable[str]) -> Array:
+        """Each row's position in another list of classes, or -1."""
+        positions = {label: position for position, label in enumerate(classes)}
+        return np.array([positions.get(label, -1) for label in self.classes], np.int64)[self.codes]
+
+    def counts(self) -> dict[str, int]:
+        return dict(zip(self.classes, np.bincount(self.codes).tolist(), strict=True))
+
+
+def is_one_hot(array: Array) -> bool:
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        return False
+    return bool(((array == 0) | (array == 1)).all() and (array.sum(axis=1) == 1).all())
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Whole numbers by their value, then the rest alphabetically."""
+    return sorted(
+        labels, key=lambda text: (0, int(text), text) if re.fullmatch(r"-?[0-9]{1,18}", text) else (1, 0, text)
+    )
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    return str(int(value) if isinstance(value, float) else value)

@@ -1,0 +1,95 @@
+"""The labelled images that a job names. Submission checks them from descriptions alone; the worker then loads them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from netkiln.data.array_parts import check_rows
+from netkiln.data.class_folders import FolderSource
+from netkiln.data.labels import Labels
+from netkiln.data.sources import open_source
+from netkiln.data.splits import choose_part
+from netkiln.errors import InvalidInput
+from netkiln.inference import image_arrays, image_files
+from netkiln.tensors import Array
+from netkiln.v1.datasets_pb2 import Dataset, Part
+from netkiln.v1.models_pb2 import ImageFormat
+
+# Larger image files are scaled down to this, unless image_shape says otherwise.
+DEFAULT_MAX_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Selection:
+    dataset: Dataset
+    part: Part
+    label_dataset: Dataset
+    label_part: Part
+
+    @classmethod
+    def of(cls, dataset: Dataset, labels: Dataset | None, split: str, roles: Sequence[str]) -> "Selection":
+        part = choose_part(dataset, split, roles)
+        if part.labels_only:
+            raise InvalidInput("BAD_DATA", f"{dataset.name} holds labels, not images. Give it as the labels.")
+        if labels is None:
+            if not part.classes:
+                raise InvalidInput("LABELS_MISSING", f"{dataset.name} has no labels. Give a labels file (--labels).")
+            return cls(dataset, part, dataset, part)
+        if part.classes:
+            raise InvalidInput("LABELS_MISMATCH", f"{dataset.name} has labels of its own. Leave the labels file out.")
+        label_part = choose_part(labels, split if len(labels.parts) > 1 else "", roles)
+        if not label_part.labels_only:
+            raise InvalidInput("LABELS_MISMATCH", f"{labels.name} holds images, not labels.")
+        check_rows(dataset.name, part.rows, labels.name, label_part.rows)
+        return cls(dataset, part, labels, label_part)
+
+    @property
+    def classes(self) -> list[str]:
+        return [count.label for count in self.label_part.classes]
+
+    @property
+    def has_files(self) -> bool:
+        return self.part.element_type == "file"
+
+    def __str__(self) -> str:
+        return f"{self.dataset.name} (part {self.part.name!r})" if self.part.name else self.dataset.name
+
+    def image_shape(self, asked: str | None) -> tuple[int, int, int]:
+        """The channels, height and width that a network trained on these images takes."""
+        stored = tuple(self.part.row_shape)
+        if asked:
+            height, width, *given = map(int, asked.split("x"))
+            if self.has_files:
+                return (given or stored)[0], height, width
+            shape = given[0] if given else max(1, int(np.prod(stored)) // (height * width)), height, width
+            image_arrays.check_fit(stored, shape, self.dataset.name)
+            return shape
+        if not self.has_files:
+            return image_arrays.infer_shape(stored, self.dataset.name)
+        scale = min(1, DEFAULT_MAX_SIDE / max(stored[1:]))
+        return stored[0], max(1, round(stored[1] * scale)), max(1, round(stored[2] * scale))
+
+    def load(
+        self, open: Callable[[str], BinaryIO], format: ImageFormat, max_bytes: int, tick: Callable[[], None]
+    ) -> tuple[Array, Labels]:
+        """Images as NCHW, with their labels. Arrays keep their units; files become 0 to 255. `tick` marks progress."""
+        with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
+            if isinstance(source, FolderSource):
+                paths = source.group(path for path, _ in source.images())[self.part.name]
+                rows = {path: row for row, path in enumerate(paths)}
+                images = np.empty((len(paths), *image_arrays.shape_in(format)), np.uint8)
+                for path, content in source.images():
+                    if path in rows:
+                        images[rows[path]] = image_files.decode(content, format, repr(path))
+                    tick()
+                return images, source.labels(paths)
+            stored = source.parts[self.part.name].images
+            assert stored
+            images = image_arrays.as_nchw(stored.read(), image_arrays.shape_in(format), self.dataset.name)
+        with open(self.label_dataset.id) as file, open_source(file, self.label_dataset.name, max_bytes) as source:
+            assert not isinstance(source, FolderSource)
+            labels = source.parts[self.label_part.name].read_labels()
+            assert labels
+            return images, labels

@@ -1,0 +1,77 @@
+"""Opens a data file by its content, whatever its name."""
+
+import bz2
+import gzip
+import lzma
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, cast
+
+from netkiln.data.archives import is_zip_start, members
+from netkiln.data.array_parts import ArraySource
+from netkiln.data.arrays import NPY_START, StoredArray, is_idx_start
+from netkiln.data.class_folders import FolderSource
+from netkiln.errors import InvalidInput
+
+_COMPRESSIONS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_DAMAGE = (
+    EOFError,
+    NotImplementedError,
+    ValueError,
+    lzma.LZMAError,
+    struct.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+)
+
+
+@contextmanager
+def open_source(file: BinaryIO, name: str, max_bytes: int) -> Iterator[ArraySource | FolderSource]:
+    """Damage that shows while the block reads the source is reported as the file's fault."""
+    try:
+        yield _source(file, name, max_bytes)
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in (None, 22):  # Our disk's fault. 22 is a bad seek.
+            raise
+        raise InvalidInput("BAD_DATA", f"{name} is damaged or cut short: {error}.") from error
+
+
+def _source(file: BinaryIO, name: str, max_bytes: int) -> ArraySource | FolderSource:
+    start = _start(file)
+    for mark, decompress in _COMPRESSIONS.items():
+        if start.startswith(mark):
+            file = cast(BinaryIO, decompress(file))  # type: ignore[operator]
+            start = _start(file)
+            break
+    if not start:
+        raise InvalidInput("BAD_DATA", f"{name} is empty.")
+    if start.startswith(NPY_START) or is_idx_start(start):
+        format = "idx" if is_idx_start(start) else "npy"
+        return ArraySource(format, name, {"": StoredArray.at(name, lambda: file)}, max_bytes)
+    if is_zip_start(start):
+        found = list(members(file, max_bytes))
+        if found and all(member.path.endswith(".npy") and "/" not in member.path for member in found):
+            arrays = {
+                member.path[:-4]: StoredArray.at(f"{member.path[:-4]!r} in {name}", member.open) for member in found
+            }
+            return ArraySource("npz", name, arrays, max_bytes)
+    if is_zip_start(start) or start[257:262] == b"ustar" or start == bytes(tarfile.BLOCKSIZE):
+        return FolderSource(file, name, max_bytes)
+    raise InvalidInput(
+        "UNKNOWN_FORMAT",
+        f"{name} is not in a format that netkiln reads: IDX, .npy, .npz, or a folder, zip or tar with one folder of "
+        "images for each class.",
+    )
+
+
+def _start(file: BinaryIO) -> bytes:
+    file.seek(0)
+    start = file.read(tarfile.BLOCKSIZE)
+    file.seek(0)
+    return start

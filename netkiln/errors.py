@@ -1,0 +1,76 @@
+"""Errors that users are meant to read. Each carries a gRPC code and a stable reason."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class NetkilnError(Exception):
+    """The message names the cause and the way out; `reason` is for programs."""
+
+    code = "INTERNAL"
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InvalidInput(NetkilnError):
+    code = "INVALID_ARGUMENT"
+
+
+class NotFound(NetkilnError):
+    code = "NOT_FOUND"
+
+
+class AlreadyExists(NetkilnError):
+    code = "ALREADY_EXISTS"
+
+
+class NotAllowed(NetkilnError):
+    code = "PERMISSION_DENIED"
+
+
+class FailedPrecondition(NetkilnError):
+    code = "FAILED_PRECONDITION"
+
+
+class OverLimit(NetkilnError):
+    code = "RESOURCE_EXHAUSTED"
+
+
+class TimedOut(NetkilnError):
+    code = "DEADLINE_EXCEEDED"
+
+
+class Unavailable(NetkilnError):
+    """Something could not be reached. The same call may work later."""
+
+    code = "UNAVAILABLE"
+
+
+class JobFailed(NetkilnError):
+    """A job that was waited for failed or was cancelled."""
+
+    code = "ABORTED"
+
+
+@contextmanager
+def needs_extras(extras: str) -> Iterator[None]:
+    """Turns a failed import into the command that mends it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FailedPrecondition(
+            "MISSING_EXTRA",
+            f"This needs the package {error.name!r}. In netkiln's folder, run: pip install '.[{extras}]'",
+        ) from error
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quotes values for a message, and cuts a long list short."""
+    quoted = [repr(value) for value in values]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")

@@ -1,0 +1,1 @@
+"""From raw input to answers, without torch. Training, evaluation and serving all call this one code."""

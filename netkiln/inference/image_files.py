@@ -1,0 +1,104 @@
+"""Brings an image file of any size and colour mode to the form that a model takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
+
+from netkiln.errors import InvalidInput, NetkilnError, OverLimit
+from netkiln.inference import drawings
+from netkiln.limits import MAX_IMAGE_PIXELS
+from netkiln.tensors import Array
+from netkiln.v1.models_pb2 import ImageFormat
+
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
+# A large file is first shrunk to this many times the model's size, which leaves room for cropping to a small drawing.
+_WORKING_SCALE = 16
+
+
+@contextmanager
+def _opened(content: bytes, name: str) -> Iterator[Image.Image]:
+    try:
+        image = Image.open(BytesIO(content), formats=_FORMATS)
+        if image.width * image.height > MAX_IMAGE_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+    except Image.DecompressionBombError:
+        raise OverLimit("IMAGE_TOO_LARGE", f"{name} has more than {MAX_IMAGE_PIXELS:,} pixels.") from None
+    except UnidentifiedImageError:
+        raise InvalidInput("BAD_IMAGE", f"{name} is corrupt, or not an image in {', '.join(_FORMATS)} form.") from None
+    except (NetkilnError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise InvalidInput("BAD_IMAGE", f"{name} is a corrupt image: {error}.") from error
+
+
+def shape_of(content: bytes, name: str) -> tuple[int, int, int]:
+    """Channels (1 or 3), height and width, from the header. A PNG's checksums are verified too."""
+    with _opened(content, name) as image:
+        turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        width, height = image.size[::-1] if turned else image.size
+        channels = 1 if Image.getmodebase(image.mode) == "L" else 3
+        image.verify()
+    return channels, height, width
+
+
+def decode(content: bytes, format: ImageFormat, name: str) -> Array:
+    """Pixels from 0 to 255, as [channels, height, width]. An image of another aspect is padded, never stretched."""
+    size = format.width, format.height
+    drawing = format.drawing if format.HasField("drawing") else None
+    with _opened(content, name) as image:
+        working_side = _WORKING_SCALE * max(size)
+        image.draft(None, (working_side, working_side))
+        ImageOps.exif_transpose(image, in_place=True)
+        image = _opaque(_eight_bit(image), drawing.background if drawing else 1)
+        image = image.convert("L" if format.channels == 1 else "RGB")
+    if (factor := max(image.size) // working_side) > 1:
+        image = image.reduce(factor)
+    if drawing:
+        image = drawings.match_background(image, drawing)
+        image = drawings.match_framing(image, drawing, size)
+    image = _fitted(image, size)
+    if drawing:
+        image = drawings.match_contrast(image, drawing)
+    pixels = np.asarray(image).reshape(format.height, format.width, -1).transpose(2, 0, 1)
+    if format.channels in (1, 3):
+        return pixels
+    if format.channels == 4:  # Trained on RGBA arrays.
+        return np.concatenate([pixels, np.full_like(pixels[:1], 255)])
+    raise InvalidInput("WRONG_SHAPE", f"The model takes {format.channels} channels, which no image file has.")
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep pixels at 255."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    pixels = np.nan_to_num(np.asarray(image, np.float32))
+    white = next((white for white in (1, 255) if pixels.max() <= white), 65535) if image.mode in "IF" else 65535
+    return Image.fromarray((pixels * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
+def _opaque(image: Image.Image, background: float) -> Image.Image:
+    """Lays a transparent image on the model's background, or on the opposite where it would vanish there."""
+    if not image.has_transparency_data:
+        return image
+    image = image.convert("RGBA")
+    alpha = image.getchannel("A")
+    level = round(255 * background)
+    if alpha.getbbox() and abs(ImageStat.Stat(image.convert("L"), alpha).mean[0] - level) < 64:
+        level = 255 - level
+    ground = Image.new("RGB", image.size, (level,) * 3)
+    ground.paste(image, mask=alpha)
+    return ground
+
+
+def _fitted(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    if image.size == size:
+        return image
+    scale = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    # Box averaging undoes an enlargement exactly, where a wider filter would blur a small image further.
+    image = image.resize((width, height), Image.Resampling.BOX if scale <= 0.5 else Image.Resampling.BICUBIC)
+    return drawings.cropped(image, ((width - size[0]) // 2, (height - size[1]) // 2), size)

@@ -1,0 +1,8 @@
+"""Fixed limits. Those that an operator can change are in settings.py."""
+
+MAX_MESSAGE_BYTES = 64 << 20
+MAX_IMAGE_PIXELS = 80_000_000
+MAX_CLASSES = 10_000
+# An ONNX file holds 2 GiB at most, and a weight takes four bytes.
+MAX_PARAMETERS = 500_000_000
+CHUNK_BYTES = 1 << 20

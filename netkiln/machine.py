@@ -1,0 +1,27 @@
+"""How much of the machine this process may use. Libraries' own defaults ignore a container's limits."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+
+def _cgroup(name: str) -> list[int]:
+    """The numbers in a cgroup v2 file: none if it is absent or sets no limit."""
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
+def cpu_count() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if quota := _cgroup("cpu.max"):
+        count = min(count, math.ceil(quota[0] / quota[1]))
+    return count
+
+
+def free_memory_bytes() -> int:
+    limits = [limit - psutil.Process().memory_info().rss for limit in _cgroup("memory.max")]
+    return min([psutil.virtual_memory().available, *limits])

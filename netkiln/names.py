@@ -1,0 +1,47 @@
+"""How models and data sets are named."""
+
+import re
+from typing import NamedTuple
+
+from netkiln.errors import InvalidInput
+
+DEFAULT_ALIAS = "default"
+DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
+_REFERENCE = re.compile(rf"({_NAME})(?::([0-9]{{1,9}})|@({_NAME}))?")
+
+
+class ModelRef(NamedTuple):
+    """`digits`, `digits:3` or `digits@production`."""
+
+    name: str
+    version: int | None = None
+    alias: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "ModelRef":
+        if not (match := _REFERENCE.fullmatch(text)):
+            raise InvalidInput(
+                "BAD_NAME", f"{text[:80]!r} does not name a model. Write NAME, NAME:VERSION or NAME@ALIAS."
+            )
+        name, version, alias = match.groups()
+        return cls(name, int(version) if version else None, alias)
+
+    def __str__(self) -> str:
+        if self.version is not None:
+            return f"{self.name}:{self.version}"
+        return f"{self.name}@{self.alias}" if self.alias else self.name
+
+
+def check_name(name: str, of: str = "a model") -> str:
+    if not re.fullmatch(_NAME, name):
+        raise InvalidInput(
+            "BAD_NAME",
+            f"{name[:80]!r} cannot be the name of {of}. Use 1 to 63 letters, digits, dots, hyphens and underscores, "
+            "starting with a letter or digit.",
+        )
+    return name
+
+
+def dataset_id(sha256: str) -> str:
+    return f"ds-{sha256[:24]}"

@@ -1,0 +1,87 @@
+"""Child processes that never outlive their parent.
+
+A child's standard input is a pipe that only the parent holds. However the parent ends, the pipe closes and the child
+exits. Each child has a session of its own, so that Ctrl-C reaches only the parent, which stops children in order.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from netkiln.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# How long a job gets to save a checkpoint when its worker is stopped.
+STOP_GRACE_S = 15
+
+
+def start_child(
+    module: str, settings: Settings, *arguments: str, fds: Sequence[int] = (), defaults: Mapping[str, str] = {}
+) -> subprocess.Popen[bytes]:
+    """Runs `module`, which must call `follow_parent`. `defaults` are variables that the environment may override."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's working folder must not shadow a package.
+        env={**defaults, **os.environ, **settings.as_environment()},
+        stdin=subprocess.PIPE,
+        stdout=sys.__stderr__,
+        bufsize=0,
+        pass_fds=fds,
+        start_new_session=True,
+    )
+
+
+def follow_parent(on_line: Callable[[bytes], object] = bytes) -> None:
+    """Exits as soon as the parent is gone. Until then, hands `on_line` each line that the parent sends."""
+
+    def listen() -> None:
+        # Unbuffered, because a daemon thread that holds a buffer's lock aborts the interpreter's shutdown.
+        for line in open(0, "rb", buffering=0, closefd=False):  # noqa: SIM115
+            on_line(line)
+        os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+
+
+def stop_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
+    child.terminate()
+    try:
+        child.wait(grace_s)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()
+    assert child.stdin
+    child.stdin.close()
+
+
+@contextmanager
+def kept_running(module: str, settings: Settings, *arguments: str, fds: Sequence[int] = ()) -> Iterator[None]:
+    """Runs a child while the block lasts, and starts it again if it dies."""
+    stop = threading.Event()
+
+    def keep() -> None:
+        while not stop.is_set():
+            child = start_child(module, settings, *arguments, fds=fds)
+            while child.poll() is None and not stop.wait(0.5):
+                pass
+            stop_child(child, STOP_GRACE_S + 3)
+            if not stop.wait(1):
+                log.warning("%s ended with status %d, and is started again.", module, child.returncode)
+
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        keeper.join()
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
+    for name in ("netkiln", "netkiln_service", "netkiln_workers"):
+        logging.getLogger(name).setLevel(logging.INFO)

@@ -1,0 +1,76 @@
+"""What an operator can set, each as an environment variable: NETKILN_ and the field's name in capitals."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from platformdirs import user_data_path
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from netkiln.errors import InvalidInput
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="NETKILN_", env_ignore_empty=True, use_attribute_docstrings=True)
+
+    home: Path = Field(default_factory=lambda: user_data_path("netkiln"))
+    """The folder for the embedded database, broker and artifacts. Default: the platform's user data folder."""
+    database_url: str = Field(default="", repr=False)
+    """A `postgresql://` URL. Default: SQLite in `home`."""
+    broker_url: str = Field(default="", repr=False)
+    """A `redis://` URL. Default: a SQLite queue in `home`."""
+    artifacts_url: str = Field(default="", repr=False)
+    """A folder that the service and all workers share. Default: one in `home`."""
+    host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs `trust_network`."""
+    port: Port = 50051
+    """The gRPC port; 0 picks a free one."""
+    http_port: Port = 8080
+    """The HTTP port; 0 picks a free one."""
+    transport: Literal["grpcio"] = "grpcio"
+    """The gRPC server implementation."""
+    trust_network: bool = False
+    """Lets anyone who can reach a `host` other than loopback use the whole API."""
+    allowed_roots: Words = ()
+    """Folders, separated by commas, under which clients may name files by URI."""
+    serving_device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where predictions run."""
+    max_batch_rows: PositiveInt = 256
+    """The most rows in one run of a model. Larger requests are split."""
+    max_data_bytes: PositiveInt = 16 << 30
+    """The largest data set, both as stored and unpacked."""
+    lease_s: PositiveFloat = 10
+    """How long a worker may be silent before its job goes to another."""
+    stall_s: PositiveFloat = 600
+    """How long a job may make no progress before its process is killed."""
+    checkpoint_s: PositiveFloat = 5
+    """The least time between checkpoints."""
+    max_attempts: PositiveInt = 3
+    """How many times in a row a job may die without a new checkpoint before it fails."""
+
+    @model_validator(mode="after")
+    def _embed_what_is_unset(self) -> Self:
+        self.home = self.home.expanduser().resolve()
+        self.database_url = self.database_url or f"sqlite:///{self.home / 'netkiln.db'}"
+        self.broker_url = self.broker_url or f"sqla+sqlite:///{self.home / 'broker.db'}"
+        self.artifacts_url = self.artifacts_url or str(self.home / "artifacts")
+        return self
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        """Reads the environment; flags that are not None override it."""
+        try:
+            return cls(**{name: value for name, value in flags.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InvalidInput("BAD_SETTING", f"NETKILN_{str(first['loc'][0]).upper()}: {first['msg']}.") from None
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings."""
+        return {
+            f"NETKILN_{name.upper()}": ",".join(value) if isinstance(value, tuple) else str(value)
+            for name, value in self
+        }

@@ -1,0 +1,112 @@
+"""Transactions, the clock, pages and migrations, alike on SQLite and PostgreSQL."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from google.protobuf.timestamp_pb2 import Timestamp
+from sqlalchemy import Connection, Table, create_engine, event, exc, inspect, make_url, text
+
+from netkiln.errors import FailedPrecondition, InvalidInput, Unavailable
+from netkiln.store.tables import REVISION
+
+log = logging.getLogger(__name__)
+
+_NOW = {
+    "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),
+    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
+}
+_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+_PREPARE = {
+    "sqlite": ["PRAGMA foreign_keys = ON"],
+    # A frozen worker must not hold a job's row for ever.
+    "postgresql": ["SET idle_in_transaction_session_timeout = '15s'", "COMMIT"],
+}
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self._url = make_url(url)
+            prepare = _PREPARE[self._url.get_backend_name()]
+        except (exc.ArgumentError, KeyError, ValueError):
+            raise InvalidInput(
+                "BAD_SETTING", "NETKILN_DATABASE_URL must be a postgresql:// or sqlite:// URL."
+            ) from None
+        self._embedded = self._url.get_backend_name() == "sqlite"
+        # With isolation_level None, sqlite3 leaves BEGIN to us.
+        options = {"timeout": 30, "isolation_level": None} if self._embedded else _POSTGRESQL_OPTIONS
+        self.engine = create_engine(self._url, connect_args=options, pool_pre_ping=not self._embedded)
+
+        @event.listens_for(self.engine, "connect")
+        def _prepare(connection: Any, _: object) -> None:
+            for statement in prepare:
+                connection.execute(statement)
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._transaction("BEGIN")
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """On SQLite this takes the one write lock at once. On PostgreSQL, lock rows with `with_for_update`."""
+        return self._transaction("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
+        try:
+            with self.engine.begin() as connection:
+                if self._embedded:
+                    connection.exec_driver_sql(sqlite_begin)
+                yield connection
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            passing = isinstance(error, exc.OperationalError | exc.TimeoutError)
+            if not (passing or getattr(error, "connection_invalidated", False)):
+                raise
+            log.warning("The database is unavailable: %s", str(getattr(error, "orig", error)).partition("\n")[0])
+            raise Unavailable("DATABASE_UNAVAILABLE", "The database is unavailable. Try again shortly.") from error
+
+    def migrate(self) -> None:
+        """Brings the schema up to date. Any number of processes may do so at once."""
+        if self._embedded:
+            file = Path(self._url.database or "")
+            file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            # Changing the journal mode fails at once, without waiting, if another process is doing the same.
+            with FileLock(f"{file}.lock"), self._transaction("PRAGMA journal_mode = WAL"):
+                pass
+        with self.write() as connection:
+            if not self._embedded:
+                connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('netkiln'))"))
+            found = ""
+            if inspect(connection).has_table("alembic_version"):
+                found = connection.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
+            if found > REVISION:
+                raise FailedPrecondition("NEWER_FORMAT", "A newer netkiln has written this database. Upgrade netkiln.")
+            if found < REVISION:
+                from alembic import command, config  # Slow to import, and seldom needed.
+
+                setup = config.Config(attributes={"connection": connection})
+                setup.set_main_option("script_location", "netkiln.store:migrations")
+                command.upgrade(setup, "head")
+
+
+def now(connection: Connection) -> float:
+    """The database's clock, which is the only one that leases go by."""
+    return float(connection.execute(_NOW[connection.dialect.name]).scalar_one())
+
+
+def timestamp(seconds: float | None) -> Timestamp | None:
+    return None if seconds is None else Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1000) * 1_000_000)
+
+
+def page(connection: Connection, table: Table, size: int, token: str, *where: Any) -> tuple[Sequence[Any], str]:
+    """One page of rows, newest first, and the token of the next."""
+    if size < 0:
+        raise InvalidInput("BAD_PAGE", f"page_size cannot be {size}.")
+    if token and not (token.isdecimal() and len(token) < 10):
+        raise InvalidInput("BAD_PAGE", f"{token[:40]!r} is not a page token. Pass the previous next_page_token.")
+    size = min(size or 100, 1000)
+    query = table.select().where(*where).order_by(table.c.position.desc()).limit(size + 1)
+    rows = connection.execute(query.where(table.c.position < int(token)) if token else query).all()
+    return rows[:size], str(rows[size - 1].position) if len(rows) > size else ""

@@ -1,0 +1,87 @@
+"""Who may work on a job. A claim gives a lease under a new attempt number, and every write checks that number."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from sqlalchemy import Connection
+
+from netkiln.errors import NetkilnError, NotFound
+from netkiln.store import Store
+from netkiln.store.database import now
+from netkiln.store.history import find_job, record, record_death, record_failure
+from netkiln.store.jobs import job_folder
+from netkiln.store.models import Staged, publish
+from netkiln.store.tables import jobs
+from netkiln.v1.jobs_pb2 import JobResult, Progress
+from netkiln.v1.specs_pb2 import TrainingSpec
+
+
+class LeaseLost(Exception):
+    """The job has ended or been taken over; this attempt may write nothing more."""
+
+
+class Lease:
+    def __init__(self, store: Store, job_id: str, attempt: int) -> None:
+        self._store = store
+        self.job_id = job_id
+        self.attempt = attempt
+
+    @classmethod
+    def claim(cls, store: Store, job_id: str, worker: str) -> Self | None:
+        """None unless the job is waiting, so a repeated message does no harm."""
+        with store.database.write() as connection:
+            waiting = jobs.select().where(jobs.c.id == job_id, jobs.c.state == "QUEUED")
+            if not (row := connection.execute(waiting.with_for_update()).first()):
+                return None
+            time, attempt = now(connection), row.attempt + 1
+            changes = {"attempt": attempt, "due": time + store.settings.lease_s, "started": row.started or time}
+            record(connection, row, f"Attempt {attempt} started on {worker}.", state="RUNNING", **changes)
+        return cls(store, job_id, attempt)
+
+    @contextmanager
+    def _held(self) -> Iterator[tuple[Connection, Any]]:
+        with self._store.database.write() as connection:
+            try:
+                row = find_job(connection, self.job_id, lock=True)
+            except NotFound:
+                raise LeaseLost from None
+            if (row.state, row.attempt) != ("RUNNING", self.attempt):
+                raise LeaseLost
+            yield connection, row
+
+    def renew(self, **changes: Any) -> None:
+        with self._held() as (connection, row):
+            due = now(connection) + self._store.settings.lease_s
+            connection.execute(jobs.update().where(jobs.c.id == row.id).values(due=due, **changes))
+
+    def checkpointed(self) -> None:
+        """Earlier deaths no longer count: a job that gets further each time will finish."""
+        self.renew(deaths=0)
+
+    def report(self, detail: str | Progress, resolved_spec: TrainingSpec | None = None) -> None:
+        with self._held() as (connection, row):
+            record(connection, row, detail, resolved_spec=resolved_spec or row.resolved_spec)
+
+    def succeed(self, result: JobResult, staged: Staged | None = None, promote: bool = False) -> None:
+        """Publishes `staged` as a version of `result.model` in the transaction that ends the job: both or neither."""
+        with self._held() as (connection, row):
+            message = "Succeeded."
+            if staged:
+                result.version, result.promoted = publish(connection, result.model, staged, row.id, promote)
+                message = f"Published {result.model}:{result.version}."
+            record(connection, row, message, state="SUCCEEDED", result=result)
+        self._store.artifacts.delete(job_folder(self.job_id))
+
+    def fail(self, error: NetkilnError) -> None:
+        with self._held() as (connection, row):
+            record_failure(connection, row, error.reason, error.message)
+
+    def died(self, cause: str) -> None:
+        with self._held() as (connection, row):
+            record_death(connection, row, cause, self._store.settings.max_attempts)
+
+    def give_back(self) -> None:
+        """Queues the job again, at no cost to its attempts."""
+        with self._held() as (connection, row):
+            record(connection, row, "Queued again, because its worker is stopping.", state="QUEUED")

@@ -1,0 +1,166 @@
+"""Model versions and their aliases."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from typing import Any, BinaryIO, NamedTuple
+
+from google.protobuf import json_format
+from sqlalchemy import Connection, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from netkiln.errors import FailedPrecondition, InvalidInput, NotFound, listing
+from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.store.artifacts import Artifacts
+from netkiln.store.database import Database, now, page, timestamp
+from netkiln.store.inputs import refuse_if_needed
+from netkiln.store.tables import aliases, models, versions
+from netkiln.v1.models_pb2 import Manifest, ModelVersion
+
+FORMAT = 1
+GRAPH_FILE = "model.onnx"
+
+
+class Staged(NamedTuple):
+    """A version's files, written but not yet given a number."""
+
+    folder: str
+    manifest: Manifest
+
+
+class Snapshot(NamedTuple):
+    versions: frozenset[ModelRef]
+    aliases: Mapping[ModelRef, Mapping[int, float]]
+    """The weight of each version behind each alias."""
+
+
+class ModelStore:
+    def __init__(self, database: Database, artifacts: Artifacts) -> None:
+        self._database = database
+        self._artifacts = artifacts
+
+    def stage(self, manifest: Manifest, files: Mapping[str, bytes]) -> Staged:
+        manifest.format = FORMAT
+        folder = f"models/{secrets.token_hex(12)}"
+        text = json_format.MessageToJson(manifest, preserving_proto_field_name=True, ensure_ascii=False)
+        for name, content in {**files, "manifest.json": text.encode()}.items():
+            self._artifacts.put(f"{folder}/{name}", BytesIO(content))
+        return Staged(folder, manifest)
+
+    def get(self, ref: ModelRef) -> ModelVersion:
+        with self._database.read() as connection:
+            return _versions(connection, [find_version(connection, ref)])[0]
+
+    def open(self, ref: ModelRef, file: str = GRAPH_FILE) -> BinaryIO:
+        with self._database.read() as connection:
+            row = find_version(connection, ref)
+        if row.manifest.format > FORMAT:
+            raise FailedPrecondition("NEWER_FORMAT", f"A newer netkiln made {ref}. Upgrade netkiln.")
+        if file not in (names := self._artifacts.names(row.folder)):
+            raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {listing(names) or 'none'}.")
+        return self._artifacts.open(f"{row.folder}/{file}")
+
+    def page(self, size: int, token: str, name: str = "") -> tuple[list[ModelVersion], str]:
+        with self._database.read() as connection:
+            rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
+            for row in rows:
+                row.manifest.ClearField("classes")
+            return _versions(connection, rows), token
+
+    def snapshot(self) -> Snapshot:
+        weights: dict[ModelRef, dict[int, float]] = {}
+        with self._database.read() as connection:
+            for row in connection.execute(aliases.select()):
+                weights.setdefault(ModelRef(row.name, alias=row.alias), {})[row.version] = row.weight
+            numbers = connection.execute(select(versions.c.name, versions.c.version))
+            return Snapshot(frozenset(ModelRef(*row) for row in numbers), weights)
+
+    def set_alias(self, name: str, alias: str, weights: Mapping[int, float]) -> None:
+        """Without `weights`, removes the alias."""
+        if not weights and alias == DEFAULT_ALIAS:
+            raise InvalidInput("BAD_ALIAS", f"The alias {DEFAULT_ALIAS!r} can be moved, but not removed.")
+        with self._database.write() as connection:
+            _lock_model(connection, name)
+            for ref in [ModelRef(name, version) for version in weights] or [ModelRef(name, alias=alias)]:
+                find_version(connection, ref)
+            _point(connection, name, alias, weights)
+
+    def delete(self, ref: ModelRef) -> None:
+        if ref.alias:
+            raise InvalidInput("BAD_NAME", f"{ref} is an alias. Delete NAME:VERSION, or NAME for every version.")
+        chosen = [versions.c.name == ref.name, *([] if ref.version is None else [versions.c.version == ref.version])]
+        with self._database.write() as connection:
+            _lock_model(connection, ref.name)
+            found = _versions(connection, [find_version(connection, ref)])[0]
+            if ref.version and found.aliases:
+                raise FailedPrecondition(
+                    "IN_USE",
+                    f"The alias {found.aliases[0]!r} points at {ref}. Move the alias, or delete all of {ref.name}.",
+                )
+            rows = connection.execute(versions.select().where(*chosen).with_for_update()).all()
+            refuse_if_needed(connection, [str(ModelRef(row.name, row.version)) for row in rows])
+            if not ref.version:
+                connection.execute(aliases.delete().where(aliases.c.name == ref.name))
+            connection.execute(versions.delete().where(*chosen))
+        for row in rows:
+            self._artifacts.delete(row.folder)
+
+
+def publish(connection: Connection, name: str, staged: Staged, job_id: str | None, promote: bool) -> tuple[int, bool]:
+    """Gives staged files the next number. Returns it, and whether the version became the default."""
+    insert = (
+        (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(models).values(name=name, last_version=1)
+    )
+    count = insert.on_conflict_do_update(index_elements=["name"], set_={"last_version": models.c.last_version + 1})
+    version = connection.execute(count.returning(models.c.last_version)).scalar_one()
+    row = {"name": name, "version": version, "job_id": job_id, "created": now(connection), **staged._asdict()}
+    connection.execute(versions.insert().values(row))
+    promote = promote or not connection.execute(aliases.select().where(aliases.c.name == name)).first()
+    if promote:
+        _point(connection, name, DEFAULT_ALIAS, {version: 1})
+    return version, promote
+
+
+def find_version(connection: Connection, ref: ModelRef, *, lock: bool = False) -> Any:
+    """An alias that shares its traffic stands for its heaviest version."""
+    number: Any = ref.version
+    if number is None:
+        behind = select(aliases.c.version).filter_by(name=ref.name, alias=ref.alias or DEFAULT_ALIAS)
+        number = behind.order_by(aliases.c.weight.desc(), aliases.c.version).limit(1).scalar_subquery()
+    query = versions.select().where(versions.c.name == ref.name, versions.c.version == number)
+    if row := connection.execute(query.with_for_update() if lock else query).first():
+        return row
+    same_name = select(versions.c.version).where(versions.c.name == ref.name).order_by(versions.c.version.desc())
+    if numbers := connection.execute(same_name).scalars().all():
+        raise NotFound("MODEL_NOT_FOUND", f"There is no {ref}. The versions of {ref.name} are: {listing(numbers)}.")
+    names = connection.execute(select(versions.c.name).distinct().order_by(versions.c.name)).scalars().all()
+    hint = f"The models are: {listing(names)}." if names else "Train one first."
+    raise NotFound("MODEL_NOT_FOUND", f"There is no model {ref.name!r}. {hint}")
+
+
+def _lock_model(connection: Connection, name: str) -> None:
+    connection.execute(models.select().where(models.c.name == name).with_for_update())
+
+
+def _point(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> None:
+    connection.execute(aliases.delete().filter_by(name=name, alias=alias))
+    for version, weight in weights.items():
+        connection.execute(aliases.insert().values(name=name, alias=alias, version=version, weight=weight))
+
+
+def _versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]:
+    found = {
+        (row.name, row.version): ModelVersion(
+            name=row.name,
+            version=row.version,
+            job_id=row.job_id,
+            create_time=timestamp(row.created),
+            manifest=row.manifest,
+        )
+        for row in rows
+    }
+    pointers = aliases.select().where(aliases.c.name.in_({row.name for row in rows})).order_by(aliases.c.alias)
+    for pointer in connection.execute(pointers):
+        if version := found.get((pointer.name, pointer.version)):
+            version.aliases.append(pointer.alias)
+    return list(found.values())

@@ -1,0 +1,124 @@
+"""The database's tables. A change here needs a migration in migrations/versions."""
+
+from typing import Any
+
+from google.protobuf.message import Message
+from sqlalchemy import (
+    Column,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, specs_pb2
+
+REVISION = "0001"
+metadata = MetaData()
+
+
+class Proto(TypeDecorator[Message]):
+    """A protobuf message in its wire form, which stays readable as fields are added."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def __init__(self, kind: type[Message]) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Message | None, dialect: Any) -> bytes | None:
+        return None if value is None else value.SerializeToString(deterministic=True)
+
+    def process_result_value(self, value: bytes | None, dialect: Any) -> Message | None:
+        return None if value is None else self.kind.FromString(value)
+
+
+# Times are seconds since 1970 on the database's clock. `position` orders lists and is their page token.
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("position", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("path", Text, nullable=False),
+    Column("description", Proto(datasets_pb2.Dataset), nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("position", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("request_id", Text, unique=True),
+    Column("request_sha256", Text, nullable=False),
+    Column("request", Proto(jobs_pb2.CreateJobRequest), nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),  # Only the holder of this number may write.
+    Column("deaths", Integer, nullable=False),  # Attempts that died since the last checkpoint.
+    Column("sends", Integer, nullable=False),  # Messages sent since the job was last queued.
+    Column("due", Double, nullable=False),  # Queued: when to send it next. Running: when its lease ends.
+    Column("last_event", Integer, nullable=False),
+    Column("resolved_spec", Proto(specs_pb2.TrainingSpec)),
+    Column("progress", Proto(jobs_pb2.Progress)),
+    Column("result", Proto(jobs_pb2.JobResult)),
+    Column("error", Proto(jobs_pb2.JobError)),
+    Column("created", Double, nullable=False),
+    Column("started", Double),
+    Column("ended", Double),
+    Index("jobs_by_state", "state", "position"),
+)
+
+# What a job reads, as a data set's id or "name:version", so that it is not deleted while the job lives.
+job_inputs = Table(
+    "job_inputs",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("input", Text, primary_key=True, index=True),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("sequence", Integer, primary_key=True),
+    Column("event", Proto(jobs_pb2.JobEvent), nullable=False),
+)
+
+# A row stays when its model is deleted, so that no version number is used twice.
+models = Table(
+    "models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("last_version", Integer, nullable=False),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("position", Integer, primary_key=True),
+    Column("name", Text, ForeignKey("models.name"), nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("folder", Text, nullable=False),
+    Column("job_id", Text, unique=True),
+    Column("manifest", Proto(models_pb2.Manifest), nullable=False),
+    Column("created", Double, nullable=False),
+    UniqueConstraint("name", "version"),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("alias", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("weight", Double, nullable=False),
+    ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"]),
+)

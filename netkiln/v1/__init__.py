@@ -1,0 +1,1 @@
+"""Stubs generated from protos/netkiln/v1 by `make protos`."""

@@ -1,0 +1,85 @@
+"""Keeps the broker in step with the job table: sends waiting jobs, and takes jobs back from silent workers."""
+
+import logging
+import threading
+import time
+
+from netkiln.errors import Unavailable
+from netkiln.store import Store
+from netkiln.store.broker import Broker
+from netkiln.store.database import now
+from netkiln.store.history import record_death
+from netkiln.store.tables import jobs
+
+log = logging.getLogger(__name__)
+
+TICK_S = 0.5
+JOBS_PER_TICK = 100
+FIRST_RESEND_S = 10
+LAST_RESEND_S = 3600
+
+
+class Dispatcher:
+    """Runs on a thread, so that no call waits for the broker. Any number of services may each run one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._wake = threading.Event()
+        self._stopping = False
+        self._was_starved = False
+        self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        broker, failing = None, False
+        # After an outage, workers get time to renew the leases that they could not.
+        grace_s = self._store.settings.lease_s / 2
+        trust_leases_at = time.monotonic() + grace_s
+        while not self._stopping:
+            try:
+                if time.monotonic() >= trust_leases_at:
+                    self.expire_leases()
+                broker = broker or Broker(self._store.settings.broker_url)
+                self.send_waiting(broker)
+                failing = False
+            except Unavailable:
+                trust_leases_at = time.monotonic() + grace_s + TICK_S
+            except Exception as error:  # Each broker has its own errors, and none may end this thread.
+                if not failing:
+                    log.warning("Jobs cannot be sent to the broker, and will wait: %s", error)
+                failing = True
+            self._wake.wait(TICK_S)
+            self._wake.clear()
+
+    def expire_leases(self) -> None:
+        with self._store.database.write() as connection:
+            expired = jobs.select().where(jobs.c.state == "RUNNING", jobs.c.due < now(connection))
+            for row in connection.execute(expired.with_for_update(skip_locked=True)).all():
+                record_death(connection, row, "its worker stopped answering", self._store.settings.max_attempts)
+
+    def send_waiting(self, broker: Broker) -> None:
+        """Sends what is due, with back-off. If jobs wait while the queue stays empty, their messages were lost."""
+        with self._store.database.read() as connection:
+            time_s = now(connection)
+            waiting = jobs.select().where(jobs.c.state == "QUEUED").order_by(jobs.c.position).limit(JOBS_PER_TICK)
+            due = connection.execute(waiting.where(jobs.c.due <= time_s)).all()
+            sent = connection.execute(waiting.where(jobs.c.sends > 0)).all()
+        starved = bool(sent) and broker.is_empty()
+        lost = sent if starved and self._was_starved else []
+        self._was_starved = starved and not lost
+        for row in {row.id: row for row in [*lost, *due]}.values():
+            broker.send(row.id)
+            wait_s = min(FIRST_RESEND_S * 2 ** min(row.sends, 16), LAST_RESEND_S)
+            unchanged = jobs.update().filter_by(id=row.id, state="QUEUED", last_event=row.last_event)
+            with self._store.database.write() as connection:
+                connection.execute(unchanged.values(sends=row.sends + 1, due=time_s + wait_s))

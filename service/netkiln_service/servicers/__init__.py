@@ -1,0 +1,1 @@
+"""Servicers only convert, call and convert. They are written once, for any transport."""

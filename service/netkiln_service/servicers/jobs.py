@@ -1,0 +1,67 @@
+from asyncio import sleep, to_thread
+from collections.abc import AsyncIterator
+from functools import partial
+
+from google.protobuf.empty_pb2 import Empty
+
+from netkiln.errors import InvalidInput
+from netkiln.store import Store
+from netkiln.store.jobs import EVENTS_PER_READ
+from netkiln.v1 import jobs_pb2 as pb
+from netkiln_service.admission import admit
+from netkiln_service.catalog import Catalog
+from netkiln_service.dispatcher import Dispatcher
+
+WATCH_POLL_S = 0.1
+
+
+class Jobs:
+    def __init__(self, store: Store, dispatcher: Dispatcher, catalog: Catalog) -> None:
+        self._jobs = store.jobs
+        self._admit = partial(admit, store)
+        self._dispatcher = dispatcher
+        self._catalog = catalog
+
+    async def Create(self, request: pb.CreateJobRequest) -> pb.Job:
+        job = await to_thread(self._jobs.create, request, self._admit)
+        self._dispatcher.wake()
+        return job
+
+    async def Get(self, request: pb.GetJobRequest) -> pb.Job:
+        job = await to_thread(self._jobs.get, request.id)
+        if job.result.promoted:  # Whoever learns of a promotion must get the new version from their next call.
+            await self._catalog.refresh()
+        return job
+
+    async def List(self, request: pb.ListJobsRequest) -> pb.ListJobsResponse:
+        if request.state not in pb.Job.State.values():
+            raise InvalidInput("BAD_PAGE", f"There is no job state {request.state}.")
+        state = pb.Job.State.Name(request.state) if request.state else ""
+        found, token = await to_thread(self._jobs.page, request.page_size, request.page_token, state)
+        return pb.ListJobsResponse(jobs=found, next_page_token=token)
+
+    async def Watch(self, request: pb.WatchJobRequest) -> AsyncIterator[pb.JobEvent]:
+        after = request.after_sequence
+        while True:
+            events, ended = await to_thread(self._jobs.events, request.id, after)
+            if ended:
+                await self._catalog.refresh()
+            for event in events:
+                yield event
+                after = event.sequence
+            caught_up = len(events) < EVENTS_PER_READ
+            if ended or (caught_up and request.past_only):
+                return
+            await sleep(WATCH_POLL_S if caught_up else 0)
+
+    async def Cancel(self, request: pb.CancelJobRequest) -> pb.Job:
+        return await to_thread(self._jobs.cancel, request.id)
+
+    async def Resume(self, request: pb.ResumeJobRequest) -> pb.Job:
+        job = await to_thread(self._jobs.resume, request.id)
+        self._dispatcher.wake()
+        return job
+
+    async def Delete(self, request: pb.DeleteJobRequest) -> Empty:
+        await to_thread(self._jobs.delete, request.id)
+        return Empty()

@@ -1,0 +1,1 @@
+"""What carries gRPC calls to the servicers."""

@@ -1,0 +1,1 @@
+"""The workers: Celery consumers that run each job in a process of its own."""

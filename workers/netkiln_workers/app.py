@@ -1,0 +1,49 @@
+"""The Celery worker. It only hands job ids to the supervisor, and imports no torch."""
+
+import logging
+from importlib.util import find_spec
+
+from celery import signals
+
+from netkiln.processes import follow_parent, start_logging
+from netkiln.settings import Settings
+from netkiln.store import Store
+from netkiln.store.broker import TASK, Broker
+from netkiln_workers.supervisor import Supervisor
+
+log = logging.getLogger("netkiln_workers")
+
+
+def check_installed() -> None:
+    """What jobs import, found missing now and not at the first job."""
+    for package in ("torch", "onnx", "onnxruntime", "safetensors"):
+        if not find_spec(package):
+            raise ModuleNotFoundError(name=package)
+
+
+def run_worker(settings: Settings) -> None:
+    """Runs until SIGTERM or SIGINT. A running job then saves a checkpoint and goes back in the queue."""
+    store = Store(settings)
+    store.database.migrate()
+    app = Broker(settings.broker_url).app
+    supervisor = Supervisor(store)
+
+    def run_job(job_id: str) -> None:
+        supervisor.run(job_id)
+
+    app.task(run_job, name=TASK, shared=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Any receiver stops Celery from setting up its own.
+    signals.worker_ready.connect(lambda **_: log.info("The worker is ready."), weak=False)
+    signals.worker_shutting_down.connect(lambda **_: supervisor.stop(), weak=False)
+    try:
+        # A thread waits for the job's process, so that the consumer stays connected meanwhile.
+        quiet = dict.fromkeys(["quiet", "without_gossip", "without_mingle", "without_heartbeat"], True)
+        app.Worker(pool_cls="threads", concurrency=1, **quiet).start()
+    finally:
+        supervisor.close()
+
+
+if __name__ == "__main__":
+    follow_parent()
+    start_logging()
+    run_worker(Settings.load())

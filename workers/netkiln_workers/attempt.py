@@ -1,0 +1,64 @@
+"""One attempt at a job, as the code that does the work sees it."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from netkiln.data.labels import Labels
+from netkiln.data.selection import Selection
+from netkiln.errors import Unavailable
+from netkiln.store import Store
+from netkiln.store.leases import Lease
+from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import Evaluation, Progress, Training
+from netkiln.v1.models_pb2 import ImageFormat
+
+T = TypeVar("T")
+
+
+class Stopping(Exception):
+    """The process was asked to stop. The job goes on in a later attempt."""
+
+
+class Attempt:
+    def __init__(self, store: Store, lease: Lease, beats_fd: int) -> None:
+        self.store = store
+        self.lease = lease
+        self.stop_asked = False
+        self._beats_fd = beats_fd
+        self._last_beat = 0.0
+
+    def beat(self) -> None:
+        """Tells the supervisor that work is going on. Cheap enough for every step."""
+        if (now := time.monotonic()) - self._last_beat > 0.5:
+            self._last_beat = now
+            os.write(self._beats_fd, b".")
+
+    def tick(self) -> None:
+        """A beat, at a point where stopping loses nothing worth saving."""
+        if self.stop_asked:
+            raise Stopping
+        self.beat()
+
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Waits out a database outage."""
+        while True:
+            try:
+                return call()
+            except Unavailable:
+                self.tick()
+                time.sleep(0.5)
+
+    def report(self, detail: str | Progress) -> None:
+        """Work does not wait for a report that cannot be written."""
+        with suppress(Unavailable):
+            self.lease.report(detail)
+
+    def select(self, work: Training | Evaluation, roles: Sequence[str]) -> Selection:
+        return self.patiently(lambda: self.store.datasets.select(work, roles))
+
+    def load(self, selection: Selection, format: ImageFormat) -> tuple[Array, Labels]:
+        limit = self.store.settings.max_data_bytes
+        return self.patiently(lambda: selection.load(self.store.datasets.open, format, limit, self.tick))

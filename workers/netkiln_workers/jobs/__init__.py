@@ -1,0 +1,10 @@
+"""One function for each kind of job, under the name of its field in `Job.work`."""
+
+from collections.abc import Callable
+
+from netkiln.v1.jobs_pb2 import Job
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.jobs.evaluation import evaluate
+from netkiln_workers.jobs.training import train
+
+RUNNERS: dict[str, Callable[[Attempt, Job], None]] = {"training": train, "evaluation": evaluate}

@@ -1,0 +1,71 @@
+"""The device that a job trains on: which it is, what it is fast at, and what fits on it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from netkiln.costs import Shape, check_size, cost
+from netkiln.data.selection import Selection
+from netkiln.errors import FailedPrecondition, OverLimit
+from netkiln.machine import free_memory_bytes
+from netkiln.specs import TrainingSpec
+
+
+class Device(NamedTuple):
+    torch: torch.device
+    bf16: bool
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.torch.type == "cuda"
+
+
+def choose_device(spec: TrainingSpec) -> Device:
+    if spec.device == "cuda" and not torch.cuda.is_available():
+        raise FailedPrecondition(
+            "NO_CUDA", "The spec asks for cuda, but this worker's PyTorch finds no GPU. Set device to auto or cpu."
+        )
+    # Without instructions for it, bf16 is emulated, and slower than fp32.
+    if spec.device != "cpu" and torch.cuda.is_available():
+        kind, fast = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        kind, fast = "cpu", torch.cpu._is_avx512_bf16_supported()
+    return Device(torch.device(kind), fast if spec.precision == "auto" else spec.precision == "bf16")
+
+
+def warm_up() -> None:
+    """Pays the costs of first use while no job is waiting: the optimiser's imports, and CUDA's context."""
+    device = choose_device(TrainingSpec())
+    weights = torch.zeros(1, device=device.torch, requires_grad=True)
+    weights.sum().backward()
+    torch.optim.AdamW([weights], fused=True).step()
+    torch.backends.cudnn.benchmark = True  # A job's batches all have one shape.
+
+
+def check_memory(spec: TrainingSpec, selection: Selection, shape: Shape, device: Device) -> None:
+    """An estimate on the low side, so that only what cannot work is refused. It spares the machine the attempt."""
+    assert spec.network and spec.batch_size
+    outputs, rows = len(selection.classes), selection.part.rows
+    check_size(spec.network, shape, outputs)
+    as_bytes = selection.has_files or np.dtype(selection.part.element_type) == np.uint8
+    data_bytes = rows * math.prod(shape) * (1 if as_bytes else 4)
+    host_bytes = free_memory_bytes()
+    free_bytes = torch.cuda.mem_get_info()[0] if device.is_gpu else host_bytes
+    if data_bytes > (room := min(free_bytes, host_bytes)):
+        raise OverLimit(
+            "DATA_TOO_LARGE",
+            f"The images take {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. "
+            "Use fewer images or a smaller image_shape.",
+        )
+    size = cost(spec.network, shape, outputs)
+    # A weight has a gradient and two moments beside it. An activation is kept, and has a gradient.
+    network_bytes = 16 * size.parameters + spec.batch_size * size.activations * (4 if device.bf16 else 8)
+    if data_bytes + network_bytes > free_bytes:
+        raise OverLimit(
+            "NETWORK_TOO_LARGE",
+            f"The network is too large for the {device.torch.type}: with {size.parameters:,} weights and batches of "
+            f"{spec.batch_size:,} it needs {network_bytes / 1e9:.1f} GB, and {(free_bytes - data_bytes) / 1e9:.1f} GB "
+            "is free. Use a smaller network or batch_size.",
+        )

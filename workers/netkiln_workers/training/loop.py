@@ -1,0 +1,61 @@
+"""The one training loop."""
+
+import math
+
+from netkiln.errors import FailedPrecondition
+from netkiln_workers.attempt import Attempt, Stopping
+from netkiln_workers.training.checkpoints import Checkpoints
+from netkiln_workers.training.graphs import capture
+from netkiln_workers.training.progress import Pace
+from netkiln_workers.training.step import Trainer
+
+MAX_VALIDATIONS = 200
+
+
+def fit(trainer: Trainer, attempt: Attempt) -> dict[str, float]:
+    """Trains from the newest checkpoint, if there is one. Returns the last validation metrics."""
+    batches, checkpoints = trainer.batches, Checkpoints(attempt)
+    if state := checkpoints.newest():
+        trainer.restore(state)
+    if first := int(trainer.steps_done):
+        attempt.report(f"Resumed from the checkpoint at step {first:,} of {trainer.steps:,}.")
+    step = capture(trainer.step) if trainer.device.is_gpu else trainer.step
+    pace = Pace(trainer.steps * batches.size, first * batches.size)
+    validate_every = math.ceil(trainer.epochs / MAX_VALIDATIONS)
+    metrics: dict[str, float] = {}
+
+    for done in range(first, trainer.steps):
+        epoch, index = divmod(done, len(batches))
+        if done > first and (attempt.stop_asked or checkpoints.is_due()):
+            _check_loss(trainer, float(trainer.epoch_loss))
+            checkpoints.save(done, trainer.state())
+            if attempt.stop_asked:
+                raise Stopping
+        if index == 0 or done == first:
+            batches.shuffle(epoch)
+        if index == 0:
+            trainer.epoch_loss.zero_()
+        step()
+        attempt.beat()
+        validating = index + 1 == len(batches) and (trainer.epochs - epoch - 1) % validate_every == 0
+        if validating or pace.report_is_due():
+            loss = float(trainer.epoch_loss) / (index + 1)  # The only read from the device between checkpoints.
+            _check_loss(trainer, loss, last=done + 1 == trainer.steps)
+            metrics = trainer.validate(attempt.beat) if validating else {}
+            progress = pace.progress((done + 1) * batches.size)
+            progress.epoch, progress.epochs, progress.loss = epoch + 1, trainer.epochs, loss
+            progress.metrics.update(metrics)
+            attempt.report(progress)
+    return metrics
+
+
+def _check_loss(trainer: Trainer, loss: float, *, last: bool = False) -> None:
+    """Adam and batch norm often keep a ruined run finite: its loss explodes, and ends no better than guessing."""
+    guessing = trainer.task.guessing_loss
+    if not math.isfinite(loss):
+        what = f"the loss became {loss}"
+    elif last and loss > 0.9 * guessing and (worst := float(trainer.worst_loss)) > 10 * guessing:
+        what = f"the loss rose to {worst:.3g} and ended at {loss:.3g}, where guessing gives {guessing:.3g}"
+    else:
+        return
+    raise FailedPrecondition("DIVERGED", f"Training diverged: {what}. Lower learning_rate. Nothing was published.")

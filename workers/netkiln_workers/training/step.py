@@ -1,0 +1,92 @@
+"""One optimiser step, written plainly. Everything that changes between steps is a tensor on the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from netkiln.specs import TrainingSpec
+from netkiln_workers.tasks import Task
+from netkiln_workers.training.batches import Batches
+from netkiln_workers.training.devices import Device
+
+WARM_UP_SHARE = 0.15
+
+
+class Trainer:
+    def __init__(
+        self,
+        module: nn.Module,
+        task: Task,
+        batches: Batches,
+        augment: Callable[[Tensor], Tensor],
+        spec: TrainingSpec,
+        device: Device,
+    ) -> None:
+        assert spec.epochs and spec.learning_rate
+        self.module = module.to(device.torch, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.task, self.batches, self.device, self.epochs = task, batches, device, spec.epochs
+        self.steps = spec.epochs * len(batches)
+        self.steps_done = torch.zeros(1, dtype=torch.int64, device=device.torch)
+        self.epoch_loss = torch.zeros((), device=device.torch)
+        self.worst_loss = torch.zeros((), device=device.torch)
+        self._augment = augment
+        self._peak_rate = spec.learning_rate
+        self._rate = torch.zeros((), device=device.torch)
+        self._optimiser = torch.optim.AdamW(
+            self.module.parameters(),
+            lr=self._rate,
+            betas=(0.9, 0.99),
+            weight_decay=spec.weight_decay,
+            fused=True,
+            capturable=device.is_gpu,
+        )
+
+    def step(self) -> None:
+        inputs, targets = self.batches.take(self.steps_done)
+        inputs = self._augment(inputs)
+        done = (self.steps_done[0].double() + 0.5) / self.steps
+        self._rate.copy_(self._peak_rate * torch.minimum(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)))
+        with torch.autocast(self.device.torch.type, torch.bfloat16, self.device.bf16, cache_enabled=False):
+            outputs = self.module(inputs)
+        loss = self.task.loss(outputs.float(), targets)
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+        self.epoch_loss += loss.detach()
+        self.worst_loss.clamp_(min=loss.detach())
+        self.steps_done += 1
+
+    @torch.no_grad()
+    def validate(self, beat: Callable[[], None]) -> dict[str, float]:
+        """In fp32, as the exported model runs."""
+        if not len(self.batches.validation_targets):
+            return {}
+        self.module.eval()
+        head, outputs = self.task.head(), []
+        for inputs in self.batches.validation_inputs():
+            outputs.append(head(self.module(inputs)))
+            beat()
+        self.module.train()
+        return self.task.score(torch.cat(outputs).cpu().numpy(), self.batches.validation_targets)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "module": self.module.state_dict(),
+            "moments": self._optimiser.state_dict()["state"],
+            "counters": [self.steps_done, self.epoch_loss, self.worst_loss],
+            "random": {self.device.torch.type: self._generator().get_rng_state()},
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.module.load_state_dict(state["module"])
+        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state["moments"]})
+        self._optimiser.param_groups[0]["lr"] = self._rate  # Loading puts a copy there.
+        for counter, saved in zip(self.state()["counters"], state["counters"], strict=True):
+            counter.copy_(saved)
+        if (random := state["random"].get(self.device.torch.type)) is not None:
+            self._generator().set_rng_state(random)
+
+    def _generator(self) -> Any:
+        return torch.cuda if self.device.is_gpu else torch
