@@ -26,8 +26,9 @@ class Convolution(NamedTuple):
     inputs: int
     outputs: int
     kernel: int
+    stride: int
     pixels: int
-    halves: bool
+    pooled: bool
 
 
 def convolutions(network: Cnn, shape: Shape) -> tuple[list[Convolution], int]:
@@ -36,18 +37,22 @@ def convolutions(network: Cnn, shape: Shape) -> tuple[list[Convolution], int]:
     layers = []
     for stage, outputs in enumerate(network.channels or ()):
         for index in range(network.depth if stage else 1):
+            # The first layer strides: on a CPU, pooling its full-size map took half of a step's time.
+            stride = 2 if not stage and min(height, width) > 16 else 1
+            height, width = -(-height // stride), -(-width // stride)
             # Batch norm needs more than one number a channel, even in a batch of one row.
-            halves = index == 0 and min(height, width) >= 4
-            layers.append(Convolution(inputs, outputs, 3 if stage else 5, height * width, halves))
+            pooled = bool(stage) and not index and min(height, width) >= 4
+            layers.append(Convolution(inputs, outputs, 3 if stage else 5, stride, height * width, pooled))
             inputs = outputs
-            if halves:
+            if pooled:
                 height, width = height // 2, width // 2
     return layers, inputs * height * width
 
 
 def cost(network: Mlp | Cnn, shape: Shape, outputs: int) -> Cost:
+    layers: list[Convolution] = []
     if isinstance(network, Mlp):
-        layers, sizes = [], [math.prod(shape), *network.hidden, outputs]
+        sizes = [math.prod(shape), *network.hidden, outputs]
     else:
         layers, features = convolutions(network, shape)
         sizes = [features, outputs]

@@ -48,7 +48,7 @@ class Mlp(Spec):
 class Cnn(Spec):
     kind: Literal["cnn"] = "cnn"
     channels: Annotated[Sizes, Field(min_length=1)] | None = None
-    """Channels in each stage. Every stage halves the image."""
+    """Channels in each stage. Each stage halves the image, unless it is already small."""
     depth: Annotated[int, Field(ge=1, le=16)] = 2
     """Convolutions in each stage after the first, which has one."""
     dropout: Share = 0

@@ -34,6 +34,7 @@ class AsyncClient:
 
     async def train(
         self,
+        /,
         data: Data,
         *,
         name: str,

@@ -24,13 +24,13 @@ def _run(pending: Any) -> Any:
 
 
 @overload
-def _blocking(method: Async[P, AsyncJob]) -> "Blocking[P, Job]": ...  # type: ignore[overload-overlap]
+def _blocking(method: Async[P, AsyncJob]) -> "Blocking[P, Job]": ...
 @overload
-def _blocking(method: Async[P, AsyncModel]) -> "Blocking[P, Model]": ...  # type: ignore[overload-overlap]
+def _blocking(method: Async[P, AsyncModel]) -> "Blocking[P, Model]": ...
 @overload
-def _blocking(method: Async[P, list[AsyncJob]]) -> "Blocking[P, list[Job]]": ...  # type: ignore[overload-overlap]
+def _blocking(method: Async[P, list[AsyncJob]]) -> "Blocking[P, list[Job]]": ...
 @overload
-def _blocking(method: Async[P, list[AsyncModel]]) -> "Blocking[P, list[Model]]": ...  # type: ignore[overload-overlap]
+def _blocking(method: Async[P, list[AsyncModel]]) -> "Blocking[P, list[Model]]": ...
 @overload
 def _blocking(method: Async[P, T]) -> Blocking[P, T]: ...
 def _blocking(method: Any) -> Any:
@@ -60,7 +60,7 @@ class Job(JobFacts):
     def __init__(self, inner: AsyncJob) -> None:
         self._inner = inner
 
-    record = property(lambda self: self._inner.record)  # type: ignore[assignment]
+    record = property(lambda self: self._inner.record)
     refresh = _blocking(AsyncJob.refresh)
     finish = _blocking(AsyncJob.finish)
     wait = _blocking(AsyncJob.wait)

@@ -56,7 +56,8 @@ def _tensor_pieces(array: Array) -> Iterator[Piece]:
 
 
 def _file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
-    request, names, size_bytes = PredictRequest(), [], 0
+    names: list[str] = []
+    request, size_bytes = PredictRequest(), 0
     for index, file in enumerate(files):
         name = os.fspath(file) if isinstance(file, str | os.PathLike) else f"Image {index + 1}"
         content = _content(file, name)

@@ -66,7 +66,7 @@ def _tar_members(file: BinaryIO) -> Iterator[Member]:
     archive = tarfile.open(fileobj=file, mode="r:", errors="backslashreplace")  # noqa: SIM115
     while info := archive.next():
         if info.isfile():
-            yield Member(info.name, info.size, partial(archive.fileobject, archive, info))  # type: ignore[arg-type]
+            yield Member(info.name, info.size, partial(archive.fileobject, archive, info))
         elif not info.isdir():
             raise InvalidInput(
                 "UNSAFE_PATH",

@@ -19,7 +19,7 @@ class ArrayPart(NamedTuple):
     labels: StoredArray | None
 
     def read_labels(self) -> Labels | None:
-        return self.labels and Labels.of(self.labels.read(), self.labels.name)
+        return Labels.of(self.labels.read(), self.labels.name) if self.labels else None
 
 
 class ArraySource:

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import struct
 import tarfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ _DAMAGE = (
     EOFError,
     NotImplementedError,
     ValueError,
+    SyntaxError,  # This and the next come from NumPy's header parser.
+    tokenize.TokenError,
     lzma.LZMAError,
     struct.error,
     tarfile.TarError,

@@ -14,8 +14,8 @@ from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
-# A large file is first shrunk to this many times the model's size, which leaves room for cropping to a small drawing.
-_WORKING_SCALE = 16
+# A large file is first shrunk by a whole factor, which is quick. A drawing stays larger, to be cropped later.
+_DRAWING_SIDE = 512
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def decode(content: bytes, format: ImageFormat, name: str) -> Array:
     size = format.width, format.height
     drawing = format.drawing if format.HasField("drawing") else None
     with _opened(content, name) as image:
-        working_side = _WORKING_SCALE * max(size)
+        working_side = max(4 * max(size), _DRAWING_SIDE if drawing else 0)
         image.draft(None, (working_side, working_side))
         ImageOps.exif_transpose(image, in_place=True)
         image = _opaque(_eight_bit(image), drawing.background if drawing else 1)

@@ -31,7 +31,7 @@ class DatasetStore:
         """Checks that `file` can be read as data, and stores it unless the same content is there already."""
         name = "".join(filter(str.isprintable, name))[-200:] or "upload"
         file.seek(0)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         if expected_sha256 and expected_sha256.lower() != sha256:
             raise InvalidInput("UPLOAD_INCOMPLETE", f"{name} did not arrive as it was announced. Upload it again.")
         id, size_bytes = dataset_id(sha256), file.tell()

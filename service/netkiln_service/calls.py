@@ -40,7 +40,7 @@ def public(error: Exception) -> NetkilnError:
 
 def handlers(service: ServiceDescriptor, servicer: object) -> grpc.GenericRpcHandler:
     """Binds each method of `service` to the servicer's method of the same name, which takes just the request."""
-    table = {}
+    table: dict[str, Any] = {}
     for method in service.methods:
         parse = GetMessageClass(method.input_type).FromString
         behaviour = _guarded(method.full_name, getattr(servicer, method.name), parse, method)

@@ -39,6 +39,7 @@ def export(module: nn.Module, task: Task, rows: Array, manifest: Manifest) -> di
     manifest.inputs.add(name=INPUT, datatype="FP32", shape=[-1, *rows.shape[1:]])
     manifest.outputs.add(name=task.output_name, datatype="FP32", shape=[-1, task.outputs])
     weights = {name: tensor.contiguous() for name, tensor in module.state_dict().items()}
+    weights |= served[1].state_dict(prefix="head.")
     return {GRAPH_FILE: content, "weights.safetensors": safetensors.torch.save(weights)}
 
 

@@ -22,6 +22,9 @@ class Task(Protocol):
     def head(self) -> nn.Module:
         """Exported after the network, so that serving needs no task code."""
 
+    def calibrate(self, outputs: Array, targets: Array) -> None:
+        """Adjusts the head once training is over, from its outputs on the validation rows."""
+
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         """Metrics, from the head's outputs."""
 

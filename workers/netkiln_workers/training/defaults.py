@@ -9,9 +9,10 @@ from netkiln.costs import Shape, cost
 from netkiln.specs import Cnn, Mlp, TrainingSpec
 from netkiln_workers.training.devices import Device
 
-# Multiplications in all of a run's forward passes. On two cores with bf16, the CPU's budget is about 25 s.
+# Multiplications in all of a run's forward passes, with bf16. On two cores, the CPU's budget takes about half a minute.
 _BUDGET = {"cpu": 1.5e12, "cuda": 2e14}
-_FIRST_CHANNELS = {"cpu": 16, "cuda": 64}
+_FP32_SPEED = 0.75
+_FIRST_CHANNELS = {"cpu": 32, "cuda": 64}
 _MIN_EPOCHS = 5
 _ENOUGH_EPOCHS = 30
 _ENOUGH_STEPS = 600
@@ -22,18 +23,19 @@ def resolve(spec: TrainingSpec, rows: int, shape: Shape, classes: int, device: D
     kind, side = device.torch.type, min(shape[1:])
     network = spec.network or (Cnn() if side >= 4 else Mlp())
     if isinstance(network, Cnn):
-        # Halve until the last map is 3 to 5 pixels across.
-        stages = max(2, int(math.log2(max(side, 3) / 3)))
-        network = network.filled(channels=tuple(_FIRST_CHANNELS[kind] * 2 ** min(n, 3) for n in range(stages)))
+        stages = max(3, int(math.log2(max(side, 3) / 3)))  # Each halves the image, until 3 to 5 pixels are left.
+        widths = (1, 1, 2, 4, *[8] * stages)[:stages]
+        network = network.filled(channels=tuple(_FIRST_CHANNELS[kind] * width for width in widths))
     # Keep enough steps in an epoch for a small data set, and fill a GPU with a large one.
     usual_batch = min(512 if device.is_gpu else 128, max(32, 2 ** int(math.log2(max(rows / 64, 1)))))
     batch_size = min(spec.batch_size or usual_batch, rows)
-    affordable = _BUDGET[kind] / (rows * cost(network, shape, classes).multiplications)
+    budget = _BUDGET[kind] * (1 if device.bf16 else _FP32_SPEED)
+    affordable = budget / (rows * cost(network, shape, classes).multiplications)
     useful = max(_ENOUGH_EPOCHS, min(_ENOUGH_STEPS * batch_size / rows, 200))
     spec = spec.filled(
         task="classify",
         epochs=round(max(_MIN_EPOCHS, min(affordable, useful))),
-        learning_rate=5e-3 if isinstance(network, Cnn) else 2e-3,
+        learning_rate=1e-2 if isinstance(network, Cnn) else 2e-3,
         validation_fraction=min(0.1, _MAX_VALIDATION_ROWS / rows),
     )
     strength = 1 if side >= 8 else 0  # On a handful of pixels, a warp only blurs.

@@ -36,7 +36,7 @@ def load_images(attempt: Attempt, selection: Selection, shape: Shape) -> tuple[A
 def _sample(images: Array, rows: Array) -> Array:
     """Enough rows for statistics, from all over the file."""
     count = min(len(rows), 1500, max(64, _SAMPLE_NUMBERS // images[0].size))
-    return images[np.random.default_rng(0).choice(rows, count, replace=False)].astype(np.float32)
+    return np.asarray(images[np.random.default_rng(0).choice(rows, count, replace=False)], np.float32)
 
 
 class Standardise(nn.Module):

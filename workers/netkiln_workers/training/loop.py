@@ -40,8 +40,9 @@ def fit(trainer: Trainer, attempt: Attempt) -> dict[str, float]:
         validating = index + 1 == len(batches) and (trainer.epochs - epoch - 1) % validate_every == 0
         if validating or pace.report_is_due():
             loss = float(trainer.epoch_loss) / (index + 1)  # The only read from the device between checkpoints.
-            _check_loss(trainer, loss, last=done + 1 == trainer.steps)
-            metrics = trainer.validate(attempt.beat) if validating else {}
+            last = done + 1 == trainer.steps
+            _check_loss(trainer, loss, last=last)
+            metrics = trainer.validate(attempt.beat, last=last) if validating else {}
             progress = pace.progress((done + 1) * batches.size)
             progress.epoch, progress.epochs, progress.loss = epoch + 1, trainer.epochs, loss
             progress.metrics.update(metrics)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.specs import TrainingSpec
+from netkiln.tensors import Array
 from netkiln_workers.tasks import Task
 from netkiln_workers.training.batches import Batches
 from netkiln_workers.training.devices import Device
@@ -58,18 +59,23 @@ class Trainer:
         self.worst_loss.clamp_(min=loss.detach())
         self.steps_done += 1
 
-    @torch.no_grad()
-    def validate(self, beat: Callable[[], None]) -> dict[str, float]:
-        """In fp32, as the exported model runs."""
-        if not len(self.batches.validation_targets):
+    def validate(self, beat: Callable[[], None], *, last: bool = False) -> dict[str, float]:
+        if not len(targets := self.batches.validation_targets):
             return {}
+        if last:
+            self.task.calibrate(self._validation_outputs(beat), targets)
+        return self.task.score(self._validation_outputs(beat), targets)
+
+    @torch.no_grad()
+    def _validation_outputs(self, beat: Callable[[], None]) -> Array:
+        """In fp32, as the exported model runs."""
         self.module.eval()
-        head, outputs = self.task.head(), []
+        head, outputs = self.task.head().to(self.device.torch), []
         for inputs in self.batches.validation_inputs():
             outputs.append(head(self.module(inputs)))
             beat()
         self.module.train()
-        return self.task.score(torch.cat(outputs).cpu().numpy(), self.batches.validation_targets)
+        return torch.cat(outputs).cpu().numpy()
 
     def state(self) -> dict[str, Any]:
         return {

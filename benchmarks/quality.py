@@ -1,0 +1,53 @@
+"""Trains with default settings through the CLI, times it from submission to a served model, and scores the test part.
+
+    python -m benchmarks.quality DATA_FOLDER [NAME...] [--seed N]
+
+DATA_FOLDER is laid out as docs/benchmarks.md describes. Defaults are never chosen by these scores.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support.processes import Server
+
+WARM_UP_S = 5  # The worker's spare process imports torch meanwhile.
+
+
+def idx_files(folder):
+    return [
+        [folder / f"{part}-images-idx3-ubyte.gz", "--labels", folder / f"{part}-labels-idx1-ubyte.gz"]
+        for part in ("train", "t10k")
+    ]
+
+
+# The arguments of `train` and of `evaluate`.
+SETS = {
+    "mnist": lambda data: idx_files(data / "mnist"),
+    "fashion-mnist": lambda data: idx_files(Path("/usr/share/datasets/fashion-mnist")),
+    "cifar10": lambda data: [[data / "cifar10/cifar10-jpg.tar.gz"]] * 2,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*", default=list(SETS))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with TemporaryDirectory() as home, Server(Path(home)) as server:
+        for name in options.names:
+            training, test = SETS[name](options.data)
+            time.sleep(WARM_UP_S)
+            start = time.monotonic()
+            job = server.json("train", *training, "--name", name, "--set", f"seed={options.seed}")
+            seconds = time.monotonic() - start
+            scored = server.json("evaluate", name, *test)
+            spec = job["resolved_spec"]
+            how = f"{spec['epochs']} epochs on {spec['device']} in {spec['precision']}"
+            print(f"{name}: {seconds:.1f} s, {how}, test {scored['metrics']}, validation {job['metrics']}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

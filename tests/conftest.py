@@ -1,0 +1,78 @@
+import itertools
+
+import psycopg
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from netkiln.settings import Settings
+from netkiln.store import Store
+from tests.support.processes import Server, postgresql_server, redis_server
+from tests.support.samples import digits
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis_settings.load_profile("seeded")
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with postgresql_server() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def redis():
+    with redis_server() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def postgresql_url(postgresql):
+    name = f"test_{next(_numbers)}"
+    with psycopg.connect(f"{postgresql.url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgresql.url}/{name}"
+
+
+@pytest.fixture(params=["embedded", "postgresql-redis"])
+def backend(request):
+    """Settings for each supported pair of database and broker."""
+    if request.param == "embedded":
+        return {"database_url": "", "broker_url": ""}
+    return {
+        "database_url": request.getfixturevalue("postgresql_url"),
+        "broker_url": request.getfixturevalue("redis").url,
+    }
+
+
+def _store(home, **settings):
+    store = Store(Settings(home=home, artifacts_url="", **settings))
+    store.database.migrate()
+    yield store
+    store.database.engine.dispose()
+
+
+@pytest.fixture
+def store(tmp_path):
+    yield from _store(tmp_path, database_url="", broker_url="")
+
+
+@pytest.fixture
+def any_store(tmp_path, backend):
+    yield from _store(tmp_path, **backend)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """`netkiln up`, with the model "digits" trained by default settings."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "shared").mkdir()
+    with Server(home, allowed_roots=home / "shared") as server, server.client() as kiln:
+        kiln.train(digits()[0], labels=digits()[1], name="digits").wait()
+        yield server
+
+
+@pytest.fixture
+def kiln(server):
+    with server.client() as kiln:
+        yield kiln

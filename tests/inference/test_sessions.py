@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from netkiln.inference.sessions import Session, has_cuda
+from netkiln.names import ModelRef
+from tests.support.checks import refused
+from tests.support.jobs import train
+from tests.support.samples import digits
+
+
+@pytest.fixture
+def graph(store):
+    train(store, spec={"epochs": 1})
+    with store.models.open(ModelRef("m")) as file:
+        return file.read()
+
+
+@pytest.mark.skipif(has_cuda(), reason="needs a machine without CUDA")
+def test_cuda_without_cuda_fails_clearly(graph):
+    assert Session(graph, "auto").device == "cpu"
+    with refused("NO_CUDA", "gpu"):
+        Session(graph, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not has_cuda(), reason="needs a GPU")
+def test_cuda_answers_as_the_cpu_does(graph):
+    inputs = {"image": digits()[2][:, None].astype(np.float32)}
+    np.testing.assert_allclose(Session(graph, "cuda").run(inputs)[0], Session(graph).run(inputs)[0], atol=1e-5)
+
+
+def test_telemetry_is_off_before_onnxruntime_loads():
+    check = (
+        "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', None)\n"
+        "sys.addaudithook(lambda event, what: event == 'import' and what[0] == 'onnxruntime'"
+        " and print(os.environ.get('ORT_DISABLE_TELEMETRY')))\n"
+        "import netkiln_service.server; print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).split() == ["1", "False"]

@@ -1,0 +1,71 @@
+import re
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from netkiln import specs
+from netkiln.client.spec_files import build_spec
+from netkiln.specs import TrainingSpec
+from netkiln.v1 import specs_pb2
+from tests.support.checks import refused
+
+MODELS = [
+    kind
+    for kind in vars(specs).values()
+    if isinstance(kind, type) and issubclass(kind, BaseModel) and kind.model_fields
+]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_classes_and_messages_have_the_same_fields(model):
+    assert set(model.model_fields) - {"kind"} == set(getattr(specs_pb2, model.__name__).DESCRIPTOR.fields_by_name)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"network": "cnn", "seed": 2**32 - 1, "learning_rate": 0.001},
+        {"network": {"kind": "mlp", "hidden": []}, "weight_decay": 0},
+        {"network": {"kind": "mlp"}, "augmentation": {"flip": True, "shift": 0}},
+    ],
+)
+@pytest.mark.parametrize("only_given", [True, False])
+def test_a_spec_survives_the_wire(values, only_given):
+    spec = TrainingSpec.parse(values)
+    wire = spec.to_message(only_given=only_given).SerializeToString()
+    assert TrainingSpec.parse(specs_pb2.TrainingSpec.FromString(wire)) == spec
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"epoch": 3}, ["'epoch'", "Did you mean 'epochs'"]),
+        ({"network": {"kind": "mlp", "channels": [3]}}, ["spec.network.mlp", "'channels'", "hidden"]),
+        ({"network": {"hidden": [3]}}, ["network.kind=mlp"]),
+        ({"network": "transformer"}, ["transformer", "'mlp', 'cnn'"]),
+        ({"epochs": 0}, ["spec.epochs", "greater than 0"]),
+        ({"learning_rate": float("nan")}, ["spec.learning_rate", "finite"]),
+        ({"image_shape": "28"}, ["28x28"]),
+    ],
+)
+def test_a_mistake_is_named_with_its_path(values, words):
+    with refused("BAD_SPEC", *words):
+        TrainingSpec.parse(values)
+
+
+def test_settings_override_a_file_key_by_key(tmp_path):
+    (tmp_path / "spec.yaml").write_text("network: mlp\nepochs: 3\nlearning_rate: 1e-3\n")
+    spec = TrainingSpec.parse(build_spec(tmp_path / "spec.yaml", {"network.hidden": 64, "epochs": 5}))
+    assert (spec.network.hidden, spec.epochs, spec.learning_rate) == ((64,), 5, 0.001)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parents[1].glob("protos/**/*.proto")), ids=lambda file: file.name
+)
+def test_everything_in_the_protos_is_commented(file):
+    lines = [line.strip() for line in file.read_text().splitlines()]
+    declared = [n for n, line in enumerate(lines) if re.match(r"(service|rpc|message|enum|oneof) |[^/]* = \d+;", line)]
+    assert declared
+    assert [lines[n] for n in declared if not lines[n - 1].startswith("//")] == []
