@@ -4,7 +4,7 @@ RUNTIME ?= cpu
 BIN := .venv/bin
 PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -I protos protos/netkiln/v1/*.proto
 
-.PHONY: setup demo test lint check protos
+.PHONY: setup demo test lint check protos docs
 
 setup: .venv/installed-$(RUNTIME)
 
@@ -29,6 +29,9 @@ lint: setup .venv/protoc
 	diff -r -x __init__.py -x __pycache__ .venv/stubs/netkiln/v1 netkiln/v1 || (echo 'Stale stubs: run make protos.'; false)
 
 check: test lint
+
+docs: setup
+	$(BIN)/python docs/reference.py
 
 protos: .venv/protoc
 	$(PROTOC) --python_out=. --pyi_out=. --grpc_python_out=.

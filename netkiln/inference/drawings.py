@@ -40,8 +40,9 @@ def match_background(image: Image.Image, drawing: Drawing) -> Image.Image:
     level, grey = 255 * drawing.background, _grey(image)
     if polarity := _polarity(grey, level):
         return image if polarity == 1 else ImageOps.invert(image)
-    shade = float(np.median(_border(grey)))
-    light_marks = float(grey.max()) - shade > shade - float(grey.min())
+    dark, middle, light = np.percentile(_border(grey), [20, 50, 80]).tolist()
+    light_marks = float(grey.max()) - middle > middle - float(grey.min())
+    shade = light if light_marks else dark  # Toward the marks, so that uneven lighting does not count as one.
     gain = _room(level) / max(255 - shade if light_marks else shade, 1)
     return _mapped(image, shade, level, gain if light_marks == (level < 128) else -gain)
 

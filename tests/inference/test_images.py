@@ -51,7 +51,6 @@ SEVENS = {
     "blue-on-transparent": picture(ink("blue")),
     "palette-transparency": picture(ImageOps.invert(seven()).convert("P"), transparency=255),
     "pencil-on-grey-paper": picture(seven().point(lambda value: 170 - value * 0.4)),
-    "small-in-a-corner": picture(in_a_corner()),
 }
 
 
@@ -60,7 +59,13 @@ def test_a_drawing_comes_out_alike_however_it_was_saved(form):
     pixels = decode(SEVENS[form], DRAWN, form)
     assert pixels.shape == (1, 28, 28)
     assert pixels.max() > 200 and np.median(pixels) < 5
-    assert np.corrcoef(pixels.ravel(), np.ravel(seven()))[0, 1] > (0.75 if "corner" in form else 0.99)
+    assert np.corrcoef(pixels.ravel(), np.ravel(seven()))[0, 1] > 0.99
+
+
+def test_a_small_drawing_on_a_large_page_is_framed_as_in_training():
+    pixels = decode(picture(in_a_corner()), DRAWN, "")[0]
+    left, top, right, bottom = Image.fromarray(pixels > 100).getbbox()
+    assert (top, bottom) == (4, 24) and abs(left + right - 28) <= 1
 
 
 @pytest.mark.parametrize("background", [0, 1])

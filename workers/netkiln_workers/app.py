@@ -1,9 +1,11 @@
 """The Celery worker. It only hands job ids to the supervisor, and imports no torch."""
 
 import logging
+import warnings
 from importlib.util import find_spec
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from netkiln.processes import follow_parent, start_logging
 from netkiln.settings import Settings
@@ -35,6 +37,7 @@ def run_worker(settings: Settings) -> None:
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Any receiver stops Celery from setting up its own.
     signals.worker_ready.connect(lambda **_: log.info("The worker is ready."), weak=False)
     signals.worker_shutting_down.connect(lambda **_: supervisor.stop(), weak=False)
+    warnings.simplefilter("ignore", SecurityWarning)  # It warns of root because of pickle, which is never accepted.
     try:
         # A thread waits for the job's process, so that the consumer stays connected meanwhile.
         quiet = dict.fromkeys(["quiet", "without_gossip", "without_mingle", "without_heartbeat"], True)

@@ -19,6 +19,7 @@ from netkiln.store.leases import Lease, LeaseLost
 log = logging.getLogger(__name__)
 
 RENEW_S = 0.5
+START_S = 60  # A new process cannot beat until it has imported torch.
 # By default glibc returns each step's large tensors to the kernel, and the next step faults them in again.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
@@ -35,7 +36,7 @@ class JobProcess:
 
     def begin(self, lease: Lease) -> None:
         assert self.child.stdin
-        self.last_beat = time.monotonic()
+        self.last_beat = time.monotonic() + START_S
         with suppress(BrokenPipeError):
             self.child.stdin.write(f"{lease.job_id} {lease.attempt}\n".encode())
 

@@ -1,0 +1,50 @@
+"""Writes docs/reference.md from the code: `make docs`."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from netkiln import specs
+from netkiln.settings import Settings
+
+PAGE = Path(__file__).with_suffix(".md")
+
+
+def table(model, heading, spell, unset):
+    lines = [f"| {heading} | Default | Meaning |", "| --- | --- | --- |"]
+    for name, field in model.model_fields.items():
+        default = list(field.default) if isinstance(field.default, tuple) else field.default
+        if field.default_factory or isinstance(default, BaseModel) or default == "":
+            shown = ""
+        else:
+            shown = unset if default is None else f"`{str(default).lower()}`"
+        if name != "kind":
+            lines.append(f"| `{spell(name)}` | {shown} | {' '.join(field.description.split())} |")
+    return "\n".join(lines)
+
+
+def page():
+    parts = [
+        "# Reference",
+        "Generated from the code by `make docs`.",
+        "## Training spec",
+        "Give keys with `--set KEY=VALUE`, in a YAML file with `--spec`, or as keyword arguments in the SDK. "
+        '[Training](training.md) says how the "chosen" ones are chosen.',
+        table(specs.TrainingSpec, "Key", str, "chosen"),
+    ]
+    for model in specs.Spec.__subclasses__():
+        if model is not specs.TrainingSpec:
+            kind = model.model_fields.get("kind")
+            key = "network" if kind else model.__name__.lower()
+            parts.append(f"### `{key}: {kind.default}`" if kind else f"### `{key}`")
+            parts.append(table(model, "Key", lambda name, key=key: f"{key}.{name}", "chosen"))
+    parts += [
+        "## Server settings",
+        "`netkiln up`, `serve` and `worker` read these from the environment. Their flags take precedence.",
+        table(Settings, "Variable", lambda name: f"NETKILN_{name.upper()}", ""),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
