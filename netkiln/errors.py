@@ -74,3 +74,7 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     """Quotes values for a message, and cuts a long list short."""
     quoted = [repr(value) for value in values]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def unreadable(error: OSError) -> InvalidInput:
+    return InvalidInput("FILE_NOT_FOUND", f"{error.filename or 'The data'} cannot be read: {error.strerror}.")

@@ -6,3 +6,5 @@ MAX_CLASSES = 10_000
 # An ONNX file holds 2 GiB at most, and a weight takes four bytes.
 MAX_PARAMETERS = 500_000_000
 CHUNK_BYTES = 1 << 20
+MAX_GRAPH_BYTES = (2 << 30) - 1
+MAX_TEXT_ELEMENTS = 1_000_000

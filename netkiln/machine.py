@@ -1,5 +1,6 @@
 """How much of the machine this process may use. Libraries' own defaults ignore a container's limits."""
 
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -22,6 +23,18 @@ def cpu_count() -> int:
     return count
 
 
+def memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *_cgroup("memory.max")])
+
+
 def free_memory_bytes() -> int:
     limits = [limit - psutil.Process().memory_info().rss for limit in _cgroup("memory.max")]
     return min([psutil.virtual_memory().available, *limits])
+
+
+def keep_freed_memory(most_bytes: int) -> None:
+    """By default glibc hands large blocks back to the kernel at once, and the next batch faults them in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 2 * most_bytes)
+        mallopt(mmap_threshold, most_bytes)

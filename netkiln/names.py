@@ -43,5 +43,11 @@ def check_name(name: str, of: str = "a model") -> str:
     return name
 
 
+def check_request_id(request_id: str) -> str:
+    if not re.fullmatch(r"[ -~]{0,128}", request_id):
+        raise InvalidInput("BAD_REQUEST_ID", "request_id must be at most 128 printable ASCII characters.")
+    return request_id
+
+
 def dataset_id(sha256: str) -> str:
     return f"ds-{sha256[:24]}"

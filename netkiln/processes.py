@@ -59,23 +59,23 @@ def stop_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
 
 
 @contextmanager
-def kept_running(module: str, settings: Settings, *arguments: str, fds: Sequence[int] = ()) -> Iterator[None]:
-    """Runs a child while the block lasts, and starts it again if it dies."""
+def kept_running(module: str, settings: Settings, *arguments: str) -> Iterator[Callable[[], None]]:
+    """Runs a child while the block lasts, and starts it again if it dies. What it gives starts the stopping early."""
     stop = threading.Event()
 
     def keep() -> None:
         while not stop.is_set():
-            child = start_child(module, settings, *arguments, fds=fds)
+            child = start_child(module, settings, *arguments)
             while child.poll() is None and not stop.wait(0.5):
                 pass
-            stop_child(child, STOP_GRACE_S + 3)
+            stop_child(child, max(STOP_GRACE_S, settings.drain_s) + 3)
             if not stop.wait(1):
                 log.warning("%s ended with status %d, and is started again.", module, child.returncode)
 
     keeper = threading.Thread(target=keep, daemon=True)
     keeper.start()
     try:
-        yield
+        yield stop.set
     finally:
         stop.set()
         keeper.join()

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_data_path
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, FilePath, PositiveFloat, PositiveInt, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from netkiln.errors import InvalidInput
@@ -30,16 +30,36 @@ class Settings(BaseSettings):
     """The gRPC port; 0 picks a free one."""
     http_port: Port = 8080
     """The HTTP port; 0 picks a free one."""
-    transport: Literal["grpcio"] = "grpcio"
-    """The gRPC server implementation."""
+    transport: Literal["express", "grpcio"] = "express"
+    """What carries gRPC calls. Both serve the whole API; `express` is many times faster."""
+    processes: PositiveInt | None = None
+    """Serving processes on the one port. Default: 1 for `up`; for `serve`, the CPU limit, up to 8."""
+    tls_cert: FilePath | None = None
+    """A PEM certificate chain. With `tls_key`, both ports use TLS."""
+    tls_key: FilePath | None = None
+    """The certificate's private key."""
     trust_network: bool = False
     """Lets anyone who can reach a `host` other than loopback use the whole API."""
     allowed_roots: Words = ()
     """Folders, separated by commas, under which clients may name files by URI."""
     serving_device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where predictions run."""
+    """Where predictions run. `auto` times each model on the CPU and on a GPU, if there is one."""
     max_batch_rows: PositiveInt = 256
     """The most rows in one run of a model. Larger requests are split."""
+    max_queued_requests: PositiveInt = 4096
+    """The most requests that may wait for one model in one process. More are refused at once."""
+    model_memory_bytes: PositiveInt | None = None
+    """How much loaded models may take in one process. Default: its share of half the memory."""
+    max_buffered_bytes: PositiveInt = 1 << 30
+    """The most bytes of unfinished requests and unsent replies in one process."""
+    max_streams: PositiveInt = 1024
+    """The most calls at once on one connection."""
+    connection_idle_s: PositiveFloat = 300
+    """How long a connection may go without calls, or leave a message half sent or unread."""
+    connection_age_s: PositiveFloat = 1800
+    """When a client is asked to connect anew, which spreads load. Open calls go on."""
+    drain_s: PositiveFloat = 5
+    """How long open calls get to finish when the service stops."""
     max_data_bytes: PositiveInt = 16 << 30
     """The largest data set, both as stored and unpacked."""
     lease_s: PositiveFloat = 10
@@ -73,4 +93,5 @@ class Settings(BaseSettings):
         return {
             f"NETKILN_{name.upper()}": ",".join(value) if isinstance(value, tuple) else str(value)
             for name, value in self
+            if value is not None
         }

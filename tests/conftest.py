@@ -62,12 +62,12 @@ def any_store(tmp_path, backend):
     yield from _store(tmp_path, **backend)
 
 
-@pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """`netkiln up`, with the model "digits" trained by default settings."""
+@pytest.fixture(scope="session", params=["express", "grpcio"])
+def server(request, tmp_path_factory):
+    """`netkiln up` on each transport, with the model "digits" trained by default settings."""
     home = tmp_path_factory.mktemp("home")
     (home / "shared").mkdir()
-    with Server(home, allowed_roots=home / "shared") as server, server.client() as kiln:
+    with Server(home, transport=request.param, allowed_roots=home / "shared") as server, server.client() as kiln:
         kiln.train(digits()[0], labels=digits()[1], name="digits").wait()
         yield server
 

@@ -30,15 +30,17 @@ def watch_to_end(job: "Job") -> None:
     job.finish()
 
 
+def not_default(name: str, version: int) -> str:
+    promote = f"netkiln models alias {name}@default {version}"
+    return f"It is not the default version. Call it as {name}:{version}, or promote it with: {promote}"
+
+
 def _outcome(job: "Job") -> list[str]:
     result = job.result
     version, scores = f"{result.model}:{result.version}", metrics_text(result.metrics)
-    if job.record.HasField("training"):
+    if not job.record.HasField("evaluation"):
         lines = [f"{version} is ready" + (f": {scores} on {result.rows:,} validation rows." if scores else ".")]
-        if not result.promoted:
-            promote = f"netkiln models alias {result.model}@default {result.version}"
-            lines.append(f"It is not the default version. Call it as {version}, or promote it with: {promote}")
-        return lines
+        return lines if result.promoted else [*lines, not_default(result.model, result.version)]
     lines = [f"{version}: {scores} on {result.rows:,} rows."]
     if unknown := result.unknown_labels:
         count, labels = sum(unknown.values()), listing(sorted(unknown))

@@ -1,12 +1,16 @@
 """`models ...`"""
 
+import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from netkiln.cli.command import Group, client_command
+from netkiln.cli.jobs import not_default
 from netkiln.cli.output import limit_option, local_time, metrics_text, plain, show, show_record, table
+from netkiln.cli.progress import uploading
+from netkiln.cli.training import conclude, detach_option, labels_option, promote_option, split_option
 from netkiln.names import DEFAULT_ALIAS, ModelRef
 
 if TYPE_CHECKING:
@@ -24,7 +28,7 @@ def model_document(model: "Model") -> dict[str, Any]:
 
 @click.group(cls=Group)
 def models() -> None:
-    """List, inspect, export and delete models.
+    """List, import, export, roll out and delete models.
 
     MODEL is NAME, NAME:VERSION or NAME@ALIAS. A bare NAME means the alias "default".
     """
@@ -36,12 +40,14 @@ def models() -> None:
 def list_models(kiln: "Client", name: str, limit: int | None) -> None:
     """List versions, newest first."""
     found = kiln.models(name, limit=limit)
-    rows = [
-        [one, " ".join(one.record.aliases), metrics_text(one.metrics), local_time(one.record.create_time)]
-        for one in found
-    ]
+    rows = [[one, _aliases(one), metrics_text(one.metrics), local_time(one.record.create_time)] for one in found]
     lines = table(["MODEL", "ALIASES", "VALIDATION", "CREATED"], rows, "There are no models.")
     show({"models": list(map(model_document, found))}, *lines)
+
+
+def _aliases(model: "Model") -> str:
+    shares = sorted(model.record.traffic.items())
+    return " ".join(alias if share == 1 else f"{alias}={100 * share:.4g}%" for alias, share in shares)
 
 
 @client_command(models, "show")
@@ -61,18 +67,59 @@ def export(kiln: "Client", model: str, file: str) -> None:
     show({"name": found.name, "version": found.version, "file": file}, f"Saved {found} as {file}.")
 
 
+@client_command(models, "import")
+@click.argument("file", metavar="FILE.onnx")
+@click.option("--name", required=True, help="The model to add a version to.")
+@click.option("--classes", type=click.File(encoding="utf-8-sig", errors="replace"), help="Its labels, one a line.")
+@promote_option
+def import_model(kiln: "Client", file: str, name: str, classes: IO[str] | None, promote: bool) -> None:
+    """Serve any ONNX model."""
+    labels = classes.read().rstrip().splitlines() if classes else ()
+    with uploading() as on_upload:
+        model = kiln.import_model(file, name=name, classes=labels, promote=promote, on_upload=on_upload)
+    lines = [f"{model} is ready."]
+    if cause := model.record.manifest.unbatched_because:
+        lines.append(f"Its requests will run one by one, because {cause}.")
+    show(model_document(model), *lines, *([] if model.record.aliases else [not_default(model.name, model.version)]))
+
+
+@client_command(models)
+@click.argument("model")
+@click.argument("data")
+@labels_option
+@split_option
+@promote_option
+@detach_option
+def quantise(kiln: "Client", detach: bool, **options: Any) -> None:
+    """Add an int8 copy of a version, calibrated on DATA, and compare the two."""
+    with uploading() as on_upload:
+        job = kiln.quantise(on_upload=on_upload, **options)
+    conclude(job, detach)
+
+
 @client_command(models)
 @click.argument("alias", metavar="NAME@ALIAS")
-@click.argument("version", type=click.IntRange(1, 2**31 - 1), required=False)
+@click.argument("targets", metavar="VERSION[=WEIGHT]...", nargs=-1)
 @click.option("--remove", is_flag=True, help="Remove the alias.")
-def alias(kiln: "Client", alias: str, version: int | None, remove: bool) -> None:
-    """Point an alias at a version."""
+@click.option("--rollback", is_flag=True, help="Undo the alias's last change.")
+def alias(kiln: "Client", alias: str, targets: tuple[str, ...], remove: bool, rollback: bool) -> None:
+    """Point an alias at a version, or at several for a canary: digits@default 1=90 2=10."""
     ref = ModelRef.parse(alias)
-    if ref.version is not None or remove == bool(version):
-        raise click.UsageError("Give NAME@ALIAS, and then either a VERSION or --remove.")
+    matches = [re.fullmatch(r"([0-9]{1,9})(?:=([0-9]*\.?[0-9]+)%?)?", target) for target in targets]
+    weights = {int(match[1]): float(match[2] or 1) for match in matches if match}
+    if ref.version is not None or len(weights) < len(targets) or remove + rollback + bool(targets) != 1:
+        raise click.UsageError("Give NAME@ALIAS, and then a VERSION, several VERSION=WEIGHT, --rollback or --remove.")
     ref = ref._replace(alias=ref.alias or DEFAULT_ALIAS)
-    kiln.set_alias(ref.name, str(ref.alias), version)
-    show({**ref._asdict(), "version": version}, f"Removed {ref}." if remove else f"{ref} is now version {version}.")
+    if rollback:
+        weights = kiln.roll_back(ref.name, str(ref.alias))
+    else:
+        kiln.set_alias(ref.name, str(ref.alias), weights)
+    shares = {version: weight / sum(weights.values()) for version, weight in weights.items()}
+    split = " and ".join(f"{100 * share:.4g}% to version {version}" for version, share in shares.items())
+    show(
+        {"name": ref.name, "alias": ref.alias, "traffic": shares},
+        f"{ref} sends {split}." if shares else f"Removed {ref}.",
+    )
 
 
 @client_command(models)

@@ -38,8 +38,18 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = 
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
-    texts = {name: f"{value:.2%}" if name == "accuracy" else f"{value:.4g}" for name, value in metrics.items()}
-    return ", ".join(f"{name.replace('_', ' ')} {text}" for name, text in sorted(texts.items()))
+    def number(name: str, value: float) -> str:
+        return (
+            f"{value:.2%}"
+            if name.endswith(("accuracy", "agreement"))
+            else f"{value:,.0f}"
+            if value >= 1e4
+            else f"{value:.4g}"
+        )
+
+    texts = {name: f"{name.replace('_', ' ')} {number(name, value)}" for name, value in sorted(metrics.items())}
+    before = {name: texts.pop(f"original_{name}").split()[-1] for name in metrics if f"original_{name}" in metrics}
+    return ", ".join(f"{text} (was {before[name]})" if name in before else text for name, text in texts.items())
 
 
 def local_time(time: Any) -> str:

@@ -20,7 +20,14 @@ _SERVICE_OPTIONS = [
     click.option("--host", help="The address to listen on.  [default: 127.0.0.1]"),
     click.option("--port", type=click.IntRange(0, 65535), help="The gRPC port.  [default: 50051]"),
     click.option("--http-port", type=click.IntRange(0, 65535), help="The HTTP port.  [default: 8080]"),
-    click.option("--transport", type=click.Choice(["grpcio"]), help="The gRPC server implementation."),
+    click.option(
+        "--transport", type=click.Choice(["express", "grpcio"]), help="What carries gRPC.  [default: express]"
+    ),
+    click.option(
+        "--processes", type=click.IntRange(1), help="Serving processes.  [default: 1 for up, by CPUs for serve]"
+    ),
+    click.option("--tls-cert", metavar="FILE", help="A PEM certificate chain, for TLS on both ports."),
+    click.option("--tls-key", metavar="FILE", help="Its private key."),
     click.option("--trust-network", is_flag=True, default=None, help="Allow a --host other than loopback."),
     click.option("--allow-root", "allowed_roots", multiple=True, metavar="DIR", help="Let clients name files in DIR."),
 ]
@@ -55,6 +62,7 @@ def up(**flags: Any) -> None:
 
         check_installed()
     settings = _settings(flags)
+    settings.processes = settings.processes or 1  # The other cores are for training.
     with ExitStack() as children:
 
         def on_ready(grpc_address: str, http_address: str) -> None:

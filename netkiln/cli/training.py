@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 labels_option = click.option("--labels", metavar="FILE", help="An IDX or .npy file of labels, if DATA has none.")
 split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
+promote_option = click.option("--promote", is_flag=True, help="Make the new version the model's default.")
 detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")
 
 
@@ -32,7 +33,7 @@ def conclude(job: "Job", detach: bool) -> None:
 @click.option("--task", help="What the model should do. Inferred if left out.")
 @click.option("--spec", metavar="FILE.yaml", help="A training spec.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5.")
-@click.option("--promote", is_flag=True, help="Make the new version the model's default.")
+@promote_option
 @detach_option
 def train(
     kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool, task: str | None, **options: Any

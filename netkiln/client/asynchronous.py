@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from netkiln.client import handles, uploads
@@ -11,17 +11,20 @@ from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts
 from netkiln.client.results import Predictions
 from netkiln.client.uploads import Data, OnProgress
 from netkiln.errors import Unavailable
-from netkiln.names import check_name
+from netkiln.names import DEFAULT_ALIAS, check_name
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2
 
 SpecLike = Mapping[str, Any] | str | os.PathLike[str]
 
 
 class AsyncClient:
-    """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051."""
+    """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051.
 
-    def __init__(self, address: str | Channel | None = None) -> None:
-        self._channel = address if isinstance(address, Channel) else Channel(address)
+    It uses TLS if the address starts with tls://, or if `ca_file` or NETKILN_CA_FILE names the authority to trust.
+    """
+
+    def __init__(self, address: str | Channel | None = None, ca_file: str | os.PathLike[str] | None = None) -> None:
+        self._channel = address if isinstance(address, Channel) else Channel(address, ca_file)
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,8 +72,40 @@ class AsyncClient:
         await self._attach(work, data, labels, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
 
+    async def quantise(
+        self,
+        model: str | ModelFacts,
+        data: Data,
+        *,
+        labels: Data = None,
+        split: str = "",
+        promote: bool = False,
+        request_id: str = "",
+        on_upload: OnProgress | None = None,
+    ) -> AsyncJob:
+        """Queues a job that publishes an int8 copy of a version, calibrated on `data`."""
+        work = jobs_pb2.Quantisation(model=str(await self.model(model)), split=split, promote=promote)
+        await self._attach(work, data, labels, on_upload)
+        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, quantisation=work))
+
+    async def import_model(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str,
+        classes: Sequence[str] = (),
+        promote: bool = False,
+        request_id: str = "",
+        on_upload: OnProgress | None = None,
+    ) -> AsyncModel:
+        """Adds an ONNX file as the next version of a model."""
+        first = models_pb2.ImportModelRequest(
+            name=check_name(name), classes=classes, promote=promote, request_id=request_id
+        )
+        return AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
+
     async def predict(self, model: str | ModelFacts, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
-        """`inputs` is an array, or one or more image files: paths, bytes, open files or Pillow images."""
+        """`inputs` is an array, arrays by input name, or image files: paths, bytes, open files or Pillow images."""
         return await handles.predict(self._channel, str(model), inputs, timeout_s)
 
     async def upload(self, data: Data, on_progress: OnProgress | None = None) -> datasets_pb2.Dataset:
@@ -102,9 +137,15 @@ class AsyncClient:
         versions = await self._list("Models", models_pb2.ListModelsRequest(name=name), "versions", limit)
         return [AsyncModel(self._channel, version) for version in versions]
 
-    async def set_alias(self, name: str, alias: str, version: int | None) -> None:
-        """Points an alias at a version. None removes the alias."""
-        targets = [] if version is None else [models_pb2.AliasTarget(version=version)]
+    async def roll_back(self, name: str, alias: str = DEFAULT_ALIAS) -> dict[int, float]:
+        """Undoes the last change of an alias. Returns each version's share of its traffic."""
+        reply = await self._channel.call("Models.RollBack", models_pb2.RollBackRequest(name=name, alias=alias))
+        return {target.version: target.weight for target in reply.targets}
+
+    async def set_alias(self, name: str, alias: str, versions: int | Mapping[int, float] | None) -> None:
+        """Points an alias at a version, or at several by weight, such as {1: 90, 2: 10}. None removes the alias."""
+        weights = {versions: 1} if isinstance(versions, int) else versions or {}
+        targets = [models_pb2.AliasTarget(version=version, weight=weight) for version, weight in weights.items()]
         await self._channel.call("Models.SetAlias", models_pb2.SetAliasRequest(name=name, alias=alias, targets=targets))
 
     async def delete_model(self, model: str | ModelFacts) -> None:

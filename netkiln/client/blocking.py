@@ -1,5 +1,6 @@
 """The SDK without asyncio: the same coroutines, run to their end on a channel that blocks."""
 
+import os
 from collections.abc import Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
@@ -79,10 +80,10 @@ class Job(JobFacts):
 
 
 class Client:
-    """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051. Threads may share it."""
+    """`AsyncClient` without the awaiting. Threads may share one."""
 
-    def __init__(self, address: str | None = None) -> None:
-        self._inner = AsyncClient(BlockingChannel(address))
+    def __init__(self, address: str | None = None, ca_file: str | os.PathLike[str] | None = None) -> None:
+        self._inner = AsyncClient(BlockingChannel(address, ca_file))
 
     def __enter__(self) -> Self:
         return self
@@ -104,3 +105,6 @@ class Client:
     models = _blocking(AsyncClient.models)
     set_alias = _blocking(AsyncClient.set_alias)
     delete_model = _blocking(AsyncClient.delete_model)
+    roll_back = _blocking(AsyncClient.roll_back)
+    import_model = _blocking(AsyncClient.import_model)
+    quantise = _blocking(AsyncClient.quantise)

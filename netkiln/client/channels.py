@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncGenerator, Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import descriptor_pool
 from google.protobuf.message_factory import GetMessageClass
 
-from netkiln.errors import NetkilnError, Unavailable
+from netkiln.errors import NetkilnError, Unavailable, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.status import DETAILS_KEY, decode_error
 
@@ -32,14 +34,25 @@ class Channel:
 
     _grpc: Any = grpc.aio
 
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, address: str | None, ca_file: str | os.PathLike[str] | None = None) -> None:
         self.address = address or os.environ.get("NETKILN_ADDRESS") or "localhost:50051"
+        self._ca_file = ca_file or os.environ.get("NETKILN_CA_FILE")
         self._channel: Any = None
         self._stub = cache(self._make_stub)
 
+    def _open(self) -> Any:
+        target, options = self.address.removeprefix("tls://"), list(_OPTIONS.items())
+        if target == self.address and not self._ca_file:
+            return self._grpc.insecure_channel(target, options)
+        try:
+            roots = Path(self._ca_file).read_bytes() if self._ca_file else None
+        except OSError as error:
+            raise unreadable(error) from None
+        return self._grpc.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
+
     def _make_stub(self, name: str) -> Any:
         # Opened on first use, because an asynchronous channel belongs to the loop that creates it.
-        self._channel = self._channel or self._grpc.insecure_channel(self.address, list(_OPTIONS.items()))
+        self._channel = self._channel or self._open()
         method = descriptor_pool.Default().FindMethodByName(f"netkiln.v1.{name}")
         kind = "_".join("stream" if many else "unary" for many in (method.client_streaming, method.server_streaming))
         return getattr(self._channel, kind)(
@@ -67,6 +80,8 @@ class Channel:
     def _translate(self, error: Any) -> NetkilnError:
         details = dict(tuple(error.trailing_metadata() or ())).get(DETAILS_KEY, b"")
         if error.code() == grpc.StatusCode.UNAVAILABLE and not details:
+            if re.search(r"SSL|TLS|[Cc]ertificate|[Hh]ostname", error.details() or ""):
+                return Unavailable("BAD_TLS", f"TLS with {self.address} failed: {error.details()}")
             return Unavailable(
                 "NO_SERVER",
                 f"No netkiln server answers at {self.address}; start one with `netkiln up`, or set NETKILN_ADDRESS.",

@@ -134,7 +134,7 @@ class AsyncModel(ModelFacts):
         return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
 
     async def predict(self, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
-        """`inputs` is an array, or one or more image files: paths, bytes, open files or Pillow images."""
+        """`inputs` is an array, arrays by input name, or image files: paths, bytes, open files or Pillow images."""
         return await predict(self._channel, str(self), inputs, timeout_s)
 
     async def export(self, path: str | os.PathLike[str], file: str = "model.onnx") -> None:
@@ -154,15 +154,22 @@ class AsyncModel(ModelFacts):
 
 
 async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None) -> Predictions:
-    from netkiln.client.inputs import pieces  # It imports NumPy, which most commands can do without.
+    from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
 
-    found = Predictions()
-    for request, names in pieces(inputs):
-        request.model = f"{found.model}:{found.version}" if found else model
+    inputs, found = forms.normalised(inputs), Predictions()
+    if isinstance(inputs, list):
+        pieces = forms.file_pieces(inputs)
+    else:
+        rows = forms.rows_per_piece(inputs)
+        if rows and (await AsyncModel.find(channel, model)).record.manifest.unbatched_because:
+            rows = None
+        pieces = forms.tensor_pieces(inputs, rows)
+    for request, names in pieces:
+        request.model = f"{found.model}:{found.version}" if found.model else model
         try:
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
         except NetkilnError as error:
-            if match := re.match(r"images\[(\d+)\]", error.message):
+            if names and (match := re.match(r"images\[(\d+)\]", error.message)):
                 error.message = names[int(match[1])] + error.message[match.end() :]
             raise
     return found

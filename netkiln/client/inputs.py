@@ -1,15 +1,14 @@
 """Turns what a caller wants predicted into requests of a moderate size."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from netkiln.client.uploads import unreadable
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import InvalidInput, OverLimit, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.tensors import Array, to_tensor
 from netkiln.v1.predictions_pb2 import PredictRequest
@@ -34,28 +33,36 @@ def is_file(value: Any) -> bool:
     return isinstance(value, str | bytes | os.PathLike) or hasattr(value, "read") or hasattr(value, "getexif")
 
 
-def pieces(inputs: Any) -> Iterator[Piece]:
+def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
+    """Arrays by input name, or files."""
     if isinstance(inputs, np.ndarray):
-        return _tensor_pieces(inputs)
+        return {"": inputs}
+    if isinstance(inputs, Mapping):
+        return {name: as_array(values) for name, values in inputs.items()}
     if is_file(inputs):
-        inputs = [inputs]
-    elif isinstance(inputs, Iterator):
+        return [inputs]
+    if isinstance(inputs, Iterator):
         inputs = list(inputs)
     if isinstance(inputs, list | tuple) and any(map(is_file, inputs[:1])):
-        return _file_pieces(inputs)
-    return _tensor_pieces(as_array(inputs))
+        return list(inputs)
+    return {"": as_array(inputs)}
 
 
-def _tensor_pieces(array: Array) -> Iterator[Piece]:
-    if array.nbytes <= REQUEST_BYTES:
-        yield PredictRequest(tensors=[to_tensor(array)]), []
-        return
-    rows = max(1, min(REQUEST_BYTES * len(array) // array.nbytes, 8 * REQUEST_ROWS))
-    for start in range(0, len(array), rows):
-        yield PredictRequest(tensors=[to_tensor(array[start : start + rows])]), []
+def rows_per_piece(arrays: Mapping[str, Array]) -> int | None:
+    """None if the arrays fit in one request, or have no first axis in common."""
+    size_bytes = sum(array.nbytes for array in arrays.values())
+    if size_bytes <= REQUEST_BYTES or len(lengths := {array.shape[:1] for array in arrays.values()}) > 1:
+        return None
+    return max(1, min(REQUEST_BYTES * int(lengths.pop()[0]) // size_bytes, 8 * REQUEST_ROWS))
 
 
-def _file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
+def tensor_pieces(arrays: Mapping[str, Array], rows: int | None) -> Iterator[Piece]:
+    for start in range(0, len(next(iter(arrays.values()))), rows) if rows else [0]:
+        tensors = [to_tensor(array[start : start + rows] if rows else array, name) for name, array in arrays.items()]
+        yield PredictRequest(tensors=tensors), []
+
+
+def file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
     names: list[str] = []
     request, size_bytes = PredictRequest(), 0
     for index, file in enumerate(files):

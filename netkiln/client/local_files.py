@@ -1,21 +1,20 @@
 """Reads the files that `netkiln predict` is given."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from netkiln.client.uploads import unreadable
 from netkiln.data.class_folders import FolderSource, is_image_name
 from netkiln.data.packing import walk
 from netkiln.data.sources import open_source
 from netkiln.data.splits import EVALUATION, choose_part
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, unreadable
 from netkiln.v1.datasets_pb2 import Dataset, Part
 
 
-def read_inputs(paths: Iterable[Path]) -> Iterator[tuple[list[str], Any]]:
+def read_inputs(paths: Iterable[Path], input_names: Sequence[str]) -> Iterator[tuple[list[str], Any]]:
     """Inputs for `predict`, each with a name for every row."""
     try:
         files = [file for path in paths for file in (filter(_is_image, walk(path)) if path.is_dir() else [path])]
@@ -24,7 +23,7 @@ def read_inputs(paths: Iterable[Path]) -> Iterator[tuple[list[str], Any]]:
                 images = list(group)
                 yield list(map(str, images)), images
             else:
-                yield from map(_read_data, group)
+                yield from (_read_data(path, input_names) for path in group)
     except OSError as error:
         raise unreadable(error) from None
 
@@ -33,12 +32,14 @@ def _is_image(path: Path) -> bool:
     return is_image_name(path.name)
 
 
-def _read_data(path: Path) -> tuple[list[str], Any]:
+def _read_data(path: Path, input_names: Sequence[str]) -> tuple[list[str], Any]:
     try:
         with path.open("rb") as file, open_source(file, str(path), sys.maxsize) as source:
             if isinstance(source, FolderSource):
                 images = dict(sorted(source.images()))
                 return [f"{path}/{name}" for name in images], list(images.values())
+            if len(input_names) > 1:
+                return [str(path)], {name: array.read() for name, array in source.arrays.items()}
             outline = Dataset(name=str(path), parts=[Part(name=name) for name in source.parts])
             stored = source.parts[choose_part(outline, "", EVALUATION).name]
             array = next(filter(None, stored)).read()

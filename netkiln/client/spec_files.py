@@ -7,8 +7,7 @@ from typing import Any
 
 import yaml
 
-from netkiln.client.uploads import unreadable
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, unreadable
 from netkiln.specs import TrainingSpec
 from netkiln.v1 import specs_pb2
 

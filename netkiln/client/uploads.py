@@ -11,10 +11,11 @@ from typing import Any, BinaryIO, cast
 
 from netkiln.client.channels import Channel
 from netkiln.data.packing import pack_folder
-from netkiln.errors import InvalidInput, NotFound
+from netkiln.errors import NotFound, unreadable
 from netkiln.limits import CHUNK_BYTES
 from netkiln.names import DATASET_ID, dataset_id
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest
+from netkiln.v1.models_pb2 import ImportModelRequest
 
 # A path, a data set or its id, a URI, or anything that NumPy makes an array of.
 Data = Any
@@ -37,19 +38,35 @@ async def upload(channel: Channel, data: Data, on_progress: OnProgress | None = 
 
 
 async def _send(channel: Channel, name: str, file: BinaryIO, on_progress: OnProgress | None) -> Any:
-    sha256 = (await channel.work(hashlib.file_digest, file, "sha256")).hexdigest()
+    sha256 = await _sha256(channel, file)
     with suppress(NotFound):
         return await channel.call("Datasets.Get", GetDatasetRequest(id=dataset_id(sha256)))
-    return await channel.call("Datasets.Upload", _chunks(name, file, sha256, on_progress))
+    first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), sha256=sha256)
+    return await channel.call("Datasets.Upload", _chunks(first, file, on_progress))
 
 
-def _chunks(name: str, file: BinaryIO, sha256: str, on_progress: OnProgress | None) -> Iterator[UploadDatasetRequest]:
-    size_bytes = file.tell()
+async def import_model(
+    channel: Channel, path: str | os.PathLike[str], first: ImportModelRequest, on_progress: OnProgress | None
+) -> Any:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            first.sha256 = await _sha256(channel, file)
+            return await channel.call("Models.Import", _chunks(first, file, on_progress))
+    except OSError as error:
+        raise unreadable(error) from None
+
+
+async def _sha256(channel: Channel, file: BinaryIO) -> str:
+    return (await channel.work(hashlib.file_digest, file, "sha256")).hexdigest()
+
+
+def _chunks(first: Any, file: BinaryIO, on_progress: OnProgress | None) -> Iterator[Any]:
+    size_bytes = file.seek(0, os.SEEK_END)
     file.seek(0)
-    yield UploadDatasetRequest(name=name.encode(errors="replace").decode(), sha256=sha256)
+    yield first
     with suppress(ValueError):  # The file is closed once the server has refused it.
         while data := file.read(CHUNK_BYTES):
-            yield UploadDatasetRequest(data=data)
+            yield type(first)(data=data)
             if on_progress:
                 on_progress(file.tell(), size_bytes)
 
@@ -76,7 +93,3 @@ def _temporary(write: Callable[[BinaryIO], object]) -> BinaryIO:
     write(file)
     file.seek(0)
     return file
-
-
-def unreadable(error: OSError) -> InvalidInput:
-    return InvalidInput("FILE_NOT_FOUND", f"{error.filename or 'The data'} cannot be read: {error.strerror}.")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from netkiln.data.archives import check_size
@@ -25,7 +26,11 @@ class ArrayPart(NamedTuple):
 class ArraySource:
     def __init__(self, format: str, name: str, arrays: Mapping[str, StoredArray], max_bytes: int) -> None:
         check_size(sum(array.size_bytes for array in arrays.values()), max_bytes)
-        self.format = format
+        self.format, self.name, self.arrays = format, name, arrays
+
+    @cached_property
+    def parts(self) -> dict[str, ArrayPart]:
+        name, arrays = self.name, self.arrays
         groups: dict[str, dict[str, StoredArray]] = {}
         for key, array in arrays.items():
             if array.shape and array.size_bytes:
@@ -34,7 +39,7 @@ class ArraySource:
             groups.pop("", None)  # Class names and the like, beside x_train and x_test.
         if not groups:
             raise InvalidInput("BAD_DATA", f"{name} has no rows.")
-        self.parts = {split: _pair(name, group) for split, group in groups.items()}
+        return {split: _pair(name, group) for split, group in groups.items()}
 
 
 def _pair(name: str, arrays: Mapping[str, StoredArray]) -> ArrayPart:

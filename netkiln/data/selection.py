@@ -20,6 +20,9 @@ from netkiln.v1.models_pb2 import ImageFormat
 # Larger image files are scaled down to this, unless image_shape says otherwise.
 DEFAULT_MAX_SIDE = 64
 
+Open = Callable[[str], BinaryIO]
+Loaded = tuple[Array, Labels | None]
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -29,12 +32,14 @@ class Selection:
     label_part: Part
 
     @classmethod
-    def of(cls, dataset: Dataset, labels: Dataset | None, split: str, roles: Sequence[str]) -> "Selection":
+    def of(
+        cls, dataset: Dataset, labels: Dataset | None, split: str, roles: Sequence[str], unlabelled: bool = False
+    ) -> "Selection":
         part = choose_part(dataset, split, roles)
         if part.labels_only:
             raise InvalidInput("BAD_DATA", f"{dataset.name} holds labels, not images. Give it as the labels.")
         if labels is None:
-            if not part.classes:
+            if not (part.classes or unlabelled):
                 raise InvalidInput("LABELS_MISSING", f"{dataset.name} has no labels. Give a labels file (--labels).")
             return cls(dataset, part, dataset, part)
         if part.classes:
@@ -71,25 +76,28 @@ class Selection:
         scale = min(1, DEFAULT_MAX_SIDE / max(stored[1:]))
         return stored[0], max(1, round(stored[1] * scale)), max(1, round(stored[2] * scale))
 
-    def load(
-        self, open: Callable[[str], BinaryIO], format: ImageFormat, max_bytes: int, tick: Callable[[], None]
-    ) -> tuple[Array, Labels]:
-        """Images as NCHW, with their labels. Arrays keep their units; files become 0 to 255. `tick` marks progress."""
+    def load_images(self, open: Open, format: ImageFormat, max_bytes: int, tick: Callable[[], None]) -> Loaded:
+        """Images as NCHW. Arrays keep their units; files become 0 to 255. `tick` marks progress."""
+        if not self.has_files:
+            rows, labels = self.load_array(open, max_bytes)
+            return image_arrays.as_nchw(rows, image_arrays.shape_in(format), self.dataset.name), labels
         with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
-            if isinstance(source, FolderSource):
-                paths = source.group(path for path, _ in source.images())[self.part.name]
-                rows = {path: row for row, path in enumerate(paths)}
-                images = np.empty((len(paths), *image_arrays.shape_in(format)), np.uint8)
-                for path, content in source.images():
-                    if path in rows:
-                        images[rows[path]] = image_files.decode(content, format, repr(path))
-                    tick()
-                return images, source.labels(paths)
+            assert isinstance(source, FolderSource)
+            paths = source.group(path for path, _ in source.images())[self.part.name]
+            positions = {path: row for row, path in enumerate(paths)}
+            images = np.empty((len(paths), *image_arrays.shape_in(format)), np.uint8)
+            for path, content in source.images():
+                if path in positions:
+                    images[positions[path]] = image_files.decode(content, format, repr(path))
+                tick()
+            return images, source.labels(paths)
+
+    def load_array(self, open: Open, max_bytes: int) -> Loaded:
+        with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
+            assert not isinstance(source, FolderSource)
             stored = source.parts[self.part.name].images
             assert stored
-            images = image_arrays.as_nchw(stored.read(), image_arrays.shape_in(format), self.dataset.name)
+            rows = stored.read()
         with open(self.label_dataset.id) as file, open_source(file, self.label_dataset.name, max_bytes) as source:
             assert not isinstance(source, FolderSource)
-            labels = source.parts[self.label_part.name].read_labels()
-            assert labels
-            return images, labels
+            return rows, source.parts[self.label_part.name].read_labels()

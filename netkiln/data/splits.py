@@ -8,6 +8,7 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 
 TRAINING = ("train",)
 EVALUATION = ("test", "val")
+CALIBRATION = ("val", "train")
 _ROLES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["test", "testing"], "test"),

@@ -1,41 +1,108 @@
-"""Turns what a caller gives into a graph's inputs. Whatever passes these checks cannot fail a shared batch."""
+"""Turns what a caller gives into a graph's inputs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.inference import image_arrays, image_files
-from netkiln.tensors import Array
-from netkiln.v1.models_pb2 import Manifest
+from netkiln.tensors import HELD_AS, Array, cast
+from netkiln.v1.models_pb2 import Manifest, TensorInfo
+
+Inputs = dict[str, Array]
 
 # Tiny files can decode to large tensors.
 MAX_DECODED_BYTES = 1 << 30
 
 
-class ImageFeatures:
-    def __init__(self, manifest: Manifest) -> None:
-        self.name = manifest.inputs[0].name
-        self.format = manifest.image
-        self.shape = image_arrays.shape_in(self.format)
+class Features:
+    """For a model that takes tensors as they are."""
 
-    def from_array(self, array: Array) -> dict[str, Array]:
-        if not image_arrays.fits(array.shape[1:], self.shape):
-            if not image_arrays.fits(array.shape, self.shape):
-                raise InvalidInput(
-                    "WRONG_SHAPE",
-                    f"The input has the shape {list(array.shape)}, but the model takes {[-1, *self.shape]} "
-                    "(rows, channels, height, width). Only image files are resized.",
-                )
-            array = array[None]
+    takes_files = False
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.inputs = {info.name: info for info in manifest.inputs}
+
+    def prepare(self, given: Sequence[tuple[str, Array]], *, strict: bool = False) -> Inputs:
+        """Contiguous arrays in the graph's order. Unless `strict`, types are converted and a lone name is implied."""
+        arrays = {name or next(iter(self.inputs), ""): array for name, array in given}
+        if len(arrays) != len(given) or arrays.keys() != self.inputs.keys():
+            found = listing(name[:80] for name, _ in given) or "none"
+            raise InvalidInput("WRONG_INPUTS", f"The model takes the tensors {listing(self.inputs)}, but got {found}.")
+        return {
+            name: np.asarray(self._one(info, arrays[name], strict), order="C") for name, info in self.inputs.items()
+        }
+
+    def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:
+        if strict and array.dtype != HELD_AS[info.datatype]:
+            raise InvalidInput("BAD_TENSOR", f"The input {info.name!r} must have the datatype {info.datatype}.")
+        fits = array.ndim == len(info.shape) and all(n in (-1, m) for n, m in zip(info.shape, array.shape, strict=True))
+        if not (fits or info.any_shape):
+            raise _wrong_shape(info, array)
+        array = cast(array, info.datatype, info.name)
+        if info.datatype != "BYTES":
+            return array
+        try:
+            return np.array([item.decode() for item in array.flat], object).reshape(array.shape)
+        except UnicodeDecodeError:
+            raise InvalidInput("BAD_TENSOR", f"{info.name!r} must be UTF-8, as all text in ONNX is.") from None
+
+    def check_values(self, inputs: Mapping[str, Array]) -> None:
+        """Apart from `prepare`, because once for a whole batch it costs a fraction of once for each request."""
+
+    def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
+        """Made-up inputs, for warming up and timing. Ones, since a model may divide by them."""
+        shapes = {
+            name: [rows if n < 0 else n for n in info.shape[:1]] + [other_sizes if n < 0 else n for n in info.shape[1:]]
+            for name, info in self.inputs.items()
+        }
+        return {
+            name: np.full(shapes[name], "a" if info.datatype == "BYTES" else 1, HELD_AS[info.datatype])
+            for name, info in self.inputs.items()
+        }
+
+
+class ImageFeatures(Features):
+    """A BYTES tensor holds image files."""
+
+    takes_files = True
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        self._format = manifest.image
+        self._shape = image_arrays.shape_in(self._format)
+
+    def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:
+        if array.dtype.hasobject and array.size:
+            return self._decode(array.ravel())
+        if not strict and image_arrays.fits(array.shape[1:], self._shape):
+            array = image_arrays.as_nchw(array, self._shape, "the input")
+        elif not strict and image_arrays.fits(array.shape, self._shape):
+            array = image_arrays.as_nchw(array[None], self._shape, "the input")
+        array = super()._one(info, array, strict)
         if not len(array):
             raise InvalidInput("NO_INPUT", "The input has no rows.")
-        array = image_arrays.as_nchw(array, self.shape, "the input")
-        image_arrays.check_values(array, self.format, "the input")
-        return {self.name: np.ascontiguousarray(array, np.float32)}
+        return array
 
-    def from_files(self, files: Sequence[bytes]) -> dict[str, Array]:
-        if (most := MAX_DECODED_BYTES // (4 * int(np.prod(self.shape)))) < len(files):
+    def _decode(self, files: Array) -> Array:
+        if (most := MAX_DECODED_BYTES // (4 * math.prod(self._shape))) < len(files):
             raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} images a request at most.")
-        pixels = [image_files.decode(file, self.format, f"images[{index}]") for index, file in enumerate(files)]
-        return {self.name: image_arrays.to_units(np.stack(pixels), self.format)}
+        pixels = [image_files.decode(file, self._format, f"images[{index}]") for index, file in enumerate(files)]
+        return image_arrays.to_units(np.stack(pixels), self._format)
+
+    def check_values(self, inputs: Mapping[str, Array]) -> None:
+        [images] = inputs.values()
+        image_arrays.check_values(images, self._format, "the input")
+
+
+def features_of(manifest: Manifest) -> Features:
+    return ImageFeatures(manifest) if manifest.HasField("image") else Features(manifest)
+
+
+def _wrong_shape(info: TensorInfo, array: Array) -> InvalidInput:
+    return InvalidInput(
+        "WRONG_SHAPE",
+        f"The input {info.name!r} has the shape {list(array.shape)}, but the model takes {list(info.shape)}"
+        + (", where -1 is any size." if -1 in info.shape else "."),
+    )

@@ -1,10 +1,15 @@
-"""The one place that imports onnxruntime."""
+"""Runs ONNX graphs. Import this before anything else of onnxruntime's."""
 
 import os
-from collections.abc import Mapping
-from typing import Literal
+import re
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal
 
-from netkiln.errors import FailedPrecondition, needs_extras
+from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError, needs_extras
 from netkiln.machine import cpu_count
 from netkiln.tensors import Array
 
@@ -29,22 +34,86 @@ def no_cuda() -> FailedPrecondition:
 
 
 class Session:
-    def __init__(self, graph: bytes, device: Device = "cpu", threads: int | None = None) -> None:
+    def __init__(self, graph: bytes, device: Literal["cpu", "cuda"] = "cpu", threads: int | None = None) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or cpu_count()
         options.log_severity_level = 4  # Failures are raised; they need not be printed too.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Or idle threads burn a core.
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # The one format that imports check.
         providers: list[object] = ["CPUExecutionProvider"]
-        if device != "cpu" and has_cuda():
+        if device == "cuda" and has_cuda():
             onnxruntime.preload_dlls()
-            providers.insert(0, (_CUDA, {"use_tf32": 0}))  # TF32 moves answers by 4e-4.
-        self._session = onnxruntime.InferenceSession(graph, options, providers)
-        self._session.disable_fallback()
+            # TF32 moves answers by 4e-4, and the default search for kernels stalls each new batch size.
+            providers.insert(0, (_CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}))
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
+        except Exception as error:  # onnxruntime's errors have no common base.
+            raise FailedPrecondition("BAD_MODEL", f"onnxruntime cannot load the model: {_cause(error)}") from error
         # A CUDA session that cannot start becomes a CPU session in silence.
-        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
-        if device == "cuda" and self.device != "cuda":
+        if device == "cuda" and _CUDA not in self._session.get_providers():
             raise no_cuda()
+        self.device = device
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        ends = [*self._session.get_inputs(), *self._session.get_outputs()]
+        bound = device == "cuda" and all(end.type != "tensor(string)" for end in ends)
+        self._run = BoundRun(self._session, device) if bound else self._session.run
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
-        outputs: list[Array] = self._session.run(None, inputs)
+        """One call at a time."""
+        try:
+            outputs: list[Array] = self._run(self._outputs, inputs)
+        except Exception as error:
+            raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
+
+    def seconds(self, inputs: Mapping[str, Array], budget_s: float = 0.05) -> float:
+        """The median time of a run, after one to warm up."""
+        self.run(inputs)
+        times: list[float] = []
+        while sum(times) < budget_s:
+            start = time.perf_counter()
+            self.run(inputs)
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+
+class BoundRun:
+    """Runs with the inputs in buffers that stay on the device, one set for each recent shape."""
+
+    def __init__(self, session: Any, device: str) -> None:
+        def bind(layout: Any) -> tuple[Any, list[Any]]:
+            binding, buffers = session.io_binding(), []
+            for name, shape, kind in layout:
+                buffers.append(onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(shape), kind, device, 0))
+                binding.bind_ortvalue_input(name, buffers[-1])
+            return binding, buffers
+
+        self._session, self._device, self._bind = session, device, lru_cache(32)(bind)
+
+    def __call__(self, outputs: Sequence[str], inputs: Mapping[str, Array]) -> Any:
+        layout: Any = tuple((name, array.shape, array.dtype.type) for name, array in inputs.items())
+        binding, buffers = self._bind(layout)
+        for buffer, array in zip(buffers, inputs.values(), strict=True):
+            buffer.update_inplace(array)
+        for name in outputs:  # Anew each time, since an output's shape may depend on the values.
+            binding.bind_output(name, self._device)
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+
+def place(graph: bytes, device: Device, trials: Sequence[Mapping[str, Array]], threads: int | None = None) -> Session:
+    """With `auto`, wherever `trials` run faster: a small model loses more on the way to a GPU than it gains there."""
+    if device != "auto":
+        return Session(graph, device, threads)
+    sessions = [Session(graph, "cpu", threads)]
+    with suppress(NetkilnError):
+        if has_cuda():
+            sessions.insert(0, Session(graph, "cuda", threads))
+            return min(sessions, key=lambda session: sum(map(session.seconds, trials)))
+    return sessions[-1]
+
+
+def _cause(error: Exception) -> str:
+    """Without onnxruntime's status code, and the source lines of its build."""
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ ", "", str(error))
+    return " ".join(text.split())[:600]

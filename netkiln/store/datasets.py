@@ -11,14 +11,14 @@ from sqlalchemy.exc import IntegrityError
 
 from netkiln.data.description import describe
 from netkiln.data.selection import Selection
-from netkiln.errors import InvalidInput, NotFound
+from netkiln.errors import NotFound
 from netkiln.names import DATASET_ID, dataset_id
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.inputs import refuse_if_needed
 from netkiln.store.tables import datasets
 from netkiln.v1.datasets_pb2 import Dataset
-from netkiln.v1.jobs_pb2 import Evaluation, Training
+from netkiln.v1.jobs_pb2 import Evaluation, Quantisation, Training
 
 
 class DatasetStore:
@@ -27,13 +27,11 @@ class DatasetStore:
         self._artifacts = artifacts
         self._max_bytes = max_bytes
 
-    def add(self, file: BinaryIO, name: str, expected_sha256: str = "") -> Dataset:
+    def add(self, file: BinaryIO, name: str) -> Dataset:
         """Checks that `file` can be read as data, and stores it unless the same content is there already."""
         name = "".join(filter(str.isprintable, name))[-200:] or "upload"
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        if expected_sha256 and expected_sha256.lower() != sha256:
-            raise InvalidInput("UPLOAD_INCOMPLETE", f"{name} did not arrive as it was announced. Upload it again.")
         id, size_bytes = dataset_id(sha256), file.tell()
         with suppress(NotFound):
             return self.get(id)
@@ -55,8 +53,9 @@ class DatasetStore:
         with self._database.read() as connection:
             return _dataset(find_dataset(connection, id))
 
-    def select(self, work: Training | Evaluation, roles: Sequence[str]) -> Selection:
-        return Selection.of(self.get(work.dataset), self.get(work.labels) if work.labels else None, work.split, roles)
+    def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
+        labels = self.get(work.labels) if work.labels else None
+        return Selection.of(self.get(work.dataset), labels, work.split, roles, isinstance(work, Quantisation))
 
     def open(self, id: str) -> BinaryIO:
         with self._database.read() as connection:

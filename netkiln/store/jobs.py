@@ -1,7 +1,6 @@
 """Jobs as clients see and steer them. What workers do with them is in leases.py."""
 
 import hashlib
-import re
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput
-from netkiln.names import DATASET_ID, ModelRef
+from netkiln.errors import AlreadyExists, FailedPrecondition
+from netkiln.names import DATASET_ID, ModelRef, check_request_id
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.datasets import find_dataset
@@ -34,8 +33,7 @@ class JobStore:
 
     def create(self, request: CreateJobRequest, admit: Callable[[CreateJobRequest], Sequence[str]]) -> Job:
         """`admit` checks a new request, pins what it names, and returns the data sets and versions that it reads."""
-        if not re.fullmatch(r"[ -~]{0,128}", request.request_id):
-            raise InvalidInput("BAD_REQUEST_ID", "request_id must be at most 128 printable ASCII characters.")
+        check_request_id(request.request_id)
         sha256 = hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
         if earlier := self._repeated(request.request_id, sha256):
             return earlier

@@ -68,7 +68,7 @@ class Lease:
         with self._held() as (connection, row):
             message = "Succeeded."
             if staged:
-                result.version, result.promoted = publish(connection, result.model, staged, row.id, promote)
+                result.version, result.promoted = publish(connection, result.model, staged, promote, job_id=row.id)
                 message = f"Published {result.model}:{result.version}."
             record(connection, row, message, state="SUCCEEDED", result=result)
         self._store.artifacts.delete(job_folder(self.job_id))

@@ -6,19 +6,22 @@ from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
 from google.protobuf import json_format
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Table, select
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import IntegrityError
 
-from netkiln.errors import FailedPrecondition, InvalidInput, NotFound, listing
+from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, listing
 from netkiln.names import DEFAULT_ALIAS, ModelRef
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.inputs import refuse_if_needed
-from netkiln.store.tables import aliases, models, versions
+from netkiln.store.tables import aliases, models, previous_aliases, versions
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 
 FORMAT = 1
 GRAPH_FILE = "model.onnx"
+# Present where the graph as the user gave it cannot be run as it is.
+SERVED_FILE = "served.onnx"
 
 
 class Staged(NamedTuple):
@@ -46,6 +49,34 @@ class ModelStore:
         for name, content in {**files, "manifest.json": text.encode()}.items():
             self._artifacts.put(f"{folder}/{name}", BytesIO(content))
         return Staged(folder, manifest)
+
+    def add(self, name: str, staged: Staged, promote: bool, request_id: str) -> ModelVersion:
+        """Publishes a version that no job made. A repeated `request_id` gives the first one's version."""
+        try:
+            with self._database.write() as connection:
+                version, _ = publish(connection, name, staged, promote, request_id=request_id or None)
+        except IntegrityError:
+            with self._database.read() as connection:
+                first = connection.execute(versions.select().where(versions.c.request_id == request_id)).one()
+            version, graphs = (
+                first.version,
+                {self._artifacts.read(f"{one.folder}/{GRAPH_FILE}") for one in (first, staged)},
+            )
+            self._artifacts.delete(staged.folder)
+            if first.name != name or len(graphs) > 1:
+                raise AlreadyExists(
+                    "REQUEST_ID_REUSED", f"request_id {request_id!r} made {first.name}:{version}. Use a new id."
+                ) from None
+        return self.get(ModelRef(name, version))
+
+    def graph(self, ref: ModelRef) -> bytes:
+        """What onnxruntime should run for a version."""
+        try:
+            file = self.open(ref, SERVED_FILE)
+        except NotFound:
+            file = self.open(ref, GRAPH_FILE)
+        with file:
+            return file.read()
 
     def get(self, ref: ModelRef) -> ModelVersion:
         with self._database.read() as connection:
@@ -85,6 +116,15 @@ class ModelStore:
                 find_version(connection, ref)
             _point(connection, name, alias, weights)
 
+    def previous_weights(self, name: str, alias: str) -> dict[int, float]:
+        with self._database.read() as connection:
+            find_version(connection, ModelRef(name, alias=alias))
+            if not (weights := _weights(connection, previous_aliases, name, alias)):
+                raise FailedPrecondition(
+                    "NO_ROLLBACK", f"{name}@{alias} has never been moved, or what it pointed at has been deleted."
+                )
+        return weights
+
     def delete(self, ref: ModelRef) -> None:
         if ref.alias:
             raise InvalidInput("BAD_NAME", f"{ref} is an alias. Delete NAME:VERSION, or NAME for every version.")
@@ -106,14 +146,14 @@ class ModelStore:
             self._artifacts.delete(row.folder)
 
 
-def publish(connection: Connection, name: str, staged: Staged, job_id: str | None, promote: bool) -> tuple[int, bool]:
+def publish(connection: Connection, name: str, staged: Staged, promote: bool, **origin: str | None) -> tuple[int, bool]:
     """Gives staged files the next number. Returns it, and whether the version became the default."""
     insert = (
         (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(models).values(name=name, last_version=1)
     )
     count = insert.on_conflict_do_update(index_elements=["name"], set_={"last_version": models.c.last_version + 1})
     version = connection.execute(count.returning(models.c.last_version)).scalar_one()
-    row = {"name": name, "version": version, "job_id": job_id, "created": now(connection), **staged._asdict()}
+    row = {"name": name, "version": version, "created": now(connection), **origin, **staged._asdict()}
     connection.execute(versions.insert().values(row))
     promote = promote or not connection.execute(aliases.select().where(aliases.c.name == name)).first()
     if promote:
@@ -143,9 +183,17 @@ def _lock_model(connection: Connection, name: str) -> None:
 
 
 def _point(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> None:
-    connection.execute(aliases.delete().filter_by(name=name, alias=alias))
-    for version, weight in weights.items():
-        connection.execute(aliases.insert().values(name=name, alias=alias, version=version, weight=weight))
+    weights = {version: weight / sum(weights.values()) for version, weight in weights.items()}
+    if (before := _weights(connection, aliases, name, alias)) == weights:
+        return
+    for table, targets in ((aliases, weights), (previous_aliases, before if weights else {})):
+        connection.execute(table.delete().filter_by(name=name, alias=alias))
+        for version, weight in targets.items():
+            connection.execute(table.insert().values(name=name, alias=alias, version=version, weight=weight))
+
+
+def _weights(connection: Connection, table: Table, name: str, alias: str) -> dict[int, float]:
+    return {row.version: row.weight for row in connection.execute(table.select().filter_by(name=name, alias=alias))}
 
 
 def _versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]:
@@ -163,4 +211,5 @@ def _versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]
     for pointer in connection.execute(pointers):
         if version := found.get((pointer.name, pointer.version)):
             version.aliases.append(pointer.alias)
+            version.traffic[pointer.alias] = pointer.weight
     return list(found.values())

@@ -108,17 +108,25 @@ versions = Table(
     Column("version", Integer, nullable=False),
     Column("folder", Text, nullable=False),
     Column("job_id", Text, unique=True),
+    Column("request_id", Text, unique=True),
     Column("manifest", Proto(models_pb2.Manifest), nullable=False),
     Column("created", Double, nullable=False),
     UniqueConstraint("name", "version"),
 )
 
-aliases = Table(
-    "aliases",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("alias", Text, primary_key=True),
-    Column("version", Integer, primary_key=True),
-    Column("weight", Double, nullable=False),
-    ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"]),
-)
+
+def _alias_table(name: str, on_delete: str | None) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("name", Text, primary_key=True),
+        Column("alias", Text, primary_key=True),
+        Column("version", Integer, primary_key=True),
+        Column("weight", Double, nullable=False),  # An alias's weights add up to 1.
+        ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"], ondelete=on_delete),
+    )
+
+
+aliases = _alias_table("aliases", None)
+# Where each alias pointed before its last change.
+previous_aliases = _alias_table("previous_aliases", "CASCADE")

@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "training", "evaluation", "resolved_spec", "progress", "result", "error", "attempts", "create_time", "start_time", "end_time")
+    __slots__ = ("id", "state", "training", "evaluation", "quantisation", "resolved_spec", "progress", "result", "error", "attempts", "create_time", "start_time", "end_time")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -29,6 +29,7 @@ class Job(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    QUANTISATION_FIELD_NUMBER: _ClassVar[int]
     RESOLVED_SPEC_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,7 @@ class Job(_message.Message):
     state: Job.State
     training: Training
     evaluation: Evaluation
+    quantisation: Quantisation
     resolved_spec: _specs_pb2.TrainingSpec
     progress: Progress
     result: JobResult
@@ -49,7 +51,7 @@ class Job(_message.Message):
     create_time: _timestamp_pb2.Timestamp
     start_time: _timestamp_pb2.Timestamp
     end_time: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., resolved_spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[JobResult, _Mapping]] = ..., error: _Optional[_Union[JobError, _Mapping]] = ..., attempts: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., resolved_spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[JobResult, _Mapping]] = ..., error: _Optional[_Union[JobError, _Mapping]] = ..., attempts: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Training(_message.Message):
     __slots__ = ("name", "dataset", "labels", "split", "spec", "promote")
@@ -78,6 +80,20 @@ class Evaluation(_message.Message):
     labels: str
     split: str
     def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ...) -> None: ...
+
+class Quantisation(_message.Message):
+    __slots__ = ("model", "dataset", "labels", "split", "promote")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
+    PROMOTE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    dataset: str
+    labels: str
+    split: str
+    promote: bool
+    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ..., promote: bool = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("epoch", "epochs", "fraction", "loss", "metrics", "samples_per_s", "remaining_s")
@@ -157,14 +173,16 @@ class JobEvent(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[Job.State, str]] = ..., message: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
 
 class CreateJobRequest(_message.Message):
-    __slots__ = ("request_id", "training", "evaluation")
+    __slots__ = ("request_id", "training", "evaluation", "quantisation")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    QUANTISATION_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     training: Training
     evaluation: Evaluation
-    def __init__(self, request_id: _Optional[str] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ...) -> None: ...
+    quantisation: Quantisation
+    def __init__(self, request_id: _Optional[str] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
     __slots__ = ("id",)

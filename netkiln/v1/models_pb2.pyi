@@ -9,23 +9,34 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ModelVersion(_message.Message):
-    __slots__ = ("name", "version", "aliases", "job_id", "create_time", "manifest")
+    __slots__ = ("name", "version", "aliases", "job_id", "create_time", "manifest", "traffic", "device")
+    class TrafficEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ALIASES_FIELD_NUMBER: _ClassVar[int]
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     aliases: _containers.RepeatedScalarFieldContainer[str]
     job_id: str
     create_time: _timestamp_pb2.Timestamp
     manifest: Manifest
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ...) -> None: ...
+    traffic: _containers.ScalarMap[str, float]
+    device: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters")
+    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +53,9 @@ class Manifest(_message.Message):
     SPEC_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    UNBATCHED_BECAUSE_FIELD_NUMBER: _ClassVar[int]
+    QUANTISED_FROM_FIELD_NUMBER: _ClassVar[int]
+    COST_VARIES_FIELD_NUMBER: _ClassVar[int]
     format: int
     task: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
@@ -51,17 +65,22 @@ class Manifest(_message.Message):
     spec: _specs_pb2.TrainingSpec
     metrics: _containers.ScalarMap[str, float]
     parameters: int
-    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ...) -> None: ...
+    unbatched_because: str
+    quantised_from: str
+    cost_varies: bool
+    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ...) -> None: ...
 
 class TensorInfo(_message.Message):
-    __slots__ = ("name", "datatype", "shape")
+    __slots__ = ("name", "datatype", "shape", "any_shape")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DATATYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    ANY_SHAPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     datatype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., datatype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    any_shape: bool
+    def __init__(self, name: _Optional[str] = ..., datatype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., any_shape: bool = ...) -> None: ...
 
 class ImageFormat(_message.Message):
     __slots__ = ("channels", "height", "width", "black", "white", "drawing")
@@ -113,6 +132,22 @@ class ListModelsResponse(_message.Message):
     next_page_token: str
     def __init__(self, versions: _Optional[_Iterable[_Union[ModelVersion, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
+class ImportModelRequest(_message.Message):
+    __slots__ = ("name", "data", "promote", "classes", "sha256", "request_id")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    PROMOTE_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    promote: bool
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    sha256: str
+    request_id: str
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., promote: bool = ..., classes: _Optional[_Iterable[str]] = ..., sha256: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
 class DownloadModelRequest(_message.Message):
     __slots__ = ("model", "file")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -138,10 +173,26 @@ class SetAliasRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., alias: _Optional[str] = ..., targets: _Optional[_Iterable[_Union[AliasTarget, _Mapping]]] = ...) -> None: ...
 
 class AliasTarget(_message.Message):
-    __slots__ = ("version",)
+    __slots__ = ("version", "weight")
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     version: int
-    def __init__(self, version: _Optional[int] = ...) -> None: ...
+    weight: float
+    def __init__(self, version: _Optional[int] = ..., weight: _Optional[float] = ...) -> None: ...
+
+class RollBackRequest(_message.Message):
+    __slots__ = ("name", "alias")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ALIAS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    alias: str
+    def __init__(self, name: _Optional[str] = ..., alias: _Optional[str] = ...) -> None: ...
+
+class RollBackResponse(_message.Message):
+    __slots__ = ("targets",)
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    targets: _containers.RepeatedCompositeFieldContainer[AliasTarget]
+    def __init__(self, targets: _Optional[_Iterable[_Union[AliasTarget, _Mapping]]] = ...) -> None: ...
 
 class DeleteModelRequest(_message.Message):
     __slots__ = ("model",)

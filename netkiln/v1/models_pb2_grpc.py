@@ -47,6 +47,11 @@ class ModelsStub(object):
                 request_serializer=netkiln_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=netkiln_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.Import = channel.stream_unary(
+                '/netkiln.v1.Models/Import',
+                request_serializer=netkiln_dot_v1_dot_models__pb2.ImportModelRequest.SerializeToString,
+                response_deserializer=netkiln_dot_v1_dot_models__pb2.ModelVersion.FromString,
+                _registered_method=True)
         self.Download = channel.unary_stream(
                 '/netkiln.v1.Models/Download',
                 request_serializer=netkiln_dot_v1_dot_models__pb2.DownloadModelRequest.SerializeToString,
@@ -56,6 +61,11 @@ class ModelsStub(object):
                 '/netkiln.v1.Models/SetAlias',
                 request_serializer=netkiln_dot_v1_dot_models__pb2.SetAliasRequest.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.RollBack = channel.unary_unary(
+                '/netkiln.v1.Models/RollBack',
+                request_serializer=netkiln_dot_v1_dot_models__pb2.RollBackRequest.SerializeToString,
+                response_deserializer=netkiln_dot_v1_dot_models__pb2.RollBackResponse.FromString,
                 _registered_method=True)
         self.Delete = channel.unary_unary(
                 '/netkiln.v1.Models/Delete',
@@ -83,6 +93,13 @@ class ModelsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Import(self, request_iterator, context):
+        """Adds an ONNX file, sent in chunks, as the next version of a model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Download(self, request, context):
         """Streams one file of a version.
         """
@@ -91,7 +108,14 @@ class ModelsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SetAlias(self, request, context):
-        """Points an alias at a version, or removes it.
+        """Points an alias at one or more versions, or removes it. They are loaded first; if one fails, nothing changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollBack(self, request, context):
+        """Undoes the last change of an alias. Calling it again redoes that change.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -117,6 +141,11 @@ def add_ModelsServicer_to_server(servicer, server):
                     request_deserializer=netkiln_dot_v1_dot_models__pb2.ListModelsRequest.FromString,
                     response_serializer=netkiln_dot_v1_dot_models__pb2.ListModelsResponse.SerializeToString,
             ),
+            'Import': grpc.stream_unary_rpc_method_handler(
+                    servicer.Import,
+                    request_deserializer=netkiln_dot_v1_dot_models__pb2.ImportModelRequest.FromString,
+                    response_serializer=netkiln_dot_v1_dot_models__pb2.ModelVersion.SerializeToString,
+            ),
             'Download': grpc.unary_stream_rpc_method_handler(
                     servicer.Download,
                     request_deserializer=netkiln_dot_v1_dot_models__pb2.DownloadModelRequest.FromString,
@@ -126,6 +155,11 @@ def add_ModelsServicer_to_server(servicer, server):
                     servicer.SetAlias,
                     request_deserializer=netkiln_dot_v1_dot_models__pb2.SetAliasRequest.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'RollBack': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollBack,
+                    request_deserializer=netkiln_dot_v1_dot_models__pb2.RollBackRequest.FromString,
+                    response_serializer=netkiln_dot_v1_dot_models__pb2.RollBackResponse.SerializeToString,
             ),
             'Delete': grpc.unary_unary_rpc_method_handler(
                     servicer.Delete,
@@ -200,6 +234,33 @@ class Models(object):
             _registered_method=True)
 
     @staticmethod
+    def Import(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/netkiln.v1.Models/Import',
+            netkiln_dot_v1_dot_models__pb2.ImportModelRequest.SerializeToString,
+            netkiln_dot_v1_dot_models__pb2.ModelVersion.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Download(request,
             target,
             options=(),
@@ -243,6 +304,33 @@ class Models(object):
             '/netkiln.v1.Models/SetAlias',
             netkiln_dot_v1_dot_models__pb2.SetAliasRequest.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollBack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netkiln.v1.Models/RollBack',
+            netkiln_dot_v1_dot_models__pb2.RollBackRequest.SerializeToString,
+            netkiln_dot_v1_dot_models__pb2.RollBackResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnetkiln/v1/predictions.proto\x12\nnetkiln.v1\"T\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x07tensors\x18\x02 \x03(\x0b\x32\x12.netkiln.v1.Tensor\x12\x0e\n\x06images\x18\x03 \x03(\x0c\"U\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0e\n\x06values\x18\x05 \x03(\x01\"\x98\x01\n\x0fPredictResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12+\n\x0bpredictions\x18\x04 \x03(\x0b\x32\x16.netkiln.v1.Prediction\x12\'\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.PredictError\"2\n\nPrediction\x12\r\n\x05label\x18\x01 \x01(\t\x12\x15\n\rprobabilities\x18\x02 \x03(\x02\"/\n\x0cPredictError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\x9f\x01\n\x0bPredictions\x12\x42\n\x07Predict\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse\x12L\n\rPredictStream\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnetkiln/v1/predictions.proto\x12\nnetkiln.v1\"T\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x07tensors\x18\x02 \x03(\x0b\x32\x12.netkiln.v1.Tensor\x12\x0e\n\x06images\x18\x03 \x03(\x0c\"U\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0e\n\x06values\x18\x05 \x03(\x01\"\xbd\x01\n\x0fPredictResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12+\n\x0bpredictions\x18\x04 \x03(\x0b\x32\x16.netkiln.v1.Prediction\x12\'\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.PredictError\x12#\n\x07tensors\x18\x06 \x03(\x0b\x32\x12.netkiln.v1.Tensor\"2\n\nPrediction\x12\r\n\x05label\x18\x01 \x01(\t\x12\x15\n\rprobabilities\x18\x02 \x03(\x02\"/\n\x0cPredictError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\x9f\x01\n\x0bPredictions\x12\x42\n\x07Predict\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse\x12L\n\rPredictStream\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,11 +36,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TENSOR']._serialized_start=130
   _globals['_TENSOR']._serialized_end=215
   _globals['_PREDICTRESPONSE']._serialized_start=218
-  _globals['_PREDICTRESPONSE']._serialized_end=370
-  _globals['_PREDICTION']._serialized_start=372
-  _globals['_PREDICTION']._serialized_end=422
-  _globals['_PREDICTERROR']._serialized_start=424
-  _globals['_PREDICTERROR']._serialized_end=471
-  _globals['_PREDICTIONS']._serialized_start=474
-  _globals['_PREDICTIONS']._serialized_end=633
+  _globals['_PREDICTRESPONSE']._serialized_end=407
+  _globals['_PREDICTION']._serialized_start=409
+  _globals['_PREDICTION']._serialized_end=459
+  _globals['_PREDICTERROR']._serialized_start=461
+  _globals['_PREDICTERROR']._serialized_end=508
+  _globals['_PREDICTIONS']._serialized_start=511
+  _globals['_PREDICTIONS']._serialized_end=670
 # @@protoc_insertion_point(module_scope)

@@ -1,15 +1,16 @@
 """Everything that can be known about a job before it runs is checked here, so that it fails at submission."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from netkiln.costs import check_size
-from netkiln.data.splits import EVALUATION, TRAINING
+from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference import image_arrays
 from netkiln.names import ModelRef, check_name
 from netkiln.specs import TrainingSpec
 from netkiln.store import Store
-from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Training
+from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Training
 
 
 def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
@@ -22,8 +23,10 @@ def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
         case "training":
             return _training(store, request.training)
         case "evaluation":
-            return _evaluation(store, request.evaluation)
-    raise InvalidInput("NO_WORK", "The request says nothing to do. Set training or evaluation.")
+            return _on_version(store, request.evaluation, EVALUATION)
+        case "quantisation":
+            return _on_version(store, request.quantisation, CALIBRATION)
+    raise InvalidInput("NO_WORK", "The request says nothing to do. Set training, evaluation or quantisation.")
 
 
 def _training(store: Store, work: Training) -> list[str]:
@@ -40,17 +43,27 @@ def _training(store: Store, work: Training) -> list[str]:
     return [work.dataset, work.labels]
 
 
-def _evaluation(store: Store, work: Evaluation) -> list[str]:
+def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[str]) -> list[str]:
     version = store.models.get(ModelRef.parse(work.model))
-    work.model = str(ModelRef(version.name, version.version))
-    selection = store.datasets.select(work, EVALUATION)
-    if not selection.has_files:
-        shape = image_arrays.shape_in(version.manifest.image)
-        image_arrays.check_fit(tuple(selection.part.row_shape), shape, selection.dataset.name)
-    if set(selection.classes).isdisjoint(version.manifest.classes):
+    work.model, manifest = str(ModelRef(version.name, version.version)), version.manifest
+    if isinstance(work, Quantisation) and manifest.quantised_from:
+        raise InvalidInput("ALREADY_QUANTISED", f"{work.model} is already int8. Quantise {manifest.quantised_from}.")
+    selection = store.datasets.select(work, roles)
+    row_shape = tuple(selection.part.row_shape)
+    if not manifest.HasField("image"):
+        if len(manifest.inputs) > 1 or selection.has_files:
+            raise InvalidInput("WRONG_INPUTS", "An imported model is scored on one array, so it must have one input.")
+        info = manifest.inputs[0]
+        if not info.any_shape and not all(n in (-1, m) for n, m in zip_longest(info.shape[1:], row_shape)):
+            raise InvalidInput(
+                "WRONG_SHAPE", f"{selection} has rows of shape {list(row_shape)}, but the model takes {info.shape}."
+            )
+    elif not selection.has_files:
+        image_arrays.check_fit(row_shape, image_arrays.shape_in(manifest.image), selection.dataset.name)
+    if selection.classes and manifest.classes and set(selection.classes).isdisjoint(manifest.classes):
         raise InvalidInput(
             "LABELS_MISMATCH",
             f"{selection} has the labels {listing(selection.classes)}, but {work.model} knows only "
-            f"{listing(version.manifest.classes)}.",
+            f"{listing(manifest.classes)}.",
         )
     return [work.dataset, work.labels, work.model]

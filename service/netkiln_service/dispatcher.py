@@ -3,17 +3,21 @@
 import logging
 import threading
 import time
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from netkiln.errors import Unavailable
 from netkiln.store import Store
-from netkiln.store.broker import Broker
 from netkiln.store.database import now
 from netkiln.store.history import record_death
 from netkiln.store.tables import jobs
 
+if TYPE_CHECKING:
+    from netkiln.store.broker import Broker
+
 log = logging.getLogger(__name__)
 
-TICK_S = 0.5
+TICK_S = 0.25
 JOBS_PER_TICK = 100
 FIRST_RESEND_S = 10
 LAST_RESEND_S = 3600
@@ -29,6 +33,12 @@ class Dispatcher:
         self._was_starved = False
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
+    @cached_property
+    def broker(self) -> "Broker":
+        from netkiln.store.broker import Broker  # Celery takes 14 MB, which a service that only predicts can save.
+
+        return Broker(self._store.settings.broker_url)
+
     def start(self) -> None:
         self._thread.start()
 
@@ -41,7 +51,7 @@ class Dispatcher:
         self._thread.join(2)
 
     def _run(self) -> None:
-        broker, failing = None, False
+        failing = False
         # After an outage, workers get time to renew the leases that they could not.
         grace_s = self._store.settings.lease_s / 2
         trust_leases_at = time.monotonic() + grace_s
@@ -49,8 +59,7 @@ class Dispatcher:
             try:
                 if time.monotonic() >= trust_leases_at:
                     self.expire_leases()
-                broker = broker or Broker(self._store.settings.broker_url)
-                self.send_waiting(broker)
+                self.send_waiting()
                 failing = False
             except Unavailable:
                 trust_leases_at = time.monotonic() + grace_s + TICK_S
@@ -67,18 +76,18 @@ class Dispatcher:
             for row in connection.execute(expired.with_for_update(skip_locked=True)).all():
                 record_death(connection, row, "its worker stopped answering", self._store.settings.max_attempts)
 
-    def send_waiting(self, broker: Broker) -> None:
+    def send_waiting(self) -> None:
         """Sends what is due, with back-off. If jobs wait while the queue stays empty, their messages were lost."""
         with self._store.database.read() as connection:
             time_s = now(connection)
             waiting = jobs.select().where(jobs.c.state == "QUEUED").order_by(jobs.c.position).limit(JOBS_PER_TICK)
             due = connection.execute(waiting.where(jobs.c.due <= time_s)).all()
             sent = connection.execute(waiting.where(jobs.c.sends > 0)).all()
-        starved = bool(sent) and broker.is_empty()
+        starved = bool(sent) and self.broker.is_empty()
         lost = sent if starved and self._was_starved else []
         self._was_starved = starved and not lost
         for row in {row.id: row for row in [*lost, *due]}.values():
-            broker.send(row.id)
+            self.broker.send(row.id)
             wait_s = min(FIRST_RESEND_S * 2 ** min(row.sends, 16), LAST_RESEND_S)
             unchanged = jobs.update().filter_by(id=row.id, state="QUEUED", last_event=row.last_event)
             with self._store.database.write() as connection:

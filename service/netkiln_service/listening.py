@@ -3,6 +3,7 @@
 import errno
 import ipaddress
 import socket
+import ssl
 
 from netkiln.errors import FailedPrecondition
 from netkiln.settings import Settings
@@ -23,9 +24,37 @@ def check_exposure(settings: Settings) -> None:
         )
 
 
-def listen(host: str, port: int, flag: str) -> socket.socket:
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not (settings.tls_cert or settings.tls_key):
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        context.load_cert_chain(settings.tls_cert or "", settings.tls_key or "", password="")
+    except OSError:
+        raise FailedPrecondition(
+            "BAD_SETTING", "TLS needs NETKILN_TLS_CERT and NETKILN_TLS_KEY: a PEM certificate and its unencrypted key."
+        ) from None
+    return context
+
+
+def open_ports(settings: Settings) -> list[socket.socket]:
+    """The gRPC and HTTP listeners. Ports that were 0 in `settings` get their numbers."""
+    listeners = [
+        listen(settings.host, settings.port, "--port"),
+        listen(settings.host, settings.http_port, "--http-port"),
+    ]
+    settings.port, settings.http_port = ports = [listener.getsockname()[1] for listener in listeners]
+    if settings.processes == 1:
+        return listeners
+    for listener in listeners:  # Opened unshared first, to show that no other server has the ports.
+        listener.close()
+    return [listen(settings.host, port, "", shared=True) for port in ports]
+
+
+def listen(host: str, port: int, flag: str, *, shared: bool = False) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, reuse_port=shared)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             message = f"Port {port} is already in use; stop what is using it, or choose another with {flag}."

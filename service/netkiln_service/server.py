@@ -1,79 +1,118 @@
-"""Puts the service together, and runs it until a signal."""
+"""Runs the service until a signal: this process, and any siblings that share its ports."""
 
 import asyncio
+import gc
 import signal
+import socket
+import sys
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import uvloop
 from aiohttp import web
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from netkiln.inference.sessions import has_cuda, no_cuda
+from netkiln.machine import cpu_count, keep_freed_memory
+from netkiln.processes import follow_parent, kept_running, start_logging
 from netkiln.settings import Settings
 from netkiln.store import Store
-from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, predictions_pb2
-from netkiln_service.calls import handlers
-from netkiln_service.catalog import Catalog
+from netkiln_service import metrics
+from netkiln_service.api import Api
 from netkiln_service.dispatcher import Dispatcher
-from netkiln_service.listening import address, check_exposure, listen
-from netkiln_service.servicers.datasets import Datasets
-from netkiln_service.servicers.jobs import Jobs
-from netkiln_service.servicers.models import Models
-from netkiln_service.servicers.predictions import Predictions
+from netkiln_service.listening import address, check_exposure, listen, open_ports, tls_context
+from netkiln_service.serving.catalog import Catalog
+from netkiln_service.siblings import Siblings
+from netkiln_service.transport.express import ExpressServer
 from netkiln_service.transport.stock import stock_server
 from netkiln_service.web.app import web_app
 
-DRAIN_S = 2
+MAX_DEFAULT_PROCESSES = 8
 
 
 def run_service(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
     """`on_ready` gets the gRPC and HTTP addresses."""
-    uvloop.run(_serve(settings, on_ready))
-
-
-async def _serve(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
     check_exposure(settings)
+    tls_context(settings)
     if settings.serving_device == "cuda" and not has_cuda():
         raise no_cuda()
-    # grpcio cannot say why a port failed, so it is tried here first.
-    with listen(settings.host, settings.port, "--port") as probe:
-        grpc_address = address(probe)
-        http_listener = listen(settings.host, settings.http_port, "--http-port")
-    server = stock_server()
-    server.add_insecure_port(grpc_address)
-
+    count = settings.processes = settings.processes or min(cpu_count(), MAX_DEFAULT_PROCESSES)
+    listeners = open_ports(settings)
+    addresses = list(map(address, listeners))
     store = Store(settings)
     store.database.migrate()
-    catalog, dispatcher = Catalog(store), Dispatcher(store)
-    servicers = {
-        datasets_pb2.DESCRIPTOR.services_by_name["Datasets"]: Datasets(store),
-        jobs_pb2.DESCRIPTOR.services_by_name["Jobs"]: Jobs(store, dispatcher, catalog),
-        models_pb2.DESCRIPTOR.services_by_name["Models"]: Models(store, catalog),
-        predictions_pb2.DESCRIPTOR.services_by_name["Predictions"]: Predictions(catalog),
-    }
-    server.add_generic_rpc_handlers([handlers(*pair) for pair in servicers.items()])
-    names = [service.full_name for service in servicers]
-    checks = health.aio.HealthServicer()
-    for name in names:
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    with ExitStack() as stack:
+        folder = None
+        if count > 1:
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="netkiln-")))
+            metrics.share_through(str(folder))
+        dispatcher, stops = Dispatcher(store), []
 
+        def on_start() -> None:
+            dispatcher.start()
+            stack.callback(dispatcher.stop)
+            for index in range(1, count):
+                stops.append(stack.enter_context(kept_running(__name__, settings, str(folder), str(index))))
+            on_ready(*addresses)
+
+        def on_stop() -> None:
+            for stop in stops:
+                stop()
+
+        uvloop.run(_serve(store, listeners, Siblings(folder, 0, count), dispatcher, on_start, on_stop))
+
+
+async def _serve(
+    store: Store,
+    listeners: list[socket.socket],
+    siblings: Siblings,
+    dispatcher: Dispatcher,
+    on_start: Callable[[], None] = lambda: None,
+    on_stop: Callable[[], None] = lambda: None,
+) -> None:
+    settings, catalog = store.settings, Catalog(store, siblings)
+    api = Api(store, catalog, dispatcher)
+    server: Any
+    if settings.transport == "express":
+        server = ExpressServer(settings, listeners[0], tls_context(settings))
+    else:
+        server = stock_server(settings, listeners[0])
+    await api.add_to(server)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    http = web.AppRunner(web_app(settings), access_log=None, shutdown_timeout=DRAIN_S)
+    http = web.AppRunner(
+        web_app(settings, api.inference), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True
+    )
     await http.setup()
-    await web.SockSite(http, http_listener).start()
+    await web.SockSite(http, listeners[1], ssl_context=tls_context(settings)).start()
     await server.start()
-    dispatcher.start()
     refreshing = asyncio.create_task(catalog.keep_fresh())
+    # Collecting all that start-up made takes tens of milliseconds, and a batch makes many short-lived objects.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    keep_freed_memory(16 << 20)
     try:
-        on_ready(grpc_address, address(http_listener))
+        on_start()
         await stop.wait()
     finally:
-        await checks.enter_graceful_shutdown()
-        await asyncio.gather(server.stop(DRAIN_S), http.cleanup())
+        on_stop()
+        await api.health.enter_graceful_shutdown()
+        await asyncio.gather(server.stop(settings.drain_s), http.cleanup())
         refreshing.cancel()
-        dispatcher.stop()
+
+
+def _run_sibling(folder: Path, index: int) -> None:
+    """Its dispatcher is never started: the first process's sends the jobs that this one accepts."""
+    settings = Settings.load()
+    listeners = [listen(settings.host, port, "", shared=True) for port in (settings.port, settings.http_port)]
+    store = Store(settings)
+    uvloop.run(_serve(store, listeners, Siblings(folder, index, settings.processes or 1), Dispatcher(store)))
+
+
+if __name__ == "__main__":
+    follow_parent()
+    start_logging()
+    _run_sibling(Path(sys.argv[1]), int(sys.argv[2]))

@@ -36,7 +36,7 @@ def read(data, labels=None, split="", roles=TRAINING, image_shape=None):
             dataset.id = id
     selection = Selection.of(described["data"], described["labels"] or None, split, roles)
     format = ImageFormat(**dict(zip(["channels", "height", "width"], selection.image_shape(image_shape), strict=True)))
-    images, found = selection.load(lambda id: BytesIO(files[id]), format, LIMIT, lambda: None)
+    images, found = selection.load_images(lambda id: BytesIO(files[id]), format, LIMIT, lambda: None)
     assert found.classes == selection.classes
     return images, [found.classes[code] for code in found.codes]
 

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from netkiln.inference.sessions import Session, has_cuda
+from netkiln.inference.sessions import BoundRun, Session, has_cuda, place
 from netkiln.names import ModelRef
 from tests.support.checks import refused
 from tests.support.jobs import train
@@ -20,7 +20,7 @@ def graph(store):
 
 @pytest.mark.skipif(has_cuda(), reason="needs a machine without CUDA")
 def test_cuda_without_cuda_fails_clearly(graph):
-    assert Session(graph, "auto").device == "cpu"
+    assert place(graph, "auto", []).device == "cpu"
     with refused("NO_CUDA", "gpu"):
         Session(graph, "cuda")
 
@@ -37,6 +37,21 @@ def test_telemetry_is_off_before_onnxruntime_loads():
         "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', None)\n"
         "sys.addaudithook(lambda event, what: event == 'import' and what[0] == 'onnxruntime'"
         " and print(os.environ.get('ORT_DISABLE_TELEMETRY')))\n"
-        "import netkiln_service.server; print('torch' in sys.modules)"
+        "import netkiln_service.server; print(bool({'torch', 'onnx'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True).split() == ["1", "False"]
+
+
+def test_bound_buffers_never_repeat_an_earlier_answer(graph):
+    """The GPU's way of running, with the buffers on the CPU."""
+    session = Session(graph)
+    bound = BoundRun(session._session, "cpu")
+    for start, rows in [(0, 3), (3, 3), (6, 1), (7, 3)]:
+        inputs = {"image": digits()[2][start : start + rows, None].astype(np.float32)}
+        np.testing.assert_array_equal(bound(["probabilities"], inputs)[0], session.run(inputs)[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not has_cuda(), reason="needs a GPU")
+def test_auto_takes_the_gpu_for_a_large_batch(graph):
+    assert place(graph, "auto", [{"image": np.ones((4096, 1, 8, 8), np.float32)}], threads=1).device == "cuda"

@@ -57,7 +57,7 @@ BAD_REQUESTS = [
     (rows(HELD_X[:0]), "INVALID_ARGUMENT", "NO_INPUT", "no rows"),
     (rows(np.full((1, 64), np.nan, np.float32)), "INVALID_ARGUMENT", "BAD_VALUES", "NaN"),
     (rows(np.full((1, 64), 65535.0)), "INVALID_ARGUMENT", "BAD_VALUES", "0 to 255"),
-    (PredictRequest(model="digits"), "INVALID_ARGUMENT", "NO_INPUT", "tensor"),
+    (PredictRequest(model="digits"), "INVALID_ARGUMENT", "NO_INPUT", "tensors"),
     (
         PredictRequest(model="digits", tensors=[Tensor(shape=[1, 64], data=bytes(8))]),
         "INVALID_ARGUMENT",
@@ -157,7 +157,7 @@ def test_http_serves_metrics_but_not_to_other_sites(server, kiln):
     kiln.predict("digits", X[:1])
     url = f"http://{server.http_address}/metrics"
     with urllib.request.urlopen(url) as reply:
-        assert 'netkiln_batch_rows_count{model="digits",version="1"}' in reply.read().decode()
+        assert ',model="digits",version="1"}' in reply.read().decode()
     for headers in ({"Host": "site.example"}, {"Origin": "http://site.example"}, {"Origin": "null"}):
         with pytest.raises(urllib.error.HTTPError, match="403"):
             urllib.request.urlopen(urllib.request.Request(url, headers=headers))

@@ -1,65 +1,91 @@
 import asyncio
 import threading
+from time import monotonic
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netkiln_service.batcher import Batcher
+from netkiln_service.serving.batcher import Batcher, Lane, Plan
+from netkiln_service.serving.callers import ask
 
 
-def doubling(sizes):
-    def run(inputs):
-        sizes.append(len(inputs["x"]))
+class Doubler:
+    def __init__(self, max_rows=64, max_requests=100, merges=True):
+        self.sizes, self.release, self.lanes, self.merges = [], threading.Event(), {}, merges
+        self.release.set()
+        self.batcher = Batcher(self.run, max_rows, max_requests)
+
+    def run(self, inputs):
+        assert self.release.wait(10)
+        self.sizes.append(len(inputs["x"]))
         if (inputs["x"] < 0).any():
             raise ValueError("negative")
         return [inputs["x"] * 2]
 
-    return run
+    def submit(self, x, caller):
+        lane = self.lanes.setdefault(x.shape[self.merges :], Lane({"x": x}, self.merges))
+        self.batcher.submit((Plan(lane, len(x) if self.merges else 1, x.nbytes, list), [x], caller, None))
+
+    def ask(self, x):
+        return ask(self.submit, x)
+
+    def ask_all(self, requests):
+        async def all_at_once():
+            return await asyncio.gather(*map(self.ask, requests), return_exceptions=True)
+
+        return asyncio.run(all_at_once())
 
 
-def ask(batcher, requests):
-    async def all_at_once():
-        return await asyncio.gather(*(batcher.predict({"x": x}) for x in requests), return_exceptions=True)
-
-    return asyncio.run(all_at_once())
-
-
-@given(st.lists(st.integers(1, 30), min_size=1, max_size=20), st.integers(1, 16))
-def test_each_request_gets_its_own_rows_and_no_batch_passes_the_cap(counts, cap):
-    sizes, requests = [], [np.arange(count) + 100 * n for n, count in enumerate(counts)]
-    for request, [answer] in zip(requests, ask(Batcher(doubling(sizes), cap), requests), strict=True):
-        np.testing.assert_array_equal(answer, request * 2)
-    assert max(sizes) <= cap and sum(sizes) == sum(counts)
-
-
-def test_what_is_waiting_runs_as_one_batch():
-    sizes = []
-    ask(Batcher(doubling(sizes), 64), [np.ones(1)] * 20)
-    assert sizes == [20]
+@given(
+    st.lists(st.tuples(st.integers(1, 8), st.integers(1, 3), st.booleans()), min_size=1, max_size=30),
+    st.integers(8, 16),
+    st.booleans(),
+)
+def test_each_request_gets_its_own_rows_or_its_own_error(forms, cap, merges):
+    model = Doubler(cap, merges=merges)
+    requests = [
+        (np.arange(rows * width) + 100 * n + 1).reshape(rows, width) * (1 if good else -1)
+        for n, (rows, width, good) in enumerate(forms)
+    ]
+    for request, answer in zip(requests, model.ask_all(requests), strict=True):
+        if request.min() < 0:
+            assert isinstance(answer, ValueError)
+        else:
+            np.testing.assert_array_equal(answer[0], request * 2)
+    assert max(model.sizes) <= cap
 
 
-def test_a_bad_request_fails_alone():
-    first, bad, last = ask(Batcher(doubling([]), 64), [np.ones(1), -np.ones(1), np.ones(2)])
-    assert isinstance(bad, ValueError) and first[0].tolist() == [2] and last[0].tolist() == [2, 2]
+@pytest.mark.parametrize(("merges", "sizes"), [(True, [10, 10]), (False, [1] * 20)])
+def test_what_is_waiting_runs_as_one_batch_for_each_shape(merges, sizes):
+    model = Doubler(merges=merges)
+    model.ask_all([np.ones((1, 2)), np.ones((1, 3))] * 10)
+    assert model.sizes == sizes
 
 
-def test_a_slow_model_stalls_no_other_and_an_abandoned_request_never_runs():
-    release, sizes = threading.Event(), []
+def test_a_full_queue_refuses_at_once():
+    answers = Doubler(max_requests=5).ask_all([np.ones(1)] * 8)
+    assert [getattr(answer, "reason", None) for answer in answers] == [None] * 5 + ["OVERLOADED"] * 3
 
-    def slow(inputs):
-        assert release.wait(10)
-        return doubling(sizes)(inputs)
+
+def test_a_slow_model_stalls_no_other_and_cancelled_or_expired_requests_never_run():
+    slow, failures = Doubler(), []
+
+    class Hasty:
+        deadline = monotonic() + 0.01
+        fail = failures.append
 
     async def scenario():
-        batcher = Batcher(slow, 64)
-        running = asyncio.create_task(batcher.predict({"x": np.ones(1)}))
+        slow.release.clear()
+        running = slow.ask(np.ones(1))
         await asyncio.sleep(0.05)
-        abandoned, kept = (asyncio.create_task(batcher.predict({"x": np.ones(rows)})) for rows in (5, 3))
-        await Batcher(doubling([]), 64).predict({"x": np.ones(1)})
-        abandoned.cancel()
-        release.set()
+        slow.ask(np.ones(5)).cancel()
+        slow.submit(np.ones(7), Hasty())
+        kept = slow.ask(np.ones(3))
+        await Doubler().ask(np.ones(1))
+        slow.release.set()
         await asyncio.gather(running, kept)
 
     asyncio.run(scenario())
-    assert sizes == [1, 3]
+    assert slow.sizes == [1, 3] and [error.code for error in failures] == ["DEADLINE_EXCEEDED"]

@@ -1,6 +1,5 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -17,7 +16,6 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_service.dispatcher import Dispatcher
 from tests.support.checks import refused
 from tests.support.jobs import submit
-from tests.support.samples import digits, npy
 
 
 @pytest.fixture
@@ -145,12 +143,6 @@ def test_pages_neither_skip_nor_repeat_while_rows_arrive(store):
         store.jobs.page(2, "1; DROP TABLE jobs")
 
 
-def test_an_upload_that_differs_from_its_checksum_is_not_stored(store):
-    with refused("UPLOAD_INCOMPLETE"):
-        store.datasets.add(BytesIO(npy(digits()[0])), "x", "0" * 64)
-    assert store.artifacts.names("datasets") == []
-
-
 def test_a_failed_write_leaves_no_file(store):
     with pytest.raises(OSError), store.artifacts.create("a/b") as file:
         file.write(b"half")
@@ -163,7 +155,7 @@ def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(store):
     submit(store)
     for _ in range(2):
         for _ in range(5):
-            dispatcher.send_waiting(broker)
+            dispatcher.send_waiting()
             time.sleep(0.01)
         with broker.app.connection_for_write() as connection:
             assert connection.default_channel.queue_purge(QUEUE) == 1

@@ -65,7 +65,7 @@ class Server:
 
     def __init__(self, home, command="up", **settings):
         self.home, self.command = home, command
-        self.settings = {"home": home, "port": 0, "http_port": 0, **settings}
+        self.settings = {"home": home, "port": 0, "http_port": 0, "processes": 1, **settings}
         self.log = home / f"{command}.log"
 
     def start(self):

@@ -2,18 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from netkiln.data.labels import Labels
-from netkiln.data.selection import Selection
+from netkiln.data.selection import Loaded, Selection
 from netkiln.errors import Unavailable
 from netkiln.store import Store
 from netkiln.store.leases import Lease
-from netkiln.tensors import Array
-from netkiln.v1.jobs_pb2 import Evaluation, Progress, Training
-from netkiln.v1.models_pb2 import ImageFormat
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Progress, Quantisation, Training
+from netkiln.v1.models_pb2 import ImageFormat, Manifest
 
 T = TypeVar("T")
 
@@ -56,9 +54,17 @@ class Attempt:
         with suppress(Unavailable):
             self.lease.report(detail)
 
-    def select(self, work: Training | Evaluation, roles: Sequence[str]) -> Selection:
+    def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
         return self.patiently(lambda: self.store.datasets.select(work, roles))
 
-    def load(self, selection: Selection, format: ImageFormat) -> tuple[Array, Labels]:
-        limit = self.store.settings.max_data_bytes
-        return self.patiently(lambda: selection.load(self.store.datasets.open, format, limit, self.tick))
+    def load(self, selection: Selection, format: ImageFormat | None) -> Loaded:
+        """Without a format, rows stay as they are stored."""
+        open, limit = self.store.datasets.open, self.store.settings.max_data_bytes
+        if format is None:
+            return self.patiently(lambda: selection.load_array(open, limit))
+        return self.patiently(lambda: selection.load_images(open, format, limit, self.tick))
+
+    def publish(self, result: JobResult, manifest: Manifest, files: Mapping[str, bytes], promote: bool) -> None:
+        self.patiently(self.lease.renew)  # A cancelled job should leave no files behind.
+        staged = self.store.models.stage(manifest, files)
+        self.patiently(lambda: self.lease.succeed(result, staged, promote))

@@ -10,6 +10,7 @@ from contextlib import suppress
 import torch
 
 from netkiln.errors import NetkilnError, OverLimit
+from netkiln.machine import keep_freed_memory
 from netkiln.processes import follow_parent, start_logging
 from netkiln.settings import Settings
 from netkiln.store import Store
@@ -52,6 +53,7 @@ def _as_failure(error: Exception) -> NetkilnError | None:
 
 def main(orders: queue.SimpleQueue[bytes]) -> None:
     start_logging()
+    keep_freed_memory(512 << 20)
     store = Store(Settings.load())
     warm_up()
     job_id, number = orders.get().decode().split()

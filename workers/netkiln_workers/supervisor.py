@@ -20,8 +20,6 @@ log = logging.getLogger(__name__)
 
 RENEW_S = 0.5
 START_S = 60  # A new process cannot beat until it has imported torch.
-# By default glibc returns each step's large tensors to the kernel, and the next step faults them in again.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 class JobProcess:
@@ -29,7 +27,7 @@ class JobProcess:
 
     def __init__(self, settings: Settings) -> None:
         self._beats, child_end = os.pipe()
-        defaults = {"OMP_NUM_THREADS": str(cpu_count()), "OPENBLAS_NUM_THREADS": "1", **_KEEP_FREED_MEMORY}
+        defaults = {"OMP_NUM_THREADS": str(cpu_count()), "OPENBLAS_NUM_THREADS": "1"}
         self.child = start_child("netkiln_workers.runner", settings, str(child_end), fds=[child_end], defaults=defaults)
         os.close(child_end)
         self.last_beat = 0.0

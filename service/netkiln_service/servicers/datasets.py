@@ -5,10 +5,10 @@ from typing import BinaryIO, cast
 
 from google.protobuf.empty_pb2 import Empty
 
-from netkiln.data.archives import check_size
 from netkiln.store import Store
 from netkiln.v1 import datasets_pb2 as pb
 from netkiln_service.roots import Roots
+from netkiln_service.servicers.uploads import received
 
 
 class Datasets:
@@ -18,14 +18,8 @@ class Datasets:
         self._roots = Roots(store.settings.allowed_roots)
 
     async def Upload(self, chunks: AsyncIterator[pb.UploadDatasetRequest]) -> pb.Dataset:
-        name = sha256 = ""
-        with TemporaryFile() as file:  # It has no name, so a broken-off upload leaves nothing, whatever dies.
-            async for chunk in chunks:
-                name, sha256 = name or chunk.name, sha256 or chunk.sha256
-                data = chunk.data
-                check_size(file.tell() + len(data), self._max_bytes)
-                await to_thread(file.write, data)
-            return await to_thread(self._datasets.add, cast(BinaryIO, file), name, sha256)
+        async with received(chunks, self._max_bytes) as (first, file):
+            return await to_thread(self._datasets.add, file, first.name)
 
     async def Register(self, request: pb.RegisterDatasetRequest) -> pb.Dataset:
         with TemporaryFile() as file:

@@ -1,6 +1,7 @@
 from asyncio import sleep, to_thread
 from collections.abc import AsyncIterator
 from functools import partial
+from time import time
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -9,8 +10,8 @@ from netkiln.store import Store
 from netkiln.store.jobs import EVENTS_PER_READ
 from netkiln.v1 import jobs_pb2 as pb
 from netkiln_service.admission import admit
-from netkiln_service.catalog import Catalog
 from netkiln_service.dispatcher import Dispatcher
+from netkiln_service.serving.catalog import Catalog
 
 WATCH_POLL_S = 0.1
 
@@ -29,8 +30,9 @@ class Jobs:
 
     async def Get(self, request: pb.GetJobRequest) -> pb.Job:
         job = await to_thread(self._jobs.get, request.id)
-        if job.result.promoted:  # Whoever learns of a promotion must get the new version from their next call.
-            await self._catalog.refresh()
+        if job.result.promoted and time() - job.end_time.seconds < 10:
+            # Whoever learns of a promotion must get the new version from their next call.
+            await self._catalog.changed()
         return job
 
     async def List(self, request: pb.ListJobsRequest) -> pb.ListJobsResponse:
@@ -45,7 +47,7 @@ class Jobs:
         while True:
             events, ended = await to_thread(self._jobs.events, request.id, after)
             if ended:
-                await self._catalog.refresh()
+                await self._catalog.changed()
             for event in events:
                 yield event
                 after = event.sequence

@@ -1,29 +1,46 @@
+import math
 from asyncio import to_thread
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
-from netkiln.limits import CHUNK_BYTES
-from netkiln.names import ModelRef, check_name
+from netkiln.limits import CHUNK_BYTES, MAX_GRAPH_BYTES
+from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
 from netkiln.store import Store
 from netkiln.store.models import GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
-from netkiln_service.catalog import Catalog
+from netkiln_service.importing import inspect_apart
+from netkiln_service.servicers.uploads import received
+from netkiln_service.serving.catalog import Catalog
 
 
 class Models:
     def __init__(self, store: Store, catalog: Catalog) -> None:
+        self._settings = store.settings
         self._models = store.models
         self._catalog = catalog
 
     async def Get(self, request: pb.GetModelRequest) -> pb.ModelVersion:
-        return await to_thread(self._models.get, ModelRef.parse(request.model))
+        version = await to_thread(self._models.get, ModelRef.parse(request.model))
+        if model := self._catalog.loaded.get(ModelRef(version.name, version.version)):
+            version.device = model.device
+        return version
 
     async def List(self, request: pb.ListModelsRequest) -> pb.ListModelsResponse:
         name = request.name and check_name(request.name)
         found, token = await to_thread(self._models.page, request.page_size, request.page_token, name)
         return pb.ListModelsResponse(versions=found, next_page_token=token)
+
+    async def Import(self, chunks: AsyncIterator[pb.ImportModelRequest]) -> pb.ModelVersion:
+        async with received(chunks, MAX_GRAPH_BYTES) as (first, file):
+            name, request_id = check_name(first.name), check_request_id(first.request_id)
+            manifest, files = await to_thread(inspect_apart, file, self._settings)
+        manifest.classes.extend(first.classes)
+        staged = await to_thread(self._models.stage, manifest, files)
+        version = await to_thread(self._models.add, name, staged, first.promote, request_id)
+        await self._catalog.changed()
+        return version
 
     async def Download(self, request: pb.DownloadModelRequest) -> AsyncIterator[pb.FileChunk]:
         with await to_thread(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE) as file:
@@ -31,16 +48,27 @@ class Models:
                 yield pb.FileChunk(data=data)
 
     async def SetAlias(self, request: pb.SetAliasRequest) -> Empty:
-        if len(request.targets) > 1:
-            raise InvalidInput("BAD_ALIAS", "An alias points at one version.")
-        weights = {target.version: 1.0 for target in request.targets}
-        await to_thread(
-            self._models.set_alias, check_name(request.name), check_name(request.alias, "an alias"), weights
-        )
-        await self._catalog.refresh()
+        weights = {target.version: target.weight if target.HasField("weight") else 1 for target in request.targets}
+        if len(weights) < len(request.targets):
+            raise InvalidInput("BAD_ALIAS", "A version is named twice.")
+        if weights and not (min(weights.values()) >= 0 and 0 < sum(weights.values()) < math.inf):
+            raise InvalidInput("BAD_ALIAS", "Weights must be finite and not negative, and one must be above zero.")
+        weights = {version: weight for version, weight in weights.items() if weight}
+        await self._move(check_name(request.name), check_name(request.alias, "an alias"), weights)
         return Empty()
+
+    async def RollBack(self, request: pb.RollBackRequest) -> pb.RollBackResponse:
+        name, alias = check_name(request.name), check_name(request.alias or DEFAULT_ALIAS, "an alias")
+        weights = await to_thread(self._models.previous_weights, name, alias)
+        await self._move(name, alias, weights)
+        return pb.RollBackResponse(targets=[{"version": n, "weight": weight} for n, weight in sorted(weights.items())])
 
     async def Delete(self, request: pb.DeleteModelRequest) -> Empty:
         await to_thread(self._models.delete, ModelRef.parse(request.model))
-        await self._catalog.refresh()
+        await self._catalog.changed()
         return Empty()
+
+    async def _move(self, name: str, alias: str, weights: Mapping[int, float]) -> None:
+        await self._catalog.load(name, weights)  # A version that cannot be loaded gets no traffic.
+        await to_thread(self._models.set_alias, name, alias, weights)
+        await self._catalog.changed()

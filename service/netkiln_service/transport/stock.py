@@ -1,15 +1,30 @@
-"""grpcio's own server."""
+"""grpcio's own server: the reference that the express transport is tested against."""
+
+import socket
 
 import grpc
 
 from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.settings import Settings
+from netkiln_service.listening import address
 
 
-def stock_server() -> grpc.aio.Server:
+def stock_server(settings: Settings, listener: socket.socket) -> grpc.aio.Server:
     options = {
-        "grpc.so_reuseport": 0,  # Or a second server would share the port in silence.
+        "grpc.so_reuseport": int(settings.processes != 1),  # It is on by default, and shares a port in silence.
         "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
         "grpc.max_send_message_length": MAX_MESSAGE_BYTES,
+        "grpc.max_concurrent_streams": settings.max_streams,
+        "grpc.max_connection_idle_ms": int(min(settings.connection_idle_s * 1000, 2**31 - 1)),
+        "grpc.max_connection_age_ms": int(min(settings.connection_age_s * 1000, 2**31 - 1)),
         "grpc.http2.min_ping_interval_without_data_ms": 10_000,  # The SDK pings a quiet stream every 30 s.
     }
-    return grpc.aio.server(options=list(options.items()))
+    server = grpc.aio.server(options=list(options.items()))
+    with listener:  # grpcio opens its own, but cannot say why it failed to; so this one has shown that it can.
+        where = address(listener)
+    if settings.tls_cert and settings.tls_key:
+        pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+        server.add_secure_port(where, grpc.ssl_server_credentials([pair]))
+    else:
+        server.add_insecure_port(where)
+    return server

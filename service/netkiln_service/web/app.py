@@ -1,33 +1,65 @@
-"""The HTTP routes, and the guard that keeps other sites' pages away from them."""
+"""The HTTP routes, and what surrounds them: errors as JSON, and the guard that keeps other sites' pages away."""
+
+from asyncio import to_thread
+from functools import lru_cache
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
+from netkiln.errors import NotAllowed
+from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.settings import Settings
+from netkiln_service import metrics
+from netkiln_service.calls import public
 from netkiln_service.listening import is_loopback
+from netkiln_service.servicers.inference import Inference
+from netkiln_service.web.rest import Rest, json_reply
+
+_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "FAILED_PRECONDITION": 400,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
+    "DEADLINE_EXCEEDED": 504,
+}
 
 
-def web_app(settings: Settings) -> web.Application:
+def web_app(settings: Settings, inference: Inference) -> web.Application:
     on_loopback = is_loopback(settings.host)
 
     @web.middleware
-    async def refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A browser sends any page's requests to loopback, and a rebound DNS name lets the page read the replies."""
-        name = request.host.rpartition(":")[0] if request.host[-1:].isdigit() and ":" in request.host else request.host
-        foreign_host = on_loopback and not is_loopback(name.strip("[]"))
-        if foreign_host or request.headers.get("Origin", f"//{request.host}").partition("//")[2] != request.host:
-            return web.json_response({"error": "Requests from other sites are refused."}, status=403)
-        return await handler(request)
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if _is_foreign(request.host, request.headers.get("Origin"), on_loopback):
+                raise NotAllowed("FOREIGN_SITE", "Requests from other sites are refused.")
+            if (request.content_length or 0) > MAX_MESSAGE_BYTES:
+                raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, request.content_length or 0)
+            return await handler(request)
+        except web.HTTPError as error:
+            return json_reply({"error": error.text, "reason": "BAD_HTTP"}, error.status)
+        except web.RequestPayloadError:
+            return json_reply({"error": "The body is damaged.", "reason": "BAD_HTTP"}, 400)
+        except Exception as error:
+            failure = public(error)
+            metrics.CALLS.labels("http", failure.code).inc()
+            return json_reply({"error": failure.message, "reason": failure.reason}, _STATUSES.get(failure.code, 500))
 
-    app = web.Application(middlewares=[refuse_other_sites])
-    app.add_routes([web.get("/metrics", _metrics), web.get("/v2/health/{state:live|ready}", _healthy)])
+    app = web.Application(middlewares=[guard], client_max_size=MAX_MESSAGE_BYTES)
+    app.add_routes([*Rest(inference).routes(), web.get("/metrics", _metrics)])
     return app
 
 
+@lru_cache(64)
+def _is_foreign(host: str, origin: str | None, on_loopback: bool) -> bool:
+    """A browser sends any page's requests to loopback, and a rebound DNS name lets the page read the replies."""
+    name = host.rpartition(":")[0] if host[-1:].isdigit() and ":" in host else host
+    return (on_loopback and not is_loopback(name.strip("[]"))) or (
+        origin is not None and origin.partition("//")[2] != host
+    )
+
+
 async def _metrics(request: web.Request) -> web.Response:
-    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-
-async def _healthy(request: web.Request) -> web.Response:
-    return web.Response()
+    return web.Response(body=await to_thread(metrics.exposition), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -5,6 +5,11 @@ from collections.abc import Callable
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.evaluation import evaluate
+from netkiln_workers.jobs.quantisation import quantise
 from netkiln_workers.jobs.training import train
 
-RUNNERS: dict[str, Callable[[Attempt, Job], None]] = {"training": train, "evaluation": evaluate}
+RUNNERS: dict[str, Callable[[Attempt, Job], None]] = {
+    "training": train,
+    "evaluation": evaluate,
+    "quantisation": quantise,
+}

@@ -53,8 +53,5 @@ def train(attempt: Attempt, job: Job) -> None:
     manifest = Manifest(task=spec.task, classes=labels.classes, image=format, spec=spec.to_message())
     manifest.metrics.update(metrics)
     manifest.parameters = parameters
-    files = export(module, task, images, manifest)
-    attempt.patiently(attempt.lease.renew)  # A cancelled job should leave no files behind.
-    staged = attempt.store.models.stage(manifest, files)
     result = JobResult(model=work.name, rows=len(validation_rows), metrics=metrics)
-    attempt.patiently(lambda: attempt.lease.succeed(result, staged, work.promote))
+    attempt.publish(result, manifest, export(module, task, images, manifest), work.promote)

@@ -23,6 +23,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 def load_images(attempt: Attempt, selection: Selection, shape: Shape) -> tuple[Array, Labels, ImageFormat]:
     format = ImageFormat(channels=shape[0], height=shape[1], width=shape[2], black=0, white=255)
     images, labels = attempt.load(selection, format)
+    assert labels
     images = np.ascontiguousarray(images, np.uint8 if images.dtype == np.uint8 else np.float32)
     if not selection.has_files:
         format.black, format.white = image_arrays.value_range(images, selection.dataset.name)

@@ -47,15 +47,16 @@ def upgrade() -> None:
         Column("name", Text, ForeignKey("models.name"), nullable=False),
         Column("version", Integer, nullable=False),
         Column("folder", Text, nullable=False),
-        Column("job_id", Text, unique=True),
+        *(Column(name, Text, unique=True) for name in ("job_id", "request_id")),
         Column("manifest", LargeBinary, nullable=False),
         Column("created", Double, nullable=False),
         UniqueConstraint("name", "version"),
     )
-    create_table(
-        "aliases",
-        *(Column(name, Text, primary_key=True) for name in ("name", "alias")),
-        Column("version", Integer, primary_key=True),
-        Column("weight", Double, nullable=False),
-        ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"]),
-    )
+    for table, on_delete in (("aliases", None), ("previous_aliases", "CASCADE")):
+        create_table(
+            table,
+            *(Column(name, Text, primary_key=True) for name in ("name", "alias")),
+            Column("version", Integer, primary_key=True),
+            Column("weight", Double, nullable=False),
+            ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"], ondelete=on_delete),
+        )

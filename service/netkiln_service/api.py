@@ -1,0 +1,73 @@
+"""Puts every gRPC service on a server, with health and reflection."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.rpc import error_details_pb2
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from netkiln.store import Store
+from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, models_pb2, predictions_pb2
+from netkiln_service.calls import add_servicer
+from netkiln_service.dispatcher import Dispatcher
+from netkiln_service.servicers.datasets import Datasets
+from netkiln_service.servicers.inference import Inference
+from netkiln_service.servicers.jobs import Jobs
+from netkiln_service.servicers.models import Models
+from netkiln_service.servicers.predictions import Predictions
+from netkiln_service.serving.catalog import Catalog
+
+_OUR_PACKAGE, _STANDARD_PACKAGE = inference_pb2.DESCRIPTOR.package, "inference"
+
+
+class Api:
+    def __init__(self, store: Store, catalog: Catalog, dispatcher: Dispatcher) -> None:
+        self.inference = Inference(catalog, store.settings.max_queued_requests)
+        self.health = health.aio.HealthServicer()
+        self._servicers: dict[Any, object] = {
+            datasets_pb2.DESCRIPTOR: Datasets(store),
+            jobs_pb2.DESCRIPTOR: Jobs(store, dispatcher, catalog),
+            models_pb2.DESCRIPTOR: Models(store, catalog),
+            predictions_pb2.DESCRIPTOR: Predictions(catalog, store.settings.max_queued_requests),
+            inference_pb2.DESCRIPTOR: self.inference,
+        }
+
+    async def add_to(self, server: Any) -> None:
+        names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
+        for file, servicer in self._servicers.items():
+            [service] = file.services_by_name.values()
+            names.append(name := _standard(service.full_name))
+            add_servicer(server, name, service, servicer)
+            await self.health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(self.health, server)
+        others = (module.DESCRIPTOR for module in (health_pb2, reflection_pb2, error_details_pb2))
+        _copy_files(pool := DescriptorPool(), [*self._servicers, *others])
+        reflection.enable_server_reflection(names, server, pool)
+
+
+def _standard(name: str) -> str:
+    return name.replace(_OUR_PACKAGE, _STANDARD_PACKAGE)
+
+
+def _copy_files(pool: Any, files: Iterable[Any]) -> None:
+    """Reflection gets a pool of its own, in which the Open Inference Protocol can have its standard package name."""
+    for file in files:
+        _copy_files(pool, file.dependencies)
+        copy = FileDescriptorProto.FromString(file.serialized_pb)
+        if copy.package == _OUR_PACKAGE:
+            copy.package = _STANDARD_PACKAGE
+            _rename_types(copy.message_type)
+            for method in copy.service[0].method:
+                method.input_type, method.output_type = _standard(method.input_type), _standard(method.output_type)
+        pool.Add(copy)
+
+
+def _rename_types(messages: Iterable[DescriptorProto]) -> None:
+    for message in messages:
+        _rename_types(message.nested_type)
+        for field in message.field:
+            if field.type_name:
+                field.type_name = _standard(field.type_name)

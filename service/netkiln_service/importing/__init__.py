@@ -1,0 +1,39 @@
+"""Checks an uploaded ONNX file, in a process of its own: a file that crashes onnxruntime must not stop the service."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Semaphore
+from typing import BinaryIO
+
+from netkiln.errors import InvalidInput
+from netkiln.processes import start_child, stop_child
+from netkiln.settings import Settings
+from netkiln.store.models import GRAPH_FILE
+from netkiln.v1.models_pb2 import Manifest
+
+TIMEOUT_S = 300
+_AT_ONCE = Semaphore(2)
+
+
+def inspect_apart(file: BinaryIO, settings: Settings) -> tuple[Manifest, dict[str, bytes]]:
+    """The version's manifest and files."""
+    with _AT_ONCE, TemporaryDirectory(prefix="netkiln-import-") as name:
+        folder = Path(name)
+        with (folder / GRAPH_FILE).open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        child = start_child("netkiln_service.importing.inspection", settings, name)
+        try:
+            child.wait(TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            raise InvalidInput("BAD_MODEL", f"Loading and trying the model took over {TIMEOUT_S} s.") from None
+        finally:
+            stop_child(child, 0)
+        if (folder / "refusal").exists():
+            raise InvalidInput(*json.loads((folder / "refusal").read_text()))
+        if child.returncode:
+            raise InvalidInput("BAD_MODEL", "The model crashed the process that checked it; see the server's log.")
+        manifest = Manifest.FromString((folder / "manifest").read_bytes())
+        return manifest, {path.name: path.read_bytes() for path in folder.glob("*.onnx")}

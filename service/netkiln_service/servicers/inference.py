@@ -1,0 +1,118 @@
+"""The Open Inference Protocol."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from netkiln.errors import InvalidInput, NetkilnError
+from netkiln.v1 import inference_pb2 as pb
+from netkiln_service.calls import DirectMethod, public, serialised
+from netkiln_service.servicers import inference_tensors
+from netkiln_service.serving.batcher import Encode
+from netkiln_service.serving.callers import pipelined
+from netkiln_service.serving.catalog import Catalog
+from netkiln_service.serving.model import ServedModel
+from netkiln_service.serving.predictor import Parsed, Predictor
+from netkiln_service.serving.wire import field
+
+EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository"]
+_FINAL = pb.ModelInferResponse(parameters={"triton_final_response": pb.InferParameter(bool_param=True)})
+
+
+def parsed(form: pb.ModelInferRequest, raw: list[bytes]) -> Parsed:
+    name, number, tail = form.model_name, form.model_version, b""
+    if id := form.id:
+        form.id, tail = "", field(pb.ModelInferResponse.ID_FIELD_NUMBER, id.encode())
+    return Parsed(f"{name}:{number}" if number else name, form, raw, tail)
+
+
+class Inference:
+    strict = True
+
+    def __init__(self, catalog: Catalog, max_detours: int) -> None:
+        self._catalog = catalog
+        self.predictor = Predictor(self, catalog, max_detours)
+        self.ModelInfer = DirectMethod(self.predictor.answer)
+
+    def parse(self, message: bytes) -> Parsed:
+        request = pb.ModelInferRequest.FromString(message)
+        raw = request.raw_input_contents[:]
+        request.ClearField("raw_input_contents")
+        return parsed(request, raw or inference_tensors.take_contents(request))
+
+    @serialised
+    async def ModelStreamInfer(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        final = _FINAL.SerializeToString()
+        async for request, reply in pipelined(self.ModelInfer.answer, requests):
+            if isinstance(reply, bytes):
+                yield field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, reply + final)
+                continue
+            failure = pb.ModelStreamInferResponse(error_message=public(reply).message, infer_response=_FINAL)
+            with suppress(DecodeError):
+                failure.infer_response.id = pb.ModelInferRequest.FromString(request).id
+            yield failure.SerializeToString()
+
+    def tensors(self, form: pb.ModelInferRequest) -> Sequence[pb.InferTensor]:
+        if any(tensor.contents.ByteSize() for tensor in form.inputs):
+            raise InvalidInput("BAD_TENSOR", "A request cannot have both raw_input_contents and contents.")
+        ends: list[Any] = [*form.inputs, *form.outputs]
+        if any("shared_memory_region" in one.parameters for one in ends):
+            raise InvalidInput("BAD_TENSOR", "Shared memory is not supported. Send the tensors in the request.")
+        return form.inputs
+
+    def encoder(self, form: pb.ModelInferRequest, model: ServedModel) -> Encode:
+        return inference_tensors.encoder(form, model)
+
+    async def ServerLive(self, request: object) -> pb.ServerLiveResponse:
+        return pb.ServerLiveResponse(live=True)
+
+    async def ServerReady(self, request: object) -> pb.ServerReadyResponse:
+        return pb.ServerReadyResponse(ready=True)
+
+    async def ServerMetadata(self, request: object) -> pb.ServerMetadataResponse:
+        return pb.ServerMetadataResponse(name="netkiln", version=version("netkiln"), extensions=EXTENSIONS)
+
+    async def ModelReady(self, request: Any) -> pb.ModelReadyResponse:
+        try:
+            await self._model(request)
+        except NetkilnError:
+            return pb.ModelReadyResponse(ready=False)
+        return pb.ModelReadyResponse(ready=True)
+
+    async def ModelMetadata(self, request: Any) -> pb.ModelMetadataResponse:
+        model = await self._model(request)
+        refs = [model.ref] if request.version else self._catalog.snapshot.versions
+        numbers = sorted(ref.version or 0 for ref in refs if ref.name == model.ref.name)
+        reply = pb.ModelMetadataResponse(name=model.ref.name, versions=map(str, numbers), platform="onnx_onnxv1")
+        for infos, listed in ((model.manifest.inputs, reply.inputs), (model.manifest.outputs, reply.outputs)):
+            for info in infos:
+                listed.add(name=info.name, datatype=info.datatype, shape=[-1] if info.any_shape else info.shape)
+        return reply
+
+    async def ModelConfig(self, request: Any) -> pb.ModelConfigResponse:
+        model = await self._model(request)
+        batched = not model.manifest.unbatched_because
+        config = pb.ModelConfig(name=model.ref.name, platform="onnxruntime_onnx", backend="onnxruntime")
+        config.max_batch_size = model.batcher.max_rows if batched else 0
+        config.model_transaction_policy.SetInParent()
+        for infos, listed in ((model.manifest.inputs, config.input), (model.manifest.outputs, config.output)):
+            for info in infos:
+                data_type = "TYPE_STRING" if info.datatype == "BYTES" else f"TYPE_{info.datatype}"
+                listed.add(name=info.name, data_type=data_type, dims=[-1] if info.any_shape else info.shape[batched:])
+        return pb.ModelConfigResponse(config=config)
+
+    async def RepositoryIndex(self, request: pb.RepositoryIndexRequest) -> pb.RepositoryIndexResponse:
+        reply = pb.RepositoryIndexResponse()
+        for ref in sorted(self._catalog.snapshot.versions):
+            _, reason = self._catalog.broken.get(ref, (0, ""))
+            if not (reason and request.ready):
+                state = "UNAVAILABLE" if reason else "READY"
+                reply.models.add(name=ref.name, version=str(ref.version), state=state, reason=reason)
+        return reply
+
+    async def _model(self, request: Any) -> ServedModel:
+        name = f"{request.name}:{request.version}" if request.version else request.name
+        return (await self._catalog.route(name)).heaviest()

@@ -1,0 +1,1 @@
+"""From a prediction request to its answer: routing, loading, batching and encoding."""

@@ -1,0 +1,176 @@
+"""The path that every prediction takes, in any protocol and on any transport.
+
+The first request of a form (the model, names, types, shapes and wanted outputs) is checked in full. If its bytes could
+be used as they came, the form is remembered, and the next ones go straight to the batcher. Where such a request ends
+with its one tensor's elements, as most do, the next ones are recognised by their start and not even parsed.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from netkiln.errors import FailedPrecondition, InvalidInput
+from netkiln.inference.features import Inputs
+from netkiln.tensors import Array, from_bytes
+from netkiln_service.serving.batcher import Encode, Plan, overloaded
+from netkiln_service.serving.callers import Caller, ask, expired
+from netkiln_service.serving.catalog import Catalog
+from netkiln_service.serving.model import ServedModel, remember
+
+_MAX_FORM_BYTES = 4096
+_INVERT = bytes(range(255, -1, -1))
+
+
+class Parsed(NamedTuple):
+    name: str
+    form: Any
+    """The request without its elements or its id."""
+    raw: list[bytes]
+    """Each tensor's elements."""
+    tail: bytes = b""
+    """To append to the reply."""
+
+
+class Dialect(Protocol):
+    """What differs between protocols."""
+
+    strict: bool
+
+    def parse(self, message: bytes) -> Parsed: ...
+
+    def tensors(self, form: Any) -> Sequence[Any]:
+        """Each has a name, a datatype and a shape."""
+
+    def encoder(self, form: Any, model: ServedModel) -> Encode: ...
+
+
+class Predictor:
+    def __init__(self, dialect: Dialect, catalog: Catalog, max_detours: int) -> None:
+        self._dialect, self._catalog, self._max_detours = dialect, catalog, max_detours
+        self._detours: set[asyncio.Task[None]] = set()
+        # By a message's size: the known starts, each with the model's name, the form's key and the elements' size.
+        self._starts: dict[int, list[tuple[bytes, str, Any, int]]] = {}
+
+    def answer(self, message: bytes, caller: Caller) -> None:
+        model = None
+        for start, name, key, size_bytes in self._starts.get(len(message), ()):
+            if message.startswith(start) and (route := self._catalog.routes.get(name)):
+                model = route.only or route.pick()
+                if (known := model.known_forms.get(key)) and known[0] == [size_bytes]:
+                    model.batcher.submit((known[1], (message[-size_bytes:],), caller, None))
+                    return
+                break
+        request = self._dialect.parse(message)
+        if (key := self.submit(request, caller, model)) and not model and not request.tail:
+            self._learn_start(message, request, key)
+
+    def submit(self, request: Parsed, caller: Caller, model: ServedModel | None = None) -> Any:
+        """Returns the form's key if it was known."""
+        name, form, raw, tail = request
+        if not model:
+            if not (route := self._catalog.routes.get(name)):
+                self._detour(self._load_first(request, caller), caller)
+                return None
+            model = route.pick()
+        key = self, form.SerializeToString()
+        known = model.known_forms.get(key)
+        if known is None or known[0] != [*map(len, raw)]:
+            self._check_and_submit(model, key, request, caller)
+            return None
+        model.batcher.submit((known[1], raw, caller, partial(_with_tail, known[1].encode, tail) if tail else None))
+        return key
+
+    def _learn_start(self, message: bytes, request: Parsed, key: Any) -> None:
+        if len(request.raw) != 1 or not message.endswith(data := request.raw[0]):
+            return
+        start, other = message[: -len(data)], data.translate(_INVERT)
+        starts = self._starts.get(len(message)) or remember(self._starts, len(message), [])
+        # Parsing it with other elements shows that they really are the tensor's, and do not merely look the same.
+        if len(start) <= _MAX_FORM_BYTES and len(starts) < 16:
+            with suppress(DecodeError):
+                if self._dialect.parse(start + other).raw == [other]:
+                    starts.append((start, request.name, key, len(data)))
+
+    async def _load_first(self, request: Parsed, caller: Caller) -> None:
+        self.submit(request, caller, (await self._catalog.route(request.name)).pick())
+
+    def _check_and_submit(self, model: ServedModel, key: Any, request: Parsed, caller: Caller) -> None:
+        _, form, raw, tail = request
+        if len(tensors := self._dialect.tensors(form)) != len(raw):
+            raise InvalidInput(
+                "BAD_TENSOR", f"The request has {len(tensors)} tensors, but raw contents for {len(raw)}."
+            )
+        given = [(one.name, from_bytes(data, one.datatype, one.shape)) for one, data in zip(tensors, raw, strict=True)]
+        known = model.known_forms.get(key)
+        encode = known[1].encode if known else self._dialect.encoder(form, model)
+
+        def prepare() -> Inputs:
+            if caller.deadline < monotonic():
+                raise expired()
+            return model.features.prepare(given, strict=self._dialect.strict)
+
+        def enqueue(inputs: Inputs) -> None:
+            plan, finish = model.plan(inputs, encode), partial(_with_tail, encode, tail)
+            if plan.rows > model.batcher.max_rows:
+                self._detour(_in_pieces(model, inputs, plan.rows, finish, caller), caller)
+                return
+            if len(key[1]) <= _MAX_FORM_BYTES:
+                as_it_came = all(map(_is_view, inputs.values(), raw))
+                remember(model.known_forms, key, ([*map(len, raw)] if as_it_came else None, plan))
+            model.batcher.submit((plan, list(inputs.values()), caller, finish))
+
+        async def prepare_on_thread() -> None:
+            enqueue(await asyncio.to_thread(prepare))
+
+        if model.features.takes_files and any(array.dtype.hasobject for _, array in given):
+            self._detour(prepare_on_thread(), caller)
+        else:
+            enqueue(prepare())
+
+    def _detour(self, work: Coroutine[Any, Any, None], caller: Caller) -> None:
+        """For a request that has to wait for something before it can join a batch."""
+        if len(self._detours) >= self._max_detours:
+            work.close()
+            raise overloaded()
+
+        def done(task: asyncio.Task[None]) -> None:
+            self._detours.discard(task)
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                caller.fail(error)
+
+        task = asyncio.create_task(work)
+        self._detours.add(task)
+        task.add_done_callback(done)
+
+
+async def _in_pieces(model: ServedModel, inputs: Inputs, rows: int, encode: Encode, caller: Caller) -> None:
+    """One piece at a time, so that other requests get their turn in between."""
+    model.features.check_values(inputs)  # Here, so that a message counts rows from the request's first.
+    pieces = []
+    for start in range(0, rows, model.batcher.max_rows):
+        if caller.deadline < monotonic():
+            raise expired()
+        piece = {name: array[start : start + model.batcher.max_rows] for name, array in inputs.items()}
+        plan = model.plan(piece, list)
+        pieces.append(await ask(_submitter(model, plan), list(piece.values())))
+        if any(output.shape[:1] != (plan.rows,) for output in pieces[-1]):
+            raise FailedPrecondition("TOO_MANY_ROWS", f"Send inputs of this shape {plan.rows} rows at a time at most.")
+    caller.succeed(encode([np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]))
+
+
+def _submitter(model: ServedModel, plan: Plan) -> Callable[[list[Array], Caller], None]:
+    return lambda arrays, caller: model.batcher.submit((plan, arrays, caller, None))
+
+
+def _with_tail(encode: Encode, tail: bytes, outputs: Sequence[Array]) -> Any:
+    return encode(outputs) + tail
+
+
+def _is_view(array: Array, data: bytes) -> bool:
+    return array.nbytes == len(data) and np.may_share_memory(array, np.frombuffer(data, np.uint8))

@@ -1,0 +1,68 @@
+"""Runs a published version over a job's data, with the features and the runtime that serve it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from netkiln.errors import InvalidInput
+from netkiln.inference import image_arrays
+from netkiln.inference.features import Inputs, features_of
+from netkiln.inference.sessions import Session
+from netkiln.names import ModelRef
+from netkiln.specs import TrainingSpec
+from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import Evaluation, Quantisation
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.tasks import TASKS
+from netkiln_workers.training.progress import Pace
+
+BATCH_ROWS = 64
+
+
+class Scoring:
+    def __init__(self, attempt: Attempt, work: Evaluation | Quantisation, roles: Sequence[str]) -> None:
+        self._attempt, models = attempt, attempt.store.models
+        self.ref = ModelRef.parse(work.model)
+        self.manifest = attempt.patiently(lambda: models.get(self.ref)).manifest
+        self.graph = attempt.patiently(lambda: models.graph(self.ref))
+        self._selection = attempt.select(work, roles)
+        attempt.report(f"Running {self.ref} on {self._selection.part.rows:,} rows from {self._selection}.")
+        format = self.manifest.image if self.manifest.HasField("image") else None
+        self._rows, self.labels = attempt.load(self._selection, format)
+        if format and not self._selection.has_files:
+            image_arrays.check_whole_set(self._rows, format, self._selection.dataset.name)
+        self.all_rows = np.arange(len(self._rows))
+
+    def batches(self, rows: Array) -> Iterator[Inputs]:
+        features, size = features_of(self.manifest), 1 if self.manifest.unbatched_because else BATCH_ROWS
+        for start in range(0, len(rows), size):
+            self._attempt.tick()
+            batch = self._rows[rows[start : start + size]]
+            batch = image_arrays.to_units(batch, self.manifest.image) if self._selection.has_files else batch
+            yield features.prepare([("", batch)])
+
+    def outputs(self, session: Session, rows: Array) -> Array:
+        """The model's first output, flat for each row."""
+        pace, outputs, done = Pace(len(rows)), [], 0
+        for inputs in self.batches(rows):
+            done += (count := len(next(iter(inputs.values()))))
+            outputs.append(session.run(inputs)[0].reshape(count, -1))
+            if pace.report_is_due():
+                self._attempt.report(pace.progress(done))
+        return np.concatenate(outputs)
+
+    def classes(self, outputs: Array) -> list[str]:
+        """An imported model is taken to give a score for each class, and without names their labels are 0, 1, 2..."""
+        classes = list(self.manifest.classes) or list(map(str, range(outputs.shape[1])))
+        if outputs.shape[1] != len(classes) or len(classes) < 2:
+            raise InvalidInput("NOT_A_CLASSIFIER", f"The first output of {self.ref} is not a score for each class.")
+        return classes
+
+    def metrics(self, outputs: Array, rows: Array) -> dict[str, float]:
+        assert self.labels
+        targets = self.labels.codes_in(self.classes(outputs))[rows]
+        if not self.manifest.task:
+            return {"accuracy": float(np.mean(outputs.argmax(axis=1) == targets))}
+        return TASKS[self.manifest.task](TrainingSpec.parse(self.manifest.spec), outputs.shape[1]).score(
+            outputs, targets
+        )
