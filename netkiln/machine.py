@@ -35,6 +35,7 @@ def free_memory_bytes() -> int:
 def keep_freed_memory(most_bytes: int) -> None:
     """By default glibc hands large blocks back to the kernel at once, and the next batch faults them in again."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        mallopt(arena_max, 2)  # Or each thread would keep that much of its own.
         mallopt(trim_threshold, 2 * most_bytes)
         mallopt(mmap_threshold, most_bytes)

@@ -1,6 +1,6 @@
 """Serving speed beside MLServer and Triton's Python backend. Needs h2load and two quiet cores.
 
-python -m benchmarks.serving [--environments DIR] [peers] [interfaces] [rollout]
+python -m benchmarks.serving [--environments DIR] [peers] [interfaces] [rollout] [clients --zoo DIR]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.serving import peers
+from benchmarks.serving.clients import clients
 from benchmarks.serving.interfaces import interfaces, show
 from benchmarks.serving.load import INFER, SERVER_CORE, call, grpc_load, on_cores
 from benchmarks.serving.models import SHAPES, infer_request, inputs, write_models
@@ -26,13 +27,11 @@ ROUNDS = 3
 
 def side_by_side(server, folder, environments):
     """Servers take turns, so that a drifting machine treats them alike. A peer's better set-up counts."""
-    for peer in peers.PACKAGES:
+    for peer in peers.SERVERS:
         peers.install(environments, peer)
     with ExitStack() as stack:
         with on_cores(SERVER_CORE):
-            addresses = {
-                peer: stack.enter_context(peers.running(environments, peer, folder)) for peer in peers.PACKAGES
-            }
+            addresses = {peer: stack.enter_context(peers.running(environments, peer, folder)) for peer in peers.SERVERS}
         for model, in_flight in CASES:
             row = inputs(model, 1)
             [expected] = Session((folder / f"{model}.onnx").read_bytes()).run({"x": row})
@@ -59,6 +58,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["peers", "interfaces", "rollout"])
     parser.add_argument("--environments", type=Path, default=Path(".venv/peers"), help="where to install the peers")
+    parser.add_argument("--zoo", type=Path, help="folders that each hold model.onnx and its test_data_set_N")
     options = parser.parse_args()
     with TemporaryDirectory() as name, ExitStack() as stack:
         write_models(folder := Path(name))
@@ -74,6 +74,8 @@ def main():
             interfaces(server, folder)
         if "rollout" in options.parts:
             rollout(server, folder)
+        if "clients" in options.parts:
+            clients(server, folder, options.environments.resolve(), options.zoo)
 
 
 main()

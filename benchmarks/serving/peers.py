@@ -1,6 +1,7 @@
 """MLServer and Triton's Python backend, each in its own environment, serving the same files with onnxruntime."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,8 +17,10 @@ from benchmarks.serving.models import SHAPES, infer_request, inputs
 from tests.support.processes import free_port, until
 
 HERE = Path(__file__).parent
+SERVERS = ("mlserver", "triton")
 PACKAGES = {
     "mlserver": ["mlserver==1.7.1", "onnxruntime"],
+    "kserve": ["kserve"],
     "triton": ["nvidia-pytriton", "numpy<2", "onnxruntime"],
 }
 
@@ -64,7 +67,15 @@ def _triton(programs, folder, port):
     ports = [f"--grpc-port={port}", f"--metrics-port={free_port()}", "--allow-http=false"]
     addresses = ["--grpc-address=127.0.0.1", "--metrics-address=127.0.0.1"]
     places = [f"--model-repository={folder}/triton", f"--backend-directory={triton}/backends"]
-    return ["env", *embedded, f"PYTHONHOME={sys.base_prefix}", triton / "bin/tritonserver", *places, *ports, *addresses]
+    return [
+        "env",
+        *embedded,
+        f"PATH={programs}:{os.environ['PATH']}",
+        triton / "bin/tritonserver",
+        *places,
+        *ports,
+        *addresses,
+    ]
 
 
 @contextmanager

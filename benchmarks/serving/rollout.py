@@ -21,16 +21,16 @@ def rollout(server, folder):
 
         loading = pool.submit(keep_loading)
         try:
-            for swap in range(1, 201):
+            for swap in range(1, 1001):
                 kiln.set_alias("mlp", "default", 1 + swap % 2)
-                if swap in (20, 100, 200):
+                if swap in (20, 200, 1000):
                     print(f"After {swap} swaps under load: {server.process.memory_info().rss / 1e6:.0f} MB", flush=True)
         finally:
             done.set()
         loading.result()
         print("No request failed.")
 
-        stop_at = time.monotonic() + 8
+        stop_at = time.monotonic() + 12
 
         def keep_busy():
             while time.monotonic() < stop_at:
@@ -38,7 +38,7 @@ def rollout(server, folder):
 
         kiln.predict("slow", inputs("slow", 1))
         busy = [pool.submit(keep_busy) for _ in range(4)]
-        for in_flight in (1, 64):
+        for in_flight in (1, 8, 64):
             show(
                 f"mlp beside a saturated slow model, {in_flight} in flight",
                 grpc_load(server.address, INFER, fast, in_flight),

@@ -8,7 +8,7 @@ import click
 
 from netkiln.cli.command import Group, client_command
 from netkiln.cli.jobs import not_default
-from netkiln.cli.output import limit_option, local_time, metrics_text, plain, show, show_record, table
+from netkiln.cli.output import HEADLINE_METRICS, limit_option, local_time, metrics_text, plain, show, show_record, table
 from netkiln.cli.progress import uploading
 from netkiln.cli.training import conclude, detach_option, labels_option, promote_option, split_option
 from netkiln.names import DEFAULT_ALIAS, ModelRef
@@ -40,9 +40,14 @@ def models() -> None:
 def list_models(kiln: "Client", name: str, limit: int | None) -> None:
     """List versions, newest first."""
     found = kiln.models(name, limit=limit)
-    rows = [[one, _aliases(one), metrics_text(one.metrics), local_time(one.record.create_time)] for one in found]
+    rows = [[one, _aliases(one), _score(one), local_time(one.record.create_time)] for one in found]
     lines = table(["MODEL", "ALIASES", "VALIDATION", "CREATED"], rows, "There are no models.")
     show({"models": list(map(model_document, found))}, *lines)
+
+
+def _score(model: "Model") -> str:
+    text = metrics_text({name: value for name, value in model.metrics.items() if name in HEADLINE_METRICS})
+    return f"{text} (int8)".lstrip() if model.record.manifest.quantised_from else text
 
 
 def _aliases(model: "Model") -> str:

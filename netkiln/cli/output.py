@@ -7,6 +7,8 @@ import click
 
 from netkiln.cli.command import print_json, printable, wants_json
 
+HEADLINE_METRICS = ("accuracy",)
+
 limit_option = click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import printable
-from netkiln.cli.output import metrics_text
+from netkiln.cli.output import HEADLINE_METRICS, metrics_text
 
 if TYPE_CHECKING:
     from netkiln import Job
@@ -44,8 +44,7 @@ def uploading() -> Iterator[Callable[[int, int], None]]:
 
 def progress_text(progress: "Progress", metrics: Any) -> str:
     parts = [f"Epoch {progress.epoch}/{progress.epochs}", f"loss {progress.loss:.3f}"] if progress.epochs else []
-    if "accuracy" in metrics:
-        metrics = {"accuracy": metrics["accuracy"]}
+    metrics = {name: value for name, value in metrics.items() if name in HEADLINE_METRICS}
     minutes, seconds = divmod(round(progress.remaining_s), 60)
     parts += [metrics_text(metrics), f"{progress.samples_per_s:,.0f} samples/s", f"{minutes}:{seconds:02} left"]
     return ", ".join(filter(None, parts))

@@ -35,8 +35,9 @@ class Features:
         }
 
     def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:
-        if strict and array.dtype != HELD_AS[info.datatype]:
-            raise InvalidInput("BAD_TENSOR", f"The input {info.name!r} must have the datatype {info.datatype}.")
+        if array.dtype != HELD_AS[info.datatype] and (strict or array.dtype.hasobject):
+            hint = " This model takes numbers, not files or text." if array.dtype.hasobject else ""
+            raise InvalidInput("BAD_TENSOR", f"The input {info.name!r} must have the datatype {info.datatype}.{hint}")
         fits = array.ndim == len(info.shape) and all(n in (-1, m) for n, m in zip(info.shape, array.shape, strict=True))
         if not (fits or info.any_shape):
             raise _wrong_shape(info, array)

@@ -72,6 +72,7 @@ async def _serve(
     on_start: Callable[[], None] = lambda: None,
     on_stop: Callable[[], None] = lambda: None,
 ) -> None:
+    keep_freed_memory(16 << 20)
     settings, catalog = store.settings, Catalog(store, siblings)
     api = Api(store, catalog, dispatcher)
     server: Any
@@ -93,7 +94,6 @@ async def _serve(
     # Collecting all that start-up made takes tens of milliseconds, and a batch makes many short-lived objects.
     gc.freeze()
     gc.set_threshold(20_000)
-    keep_freed_memory(16 << 20)
     try:
         on_start()
         await stop.wait()

@@ -20,9 +20,9 @@ from netkiln_workers.jobs.scoring import Scoring
 MAX_CALIBRATION_ROWS = 512
 MAX_COMPARED_ROWS = 10_000
 PER_CHANNEL_OPSET = 13
+_DENSE = ["Gemm", "MatMul", "Relu"]
 # Not Softmax: probabilities would come in steps of 1/255.
-_WITH_WEIGHTS = ["Conv", "Gemm", "MatMul"]
-_OPERATORS = [*_WITH_WEIGHTS, "Add", "Flatten", "MaxPool", "Relu", "Reshape"]
+_ALL = [*_DENSE, "Conv", "Add", "Flatten", "MaxPool", "Reshape"]
 
 
 def quantise(attempt: Attempt, job: Job) -> None:
@@ -32,9 +32,16 @@ def quantise(attempt: Attempt, job: Job) -> None:
         raise InvalidInput("BAD_DATA", "Quantisation needs two rows or more: some to calibrate, and some to compare.")
     calibration, compared = np.split(rows, [min(MAX_CALIBRATION_ROWS, len(rows) // 2)])
     compared = compared[:MAX_COMPARED_ROWS]
-    graph = _quantised(scoring.graph, scoring.batches(calibration))
+    batches, trial = list(scoring.batches(calibration)), next(scoring.batches(compared))
+    # A convolution with few channels is slower in int8, so leaving convolutions out is tried too.
+    used = {node.op_type for node in onnx.load_from_string(scoring.graph).graph.node}
+    choices = [kinds for kinds, needs in ((_ALL, {"Conv"}), (_DENSE, {"Gemm", "MatMul"})) if used & needs]
+    if not choices:
+        raise FailedPrecondition("CANNOT_QUANTISE", "The model has no convolution or dense layer to quantise.")
+    graphs = [_quantised(scoring.graph, kinds, iter(batches)) for kinds in choices]
+    graph = min(graphs, key=lambda graph: Session(graph, threads=1).seconds(trial))
 
-    metrics, outputs, trial = {}, [], next(scoring.batches(compared))
+    metrics, outputs = {}, []
     for prefix, content in {"original_": scoring.graph, "": graph}.items():
         session = Session(content, threads=1)
         outputs.append(scoring.outputs(session, compared))
@@ -53,17 +60,14 @@ def quantise(attempt: Attempt, job: Job) -> None:
     attempt.publish(result, manifest, {GRAPH_FILE: graph}, job.quantisation.promote)
 
 
-def _quantised(graph: bytes, batches: Iterator[Inputs]) -> bytes:
+def _quantised(graph: bytes, operators: list[str], calibration: Iterator[Inputs]) -> bytes:
     from onnxruntime import quantization  # Slow to import, and only this kind of job needs it.
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Inputs | None:
             return next(calibration, None)
 
-    calibration = iter(list(batches))  # Read now, so that what reading raises is not blamed on the model.
     model = onnx.load_from_string(graph)
-    if not any(node.op_type in _WITH_WEIGHTS for node in model.graph.node):
-        raise FailedPrecondition("CANNOT_QUANTISE", "The model has no convolution or dense layer to quantise.")
     logging.getLogger().setLevel(logging.ERROR)  # It logs advice for its own command line.
     try:
         if any(not opset.domain and opset.version < PER_CHANNEL_OPSET for opset in model.opset_import):
@@ -78,7 +82,7 @@ def _quantised(graph: bytes, batches: Iterator[Inputs]) -> bytes:
                 model,
                 target := Path(folder, GRAPH_FILE),
                 Reader(),
-                op_types_to_quantize=_OPERATORS,
+                op_types_to_quantize=operators,
                 per_channel=True,
                 reduce_range=True,  # Full-range weights overflow on x86 processors without VNNI.
                 activation_type=quantization.QuantType.QUInt8,

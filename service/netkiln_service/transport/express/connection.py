@@ -207,7 +207,7 @@ class Connection(asyncio.Protocol):
             self._used, self._last_used = False, now
         for call in [call for call in self._calls.values() if call.deadline < now or call.last_data + idle_s < now]:
             call.end(Abort(StatusCode.DEADLINE_EXCEEDED, "The deadline has passed.").trailers)
-            if call.deadline < now - 1 and not self.unsent_bytes(call.id) and not self._flush_due:
+            if not (self._flush_due or self._paused or self.unsent_bytes(call.id)):
                 self._reset(call)
         stuck = (self._unsent_bytes or self._paused) and now > self._last_drained + idle_s
         if stuck or (not self._greeted and now > self._opened + HANDSHAKE_S):
