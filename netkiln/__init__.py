@@ -6,13 +6,24 @@ from typing import TYPE_CHECKING, Any
 from netkiln.errors import JobFailed, NetkilnError
 
 if TYPE_CHECKING:
-    from netkiln.client import AsyncClient, AsyncJob, AsyncModel, Client, Job, Model, Prediction, Predictions
+    from netkiln.client import (
+        AsyncClient,
+        AsyncJob,
+        AsyncModel,
+        Client,
+        Generation,
+        Job,
+        Model,
+        Prediction,
+        Predictions,
+    )
 
 __all__ = [
     "AsyncClient",
     "AsyncJob",
     "AsyncModel",
     "Client",
+    "Generation",
     "Job",
     "JobFailed",
     "Model",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from netkiln.errors import OverLimit
 from netkiln.limits import MAX_PARAMETERS
-from netkiln.specs import Cnn, Mlp
+from netkiln.specs import Cnn, Mlp, Rnn
 
 Shape = tuple[int, ...]
 
@@ -63,8 +63,18 @@ def cost(network: Mlp | Cnn, shape: Shape, outputs: int) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
 
 
-def check_size(network: Mlp | Cnn, shape: Shape, outputs: int) -> None:
-    if (parameters := cost(network, shape, outputs).parameters) > MAX_PARAMETERS:
+def recurrent_cost(network: Rnn, inputs: int, steps: int) -> Cost:
+    """The recurrent layers alone. What the network leaves open counts as the least that it could be."""
+    gates, directions = {"rnn": 1, "gru": 3, "lstm": 4}[network.kind], 1 + bool(network.bidirectional)
+    hidden = network.hidden or 1
+    widths = [inputs, *[directions * hidden] * ((network.layers or 1) - 1)]
+    units = directions * gates * hidden
+    weights = sum(units * (width + hidden) for width in widths)
+    return Cost(weights + 2 * units * len(widths), steps * weights, steps * units * len(widths))
+
+
+def check_size(parameters: int) -> None:
+    if parameters > MAX_PARAMETERS:
         raise OverLimit(
             "NETWORK_TOO_LARGE",
             f"The network is too large: it has {parameters:,} weights and the limit is {MAX_PARAMETERS:,}. "

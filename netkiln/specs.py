@@ -17,6 +17,8 @@ from netkiln.v1 import specs_pb2
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Sizes = Annotated[tuple[Count, ...], BeforeValidator(lambda v: [v] if isinstance(v, int) else v), Field(max_length=64)]
+ColumnName = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
+Columns = Annotated[tuple[ColumnName, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int) else v)]
 
 
 class Spec(BaseModel):
@@ -33,8 +35,10 @@ class Spec(BaseModel):
         return values
 
     def filled(self, **choices: Any) -> Self:
-        """A copy in which `choices` stand for the fields that are None."""
-        return self.model_copy(update={key: value for key, value in choices.items() if getattr(self, key) is None})
+        """A copy in which `choices` stand for the fields that are None or empty."""
+        return self.model_copy(
+            update={key: value for key, value in choices.items() if getattr(self, key) in (None, ())}
+        )
 
 
 class Mlp(Spec):
@@ -55,8 +59,22 @@ class Cnn(Spec):
     """The probability of dropping an input of the last layer."""
 
 
+class Rnn(Spec):
+    kind: Literal["lstm", "gru", "rnn"] = "lstm"
+    hidden: Count | None = None
+    """Units in each layer, and in each direction."""
+    layers: Annotated[int, Field(ge=1, le=16)] | None = None
+    """How many layers are stacked."""
+    embedding: Count | None = None
+    """The width of a token's vector."""
+    dropout: Share | None = None
+    """The probability of dropping a layer's output."""
+    bidirectional: bool | None = None
+    """Reads the sequence backward too. Not for `generate`."""
+
+
 Network = Annotated[
-    Mlp | Cnn, Field(discriminator="kind"), BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)
+    Mlp | Cnn | Rnn, Field(discriminator="kind"), BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)
 ]
 
 
@@ -72,23 +90,23 @@ class Augmentation(Spec):
 
 
 class TrainingSpec(Spec):
-    task: Literal["classify"] | None = None
+    task: Literal["classify", "regress", "generate", "forecast"] | None = None
     """What the model does."""
     network: Network | None = None
-    """`mlp` or `cnn`, or a mapping with that as its `kind`."""
+    """`mlp` or `cnn` for images, and `lstm`, `gru` or `rnn` for text and series; or a mapping with that as its `kind`."""
     epochs: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
     """Passes over the training rows."""
     batch_size: Count | None = None
     """Rows in one optimiser step."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """AdamW's peak learning rate. It rises for the first 15% of the steps and then falls to zero."""
-    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
     """AdamW's decoupled weight decay."""
-    label_smoothing: Share = 0.1
+    label_smoothing: Share | None = None
     """The share of each target spread evenly over all classes."""
     validation_fraction: Share | None = None
-    """The share of each class held out for validation. 0 trains on every row."""
-    augmentation: Augmentation = Augmentation()
+    """The share held out for validation: of each class, or the end of a text or series. 0 trains on every row."""
+    augmentation: Augmentation | None = None
     """Random warps of the training images; set its three sizes to 0 for none."""
     image_shape: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}x[1-9][0-9]{0,3}(x[13])?$")] | None = None
     """HEIGHTxWIDTH or HEIGHTxWIDTHxCHANNELS: the size that image files are scaled to, or the shape of flat rows."""
@@ -98,6 +116,26 @@ class TrainingSpec(Spec):
     """Where to train; `auto` takes a GPU if the worker has one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` mixes in bf16 where the processor has instructions for it."""
+    target: Columns = ()
+    """The columns to predict, each by name or by position from 1. Only `forecast` takes several."""
+    inputs: Columns = ()
+    """The columns to predict from: the text column, or a series' other numbers. Found if left out."""
+    time_column: Columns = ()
+    """The column that orders a series; or its year, month, day and hour columns. Found if left out."""
+    series_column: ColumnName | None = None
+    """The column that says which series a row belongs to."""
+    horizon: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """How many steps ahead to forecast; 1 if left out."""
+    window: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Steps of history for `forecast`; tokens of a text that are read; or, for `generate`, tokens in one step."""
+    tokens: Literal["characters", "subwords"] | None = None
+    """What text is cut into."""
+    vocabulary_size: Annotated[int, Field(ge=257, le=200_000)] | None = None
+    """The most subwords to learn."""
+    clip_norm: Annotated[float, Field(ge=0)] | None = None
+    """The gradient is scaled down to this length; 0 leaves it alone."""
+    patience: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    """Keeps the weights that did best on validation, and stops after so many epochs without better. 0 is off."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any] | Message) -> Self:

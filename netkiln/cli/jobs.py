@@ -38,13 +38,15 @@ def not_default(name: str, version: int) -> str:
 def _outcome(job: "Job") -> list[str]:
     result = job.result
     version, scores = f"{result.model}:{result.version}", metrics_text(result.metrics)
+    rows = "tokens" if job.record.HasField("training") else "characters"
+    rows = rows if "nats_per_char" in result.metrics else "rows"
     if not job.record.HasField("evaluation"):
-        lines = [f"{version} is ready" + (f": {scores} on {result.rows:,} validation rows." if scores else ".")]
+        lines = [f"{version} is ready" + (f": {scores} on {result.rows:,} validation {rows}." if scores else ".")]
         return lines if result.promoted else [*lines, not_default(result.model, result.version)]
-    lines = [f"{version}: {scores} on {result.rows:,} rows."]
+    lines = [f"{version}: {scores} on {result.rows:,} {rows}."]
     if unknown := result.unknown_labels:
         count, labels = sum(unknown.values()), listing(sorted(unknown))
-        lines.append(f"{count:,} rows count as mistakes because the model never saw their labels: {labels}.")
+        lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")
     return lines
 
 

@@ -23,6 +23,7 @@ def model_document(model: "Model") -> dict[str, Any]:
     """The version, with its manifest's fields at the top."""
     document: dict[str, Any] = plain(model.record)
     manifest = document.pop("manifest")
+    manifest.pop("vocabulary", None)  # Long, and in the exported manifest.
     return {**document, **manifest}
 
 

@@ -7,7 +7,7 @@ import click
 
 from netkiln.cli.command import print_json, printable, wants_json
 
-HEADLINE_METRICS = ("accuracy",)
+HEADLINE_METRICS = ("accuracy", "rmse", "nats_per_char")
 
 limit_option = click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
 

@@ -1,13 +1,16 @@
-"""`predict`."""
+"""`predict` and `generate`."""
 
+import re
 import reprlib
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from netkiln.cli.command import client_command
-from netkiln.cli.output import show, table
+from netkiln.cli.command import client_command, printable, wants_json
+from netkiln.cli.output import plain, show, table
 from netkiln.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -16,31 +19,85 @@ if TYPE_CHECKING:
 
 @client_command()
 @click.argument("model")
-@click.argument("files", nargs=-1, required=True, metavar="FILE...", type=click.Path(exists=True, path_type=Path))
-def predict(kiln: "Client", model: str, files: tuple[Path, ...]) -> None:
-    """Predict images or arrays.
+@click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(exists=True, path_type=Path))
+@click.option("--text", "texts", multiple=True, help="A text to predict, in place of files.")
+def predict(kiln: "Client", model: str, files: tuple[Path, ...], texts: tuple[str, ...]) -> None:
+    """Predict images, texts, tables or arrays.
 
-    FILE is an image, a folder or archive of them, or an IDX, .npy or .npz file of rows. For an imported model, an .npz
-    file may hold one array for each input, by name.
+    FILE is an image, or a folder or archive of them; a table; a .txt file with one text a line; or an IDX, .npy or .npz
+    file of rows. For an imported model, an .npz file may hold one array for each input, by name.
     """
-    from netkiln.client.local_files import read_inputs
-
-    version = kiln.model(model)
+    if bool(files) == bool(texts):
+        raise click.UsageError("Give either files or --text.")
     answers: list[dict[str, Any]] = []
-    for names, inputs in read_inputs(files, [info.name for info in version.record.manifest.inputs]):
+    for names, inputs in _inputs(kiln.model(model).record.manifest, files, texts):
         found = kiln.predict(model, inputs)
         model = f"{found.model}:{found.version}"  # An alias may share its traffic, and one version should answer all.
-        results = [one._asdict() for one in found] or _output_rows(found.outputs, len(names))
-        names = names if len(results) == len(names) else [names[0].rpartition("[")[0]]  # It was one row, not a list.
+        results = [one.as_dict() for one in found] or _output_rows(found.outputs, len(names))
+        if len(names) != len(results):  # A table's rows; or an array that turned out to be one row.
+            names = (
+                [f"{names[0]}[{n}]" for n in range(len(results))] if len(names) == 1 else [names[0].rpartition("[")[0]]
+            )
         answers += [{"input": name, **result} for name, result in zip(names, results, strict=True)]
     if not answers:
         raise InvalidInput("NO_INPUT", "There are no images there.")
-    if found:
-        rows = ([one["input"], one["label"], f"{one['probabilities'][one['label']]:.1%}"] for one in answers)
-        lines = table(["INPUT", "LABEL", "PROBABILITY"], rows)
-    else:
-        lines = table(["INPUT", "VALUE"], ([one["input"], reprlib.repr(one["value"])] for one in answers))
+    shown = list(map(_for_people, answers))
+    lines = table([name.upper() for name in shown[0]], (list(one.values()) for one in shown))
     show({"model": found.model, "version": found.version, "predictions": answers}, *lines, f"Answered by {model}.")
+
+
+def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Iterable[tuple[list[str], Any]]:
+    from netkiln.client.local_files import read_inputs
+
+    if texts and not manifest.HasField("vocabulary"):
+        raise InvalidInput("WRONG_INPUTS", "This model does not take text. Give it files.")
+    if texts:
+        return [(list(texts), list(texts))]
+    if manifest.task == "generate":
+        return [([str(file)], file.read_text(errors="replace")) for file in files]
+    if manifest.columns:
+        return [([str(file)], file) for file in files]
+    return read_inputs(files, [info.name for info in manifest.inputs])
+
+
+def _for_people(answer: dict[str, Any]) -> dict[str, Any]:
+    shown = {key: value for key, value in answer.items() if key != "input" or "time" not in answer}
+    if "probabilities" in shown:
+        shown["probability"] = f"{shown.pop('probabilities')[shown['label']]:.1%}"
+    values = shown.pop("values", None) or ({"value": shown["value"]} if "value" in shown else {})
+    shown.pop("value", None)
+    return shown | {name: f"{one:.6g}" if isinstance(one, float) else reprlib.repr(one) for name, one in values.items()}
+
+
+@client_command()
+@click.argument("model")
+@click.option("--prompt", default="", help="The text to continue.")
+@click.option("--max-tokens", type=int, help="The most tokens to add.  [default: 200]")
+@click.option("--temperature", type=float, help="0 always takes the likeliest token.  [default: 0.8]")
+@click.option("--top-k", type=int, help="Draw only from this many of the likeliest tokens.")
+@click.option("--top-p", type=float, help="Draw only from the likeliest tokens that together have this probability.")
+@click.option("--stop", multiple=True, help="End before this string.")
+@click.option("--seed", type=int, help="Makes the text repeatable.")
+@click.option("--log-probabilities", is_flag=True, help="With --json, list the tokens.")
+@click.option("--alternatives", type=int, help="With --json, list them with this many of the likeliest each.")
+def generate(kiln: "Client", model: str, prompt: str, **settings: Any) -> None:
+    """Continue a text."""
+    if wants_json():
+        text = kiln.generate(model, prompt, **settings)
+        facts = {"model": text.model, "version": text.version, "finish_reason": text.finish_reason}
+        show({"text": text, **facts, "tokens": list(map(plain, text.tokens))})
+    else:
+        write_stream(kiln.stream(model, prompt, **settings), prompt)
+
+
+def write_stream(replies: Iterable[Any], prompt: str) -> None:
+    """On a terminal, the prompt is shown too, and no text may steer it."""
+    for reply in replies:
+        text, prompt = prompt + reply.text if sys.stdout.isatty() else reply.text, ""
+        if sys.stdout.isatty():
+            text = re.sub(r"[^\n\t]+", lambda line: printable(line[0]), text)
+        print(text, end="", flush=True)
+    print()
 
 
 def _output_rows(outputs: dict[str, Any], rows: int) -> list[dict[str, Any]]:

@@ -28,23 +28,22 @@ def conclude(job: "Job", detach: bool) -> None:
 @client_command()
 @click.argument("data")
 @click.option("--name", required=True, help="The model to add a version to.")
+@click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict, by name or position from 1.")
 @labels_option
 @split_option
-@click.option("--task", help="What the model should do. Inferred if left out.")
+@click.option("--task", help="classify, regress, generate or forecast. Inferred if left out.")
 @click.option("--spec", metavar="FILE.yaml", help="A training spec.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5.")
 @promote_option
 @detach_option
-def train(
-    kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool, task: str | None, **options: Any
-) -> None:
+def train(kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool, **options: Any) -> None:
     """Train a model and serve it.
 
     DATA is a file, a folder or an archive, which is uploaded; or a data set's id; or a URI that the server may read.
     """
     from netkiln.client.spec_files import merge_spec, parse_yaml
 
-    settings = {"task": task} if task else {}
+    settings = {key: value for key in ("task", "target") if (value := options.pop(key))}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:

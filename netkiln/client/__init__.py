@@ -3,6 +3,6 @@
 from netkiln.client.asynchronous import AsyncClient
 from netkiln.client.blocking import Client, Job, Model
 from netkiln.client.handles import AsyncJob, AsyncModel
-from netkiln.client.results import Prediction, Predictions
+from netkiln.client.results import Generation, Prediction, Predictions
 
-__all__ = ["AsyncClient", "AsyncJob", "AsyncModel", "Client", "Job", "Model", "Prediction", "Predictions"]
+__all__ = ["AsyncClient", "AsyncJob", "AsyncModel", "Client", "Generation", "Job", "Model", "Prediction", "Predictions"]

@@ -2,17 +2,18 @@
 
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self
 
-from netkiln.client import handles, uploads
+from netkiln.client import predicting, uploads
 from netkiln.client.channels import Channel
 from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts
-from netkiln.client.results import Predictions
+from netkiln.client.results import Generation, Predictions
 from netkiln.client.uploads import Data, OnProgress
 from netkiln.errors import Unavailable
 from netkiln.names import DEFAULT_ALIAS, check_name
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2
+from netkiln.v1.predictions_pb2 import GenerateResponse
 
 SpecLike = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -105,8 +106,16 @@ class AsyncClient:
         return AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
 
     async def predict(self, model: str | ModelFacts, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
-        """`inputs` is an array, arrays by input name, or image files: paths, bytes, open files or Pillow images."""
-        return await handles.predict(self._channel, str(model), inputs, timeout_s)
+        """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
+        return await predicting.predict(self._channel, str(model), inputs, timeout_s)
+
+    def stream(self, /, model: str | ModelFacts, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
+        """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""
+        return predicting.stream(self._channel, str(model), prompt, **settings)
+
+    async def generate(self, /, model: str | ModelFacts, prompt: str = "", **settings: Any) -> Generation:
+        """The same, whole."""
+        return await predicting.generate(self._channel, str(model), prompt, **settings)
 
     async def upload(self, data: Data, on_progress: OnProgress | None = None) -> datasets_pb2.Dataset:
         """Stores a file, a folder, an array or the content of a URI. Content that the server has is not sent again."""

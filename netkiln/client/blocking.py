@@ -1,14 +1,13 @@
 """The SDK without asyncio: the same coroutines, run to their end on a channel that blocks."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from netkiln.client.asynchronous import AsyncClient
 from netkiln.client.channels import BlockingChannel
 from netkiln.client.handles import AsyncJob, AsyncModel, JobFacts, ModelFacts
-from netkiln.v1.jobs_pb2 import JobEvent
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,6 +41,19 @@ def _blocking(method: Any) -> Any:
     return call
 
 
+def _iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Blocking[P, Iterator[T]]:
+    @wraps(method)
+    def call(self: Any, *arguments: Any, **options: Any) -> Iterator[T]:
+        items: Any = method(self._inner, *arguments, **options)
+        try:
+            while (item := _run(anext(items, None))) is not None:
+                yield item
+        finally:
+            _run(items.aclose())
+
+    return call  # type: ignore[return-value]
+
+
 def _converted(value: Any) -> Any:
     if type(value) is list:
         return list(map(_converted, value))
@@ -54,6 +66,8 @@ class Model(ModelFacts):
         self.record = inner.record
 
     predict = _blocking(AsyncModel.predict)
+    stream = _iterating(AsyncModel.stream)
+    generate = _blocking(AsyncModel.generate)
     export = _blocking(AsyncModel.export)
 
 
@@ -68,15 +82,7 @@ class Job(JobFacts):
     cancel = _blocking(AsyncJob.cancel)
     resume = _blocking(AsyncJob.resume)
     delete = _blocking(AsyncJob.delete)
-
-    def events(self, *, follow: bool = True, timeout_s: float | None = None) -> Iterator[JobEvent]:
-        """Every event from the first, each once, until the job ends. It carries on through a server's restart."""
-        events: Any = self._inner.events(follow=follow, timeout_s=timeout_s)
-        try:
-            while event := _run(anext(events, None)):
-                yield event
-        finally:
-            _run(events.aclose())
+    events = _iterating(AsyncJob.events)
 
 
 class Client:
@@ -108,3 +114,5 @@ class Client:
     roll_back = _blocking(AsyncClient.roll_back)
     import_model = _blocking(AsyncClient.import_model)
     quantise = _blocking(AsyncClient.quantise)
+    stream = _iterating(AsyncClient.stream)
+    generate = _blocking(AsyncClient.generate)

@@ -37,6 +37,8 @@ class Channel:
     def __init__(self, address: str | None, ca_file: str | os.PathLike[str] | None = None) -> None:
         self.address = address or os.environ.get("NETKILN_ADDRESS") or "localhost:50051"
         self._ca_file = ca_file or os.environ.get("NETKILN_CA_FILE")
+        self.manifests: dict[str, Any] = {}
+        """By model name, to tell whether strings for it are paths or texts."""
         self._channel: Any = None
         self._stub = cache(self._make_stub)
 

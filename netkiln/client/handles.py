@@ -1,17 +1,18 @@
 """Jobs and model versions as objects."""
 
 import os
-import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self
 
+from netkiln.client import predicting
 from netkiln.client.channels import Channel
-from netkiln.client.results import Predictions
+from netkiln.client.results import Generation, Predictions
 from netkiln.errors import FailedPrecondition, JobFailed, NetkilnError, TimedOut, Unavailable
 from netkiln.v1 import jobs_pb2, models_pb2
+from netkiln.v1.predictions_pb2 import GenerateResponse
 
 # How long a watcher waits for a server that has gone away, as it does in a restart.
 RECONNECT_S = 60
@@ -134,8 +135,16 @@ class AsyncModel(ModelFacts):
         return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
 
     async def predict(self, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
-        """`inputs` is an array, arrays by input name, or image files: paths, bytes, open files or Pillow images."""
-        return await predict(self._channel, str(self), inputs, timeout_s)
+        """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
+        return await predicting.predict(self._channel, str(self), inputs, timeout_s)
+
+    def stream(self, /, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
+        """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""
+        return predicting.stream(self._channel, str(self), prompt, **settings)
+
+    async def generate(self, /, prompt: str = "", **settings: Any) -> Generation:
+        """The same, whole."""
+        return await predicting.generate(self._channel, str(self), prompt, **settings)
 
     async def export(self, path: str | os.PathLike[str], file: str = "model.onnx") -> None:
         """Saves one of the version's files. `path` is replaced only once the whole file has arrived."""
@@ -151,25 +160,3 @@ class AsyncModel(ModelFacts):
             raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: {error.strerror}.") from None
         finally:
             partial.unlink(missing_ok=True)
-
-
-async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None) -> Predictions:
-    from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
-
-    inputs, found = forms.normalised(inputs), Predictions()
-    if isinstance(inputs, list):
-        pieces = forms.file_pieces(inputs)
-    else:
-        rows = forms.rows_per_piece(inputs)
-        if rows and (await AsyncModel.find(channel, model)).record.manifest.unbatched_because:
-            rows = None
-        pieces = forms.tensor_pieces(inputs, rows)
-    for request, names in pieces:
-        request.model = f"{found.model}:{found.version}" if found.model else model
-        try:
-            found.add(await channel.call("Predictions.Predict", request, timeout_s))
-        except NetkilnError as error:
-            if names and (match := re.match(r"images\[(\d+)\]", error.message)):
-                error.message = names[int(match[1])] + error.message[match.end() :]
-            raise
-    return found

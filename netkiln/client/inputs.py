@@ -11,6 +11,7 @@ import numpy as np
 from netkiln.errors import InvalidInput, OverLimit, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.tensors import Array, to_tensor
+from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import PredictRequest
 
 REQUEST_BYTES = 4 << 20
@@ -33,6 +34,25 @@ def is_file(value: Any) -> bool:
     return isinstance(value, str | bytes | os.PathLike) or hasattr(value, "read") or hasattr(value, "getexif")
 
 
+def has_strings(inputs: Any) -> bool:
+    """Whether they are paths or texts depends on the model."""
+    return isinstance(inputs, str | os.PathLike) or (
+        isinstance(inputs, list | tuple) and any(isinstance(one, str | os.PathLike) for one in inputs[:1])
+    )
+
+
+def document_pieces(inputs: Any, manifest: Manifest) -> Iterator[Piece]:
+    """For a model of text or of a table. Where the model takes text, a string is never taken for a path."""
+    items = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if manifest.HasField("vocabulary") and all(isinstance(item, str) for item in items):
+        rows = 1 if manifest.task == "generate" else REQUEST_ROWS
+        texts = [str(item).encode(errors="replace").decode() for item in items]
+        yield from ((PredictRequest(texts=texts[start : start + rows]), []) for start in range(0, len(texts), rows))
+        return
+    for path in items:
+        yield PredictRequest(table={"name": Path(path).name, "data": _content(Path(path), str(path))}), []
+
+
 def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
     """Arrays by input name, or files."""
     if isinstance(inputs, np.ndarray):
@@ -41,8 +61,6 @@ def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
         return {name: as_array(values) for name, values in inputs.items()}
     if is_file(inputs):
         return [inputs]
-    if isinstance(inputs, Iterator):
-        inputs = list(inputs)
     if isinstance(inputs, list | tuple) and any(map(is_file, inputs[:1])):
         return list(inputs)
     return {"": as_array(inputs)}

@@ -4,16 +4,54 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from netkiln.v1.predictions_pb2 import PredictResponse, Tensor
+from netkiln.v1.predictions_pb2 import GenerateResponse, PredictResponse, Tensor, Token
 
 
 class Prediction(NamedTuple):
-    label: str
-    probabilities: dict[str, float]
+    """Only the fields of the model's task are set."""
+
+    label: str | None = None
+    probabilities: dict[str, float] | None = None
+    value: float | None = None
+    """The first target's."""
+    values: dict[str, float] | None = None
+    """By target, if there are several."""
+    text: str | None = None
+    time: str | None = None
+    series: str | None = None
 
     @property
     def confidence(self) -> float:
-        return self.probabilities[self.label]
+        return max((self.probabilities or {}).values())
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    def __repr__(self) -> str:
+        return f"Prediction({', '.join(f'{name}={value!r}' for name, value in self.as_dict().items())})"
+
+
+class Generation(str):
+    """A continuation, without its prompt."""
+
+    model: str
+    version: int
+    finish_reason: str
+    """Either length or stop."""
+    tokens: list[Token]
+    """If log_probabilities or alternatives were asked for."""
+
+    @classmethod
+    def of(cls, replies: Sequence[GenerateResponse]) -> "Generation":
+        whole, last = cls("".join(reply.text for reply in replies)), replies[-1]
+        whole.model, whole.version = last.model, last.version
+        whole.finish_reason = GenerateResponse.FinishReason.Name(last.finish_reason).lower()
+        whole.tokens = [token for reply in replies for token in reply.tokens]
+        return whole
+
+    @property
+    def text(self) -> str:
+        return str(self)
 
 
 class Predictions(list[Prediction]):
@@ -40,12 +78,24 @@ class Predictions(list[Prediction]):
         return outputs
 
     @property
-    def labels(self) -> list[str]:
+    def labels(self) -> list[str | None]:
         return [prediction.label for prediction in self]
+
+    @property
+    def values(self) -> list[float | None]:
+        return [prediction.value for prediction in self]
 
     def add(self, reply: PredictResponse) -> None:
         self.model, self.version, classes = reply.model, reply.version, reply.classes[:]
         self._tensors += (reply.tensors,)
-        self.extend(
-            Prediction(one.label, dict(zip(classes, one.probabilities[:], strict=True))) for one in reply.predictions
-        )
+        targets = reply.targets[:]
+        for one in reply.predictions:
+            if classes:
+                self.append(Prediction(one.label, dict(zip(classes, one.probabilities[:], strict=True))))
+            elif targets:
+                values = dict(zip(targets, one.values, strict=True)) if len(targets) > 1 else None
+                self.append(
+                    Prediction(value=one.values[0], values=values, time=one.time or None, series=one.series or None)
+                )
+            else:
+                self.append(Prediction(text=one.text))

@@ -5,11 +5,13 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
 
 from netkiln.client.channels import Channel
+from netkiln.client.records import as_json_lines
 from netkiln.data.packing import pack_folder
 from netkiln.errors import NotFound, unreadable
 from netkiln.limits import CHUNK_BYTES
@@ -17,7 +19,7 @@ from netkiln.names import DATASET_ID, dataset_id
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest
 from netkiln.v1.models_pb2 import ImportModelRequest
 
-# A path, a data set or its id, a URI, or anything that NumPy makes an array of.
+# A path, a data set or its id, a URI, a data frame, rows as mappings, or anything that NumPy makes an array of.
 Data = Any
 OnProgress = Callable[[int, int], object]
 
@@ -80,6 +82,8 @@ def _as_file(data: Data) -> tuple[str, BinaryIO]:
             return path.resolve().name, _temporary(lambda file: pack_folder(path, file))
         except OSError as error:
             raise unreadable(error) from None
+    if rows := as_json_lines(data):
+        return "rows.jsonl", BytesIO(rows)
     import numpy as np  # Slow to import, and the CLI has no use for it.
 
     from netkiln.client.inputs import as_array

@@ -10,6 +10,7 @@ from PIL import Image
 
 from netkiln.data.array_parts import ArrayPart
 from netkiln.data.class_folders import FolderSource
+from netkiln.data.documents import DocumentSource
 from netkiln.data.labels import Labels
 from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput
@@ -24,6 +25,8 @@ _THUMBNAIL = ImageFormat(channels=3, height=48, width=48, white=255)
 
 def describe(file: BinaryIO, name: str, max_bytes: int) -> Dataset:
     with open_source(file, name, max_bytes) as source:
+        if isinstance(source, DocumentSource):
+            return Dataset(name=name, format=source.format, parts=[source.describe()])
         if isinstance(source, FolderSource):
             parts = _folder_parts(source)
             return Dataset(name=name, format=source.format, parts=parts, skipped_files=source.skipped_files)

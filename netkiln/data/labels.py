@@ -44,7 +44,7 @@ class Labels(NamedTuple):
         return np.array([positions.get(label, -1) for label in self.classes], np.int64)[self.codes]
 
     def counts(self) -> dict[str, int]:
-        return dict(zip(self.classes, np.bincount(self.codes).tolist(), strict=True))
+        return dict(zip(self.classes, np.bincount(self.codes, minlength=len(self.classes)).tolist(), strict=True))
 
 
 def is_one_hot(array: Array) -> bool:

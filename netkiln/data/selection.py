@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from netkiln.data.array_parts import check_rows
+from netkiln.data.array_parts import ArraySource, check_rows
 from netkiln.data.class_folders import FolderSource
 from netkiln.data.labels import Labels
 from netkiln.data.sources import open_source
@@ -36,6 +36,10 @@ class Selection:
         cls, dataset: Dataset, labels: Dataset | None, split: str, roles: Sequence[str], unlabelled: bool = False
     ) -> "Selection":
         part = choose_part(dataset, split, roles)
+        if part.element_type == "cell" or (labels and labels.parts[0].element_type == "cell"):
+            file = dataset if part.element_type == "cell" else labels
+            assert file
+            raise InvalidInput("BAD_DATA", f"{file.name} is text or a table, where arrays or images are needed.")
         if part.labels_only:
             raise InvalidInput("BAD_DATA", f"{dataset.name} holds labels, not images. Give it as the labels.")
         if labels is None:
@@ -94,10 +98,10 @@ class Selection:
 
     def load_array(self, open: Open, max_bytes: int) -> Loaded:
         with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
-            assert not isinstance(source, FolderSource)
+            assert isinstance(source, ArraySource)
             stored = source.parts[self.part.name].images
             assert stored
             rows = stored.read()
         with open(self.label_dataset.id) as file, open_source(file, self.label_dataset.name, max_bytes) as source:
-            assert not isinstance(source, FolderSource)
+            assert isinstance(source, ArraySource)
             return rows, source.parts[self.label_part.name].read_labels()

@@ -12,13 +12,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-from netkiln.data.archives import is_zip_start, members
+from netkiln.data.archives import check_size, is_zip_start, members
 from netkiln.data.array_parts import ArraySource
 from netkiln.data.arrays import NPY_START, StoredArray, is_idx_start
 from netkiln.data.class_folders import FolderSource
+from netkiln.data.documents import DocumentSource
+from netkiln.data.text import decode
 from netkiln.errors import InvalidInput
+from netkiln.limits import CHUNK_BYTES
 
-_COMPRESSIONS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
+Source = ArraySource | FolderSource | DocumentSource
+
+_COMPRESSIONS = {
+    b"\x1f\x8b": gzip.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ\0": lzma.open,
+}
+_DOCUMENTS = (".csv", ".tsv", ".txt", ".data", ".json", ".jsonl", ".parquet")
 _DAMAGE = (
     EOFError,
     NotImplementedError,
@@ -35,7 +45,7 @@ _DAMAGE = (
 
 
 @contextmanager
-def open_source(file: BinaryIO, name: str, max_bytes: int) -> Iterator[ArraySource | FolderSource]:
+def open_source(file: BinaryIO, name: str, max_bytes: int) -> Iterator[Source]:
     """Damage that shows while the block reads the source is reported as the file's fault."""
     try:
         yield _source(file, name, max_bytes)
@@ -45,7 +55,7 @@ def open_source(file: BinaryIO, name: str, max_bytes: int) -> Iterator[ArraySour
         raise InvalidInput("BAD_DATA", f"{name} is damaged or cut short: {error}.") from error
 
 
-def _source(file: BinaryIO, name: str, max_bytes: int) -> ArraySource | FolderSource:
+def _source(file: BinaryIO, name: str, max_bytes: int) -> Source:
     start = _start(file)
     for mark, decompress in _COMPRESSIONS.items():
         if start.startswith(mark):
@@ -64,13 +74,34 @@ def _source(file: BinaryIO, name: str, max_bytes: int) -> ArraySource | FolderSo
                 member.path[:-4]: StoredArray.at(f"{member.path[:-4]!r} in {name}", member.open) for member in found
             }
             return ArraySource("npz", name, arrays, max_bytes)
+        if any(member.path == "xl/workbook.xml" for member in found):
+            return DocumentSource("xlsx", name, _whole(file, max_bytes), max_bytes)
+        if len(found) == 1 and found[0].path.lower().endswith(_DOCUMENTS):
+            return _document(found[0].open().read(), name, max_bytes)
     if is_zip_start(start) or start[257:262] == b"ustar" or start == bytes(tarfile.BLOCKSIZE):
         return FolderSource(file, name, max_bytes)
-    raise InvalidInput(
-        "UNKNOWN_FORMAT",
-        f"{name} is not in a format that netkiln reads: IDX, .npy, .npz, or a folder, zip or tar with one folder of "
-        "images for each class.",
-    )
+    return _document(_whole(file, max_bytes), name, max_bytes)
+
+
+def _document(content: bytes, name: str, max_bytes: int) -> DocumentSource:
+    if content.startswith(b"PAR1"):
+        return DocumentSource("parquet", name, content, max_bytes)
+    if (text := decode(content)) is None:
+        raise InvalidInput(
+            "UNKNOWN_FORMAT",
+            f"{name} is not in a format that netkiln reads: text, CSV, JSON Lines, Parquet, xlsx, IDX, .npy, .npz, or "
+            "a folder, zip or tar with one folder of images for each class.",
+        )
+    return DocumentSource("text", name, text, max_bytes)
+
+
+def _whole(file: BinaryIO, max_bytes: int) -> bytes:
+    file.seek(0)
+    chunks = []
+    while chunk := file.read(CHUNK_BYTES):
+        chunks.append(chunk)
+        check_size((len(chunks) - 1) * CHUNK_BYTES + len(chunk), max_bytes)
+    return b"".join(chunks)
 
 
 def _start(file: BinaryIO) -> bytes:

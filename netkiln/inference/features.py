@@ -10,29 +10,47 @@ from netkiln.inference import image_arrays, image_files
 from netkiln.tensors import HELD_AS, Array, cast
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 
-Inputs = dict[str, Array]
+Given = Sequence[tuple[str, Array]]
+# The name of a BYTES tensor that holds a table file's name and content.
+FILE_INPUT = "@file"
 
 # Tiny files can decode to large tensors.
 MAX_DECODED_BYTES = 1 << 30
 
 
+class Inputs(dict[str, Array]):
+    """Contiguous arrays, in the graph's order."""
+
+    more_outputs: Sequence[Array] = ()
+    """What the reply holds after the graph's outputs."""
+
+
+def as_texts(array: Array, name: str) -> list[str]:
+    try:
+        return [item.decode() for item in array.flat]
+    except (AttributeError, UnicodeDecodeError):
+        raise InvalidInput("BAD_TENSOR", f"{name!r} must be text: a BYTES tensor in UTF-8.") from None
+
+
 class Features:
     """For a model that takes tensors as they are."""
-
-    takes_files = False
 
     def __init__(self, manifest: Manifest) -> None:
         self.inputs = {info.name: info for info in manifest.inputs}
 
-    def prepare(self, given: Sequence[tuple[str, Array]], *, strict: bool = False) -> Inputs:
-        """Contiguous arrays in the graph's order. Unless `strict`, types are converted and a lone name is implied."""
+    def is_slow(self, size_bytes: int, given: Given) -> bool:
+        """Whether `prepare` should have a thread."""
+        return False
+
+    def prepare(self, given: Given, *, strict: bool = False) -> Inputs:
+        """Unless `strict`, types are converted and a lone name is implied."""
         arrays = {name or next(iter(self.inputs), ""): array for name, array in given}
         if len(arrays) != len(given) or arrays.keys() != self.inputs.keys():
             found = listing(name[:80] for name, _ in given) or "none"
             raise InvalidInput("WRONG_INPUTS", f"The model takes the tensors {listing(self.inputs)}, but got {found}.")
-        return {
-            name: np.asarray(self._one(info, arrays[name], strict), order="C") for name, info in self.inputs.items()
-        }
+        return Inputs(
+            {name: np.asarray(self._one(info, arrays[name], strict), order="C") for name, info in self.inputs.items()}
+        )
 
     def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:
         if array.dtype != HELD_AS[info.datatype] and (strict or array.dtype.hasobject):
@@ -42,12 +60,7 @@ class Features:
         if not (fits or info.any_shape):
             raise _wrong_shape(info, array)
         array = cast(array, info.datatype, info.name)
-        if info.datatype != "BYTES":
-            return array
-        try:
-            return np.array([item.decode() for item in array.flat], object).reshape(array.shape)
-        except UnicodeDecodeError:
-            raise InvalidInput("BAD_TENSOR", f"{info.name!r} must be UTF-8, as all text in ONNX is.") from None
+        return np.array(as_texts(array, info.name), object).reshape(array.shape) if info.datatype == "BYTES" else array
 
     def check_values(self, inputs: Mapping[str, Array]) -> None:
         """Apart from `prepare`, because once for a whole batch it costs a fraction of once for each request."""
@@ -58,21 +71,24 @@ class Features:
             name: [rows if n < 0 else n for n in info.shape[:1]] + [other_sizes if n < 0 else n for n in info.shape[1:]]
             for name, info in self.inputs.items()
         }
-        return {
-            name: np.full(shapes[name], "a" if info.datatype == "BYTES" else 1, HELD_AS[info.datatype])
-            for name, info in self.inputs.items()
-        }
+        return Inputs(
+            {
+                name: np.full(shapes[name], "a" if info.datatype == "BYTES" else 1, HELD_AS[info.datatype])
+                for name, info in self.inputs.items()
+            }
+        )
 
 
 class ImageFeatures(Features):
     """A BYTES tensor holds image files."""
 
-    takes_files = True
-
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._format = manifest.image
         self._shape = image_arrays.shape_in(self._format)
+
+    def is_slow(self, size_bytes: int, given: Given) -> bool:
+        return any(array.dtype.hasobject for _, array in given)
 
     def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:
         if array.dtype.hasobject and array.size:
@@ -95,10 +111,6 @@ class ImageFeatures(Features):
     def check_values(self, inputs: Mapping[str, Array]) -> None:
         [images] = inputs.values()
         image_arrays.check_values(images, self._format, "the input")
-
-
-def features_of(manifest: Manifest) -> Features:
-    return ImageFeatures(manifest) if manifest.HasField("image") else Features(manifest)
 
 
 def _wrong_shape(info: TensorInfo, array: Array) -> InvalidInput:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
+import numpy as np
+
 from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError, needs_extras
 from netkiln.machine import cpu_count
 from netkiln.tensors import Array
@@ -57,6 +59,7 @@ class Session:
         ends = [*self._session.get_inputs(), *self._session.get_outputs()]
         bound = device == "cuda" and all(end.type != "tensor(string)" for end in ends)
         self._run = BoundRun(self._session, device) if bound else self._session.run
+        self._binding = self._session.io_binding() if bound else None
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
         """One call at a time."""
@@ -65,6 +68,23 @@ class Session:
         except Exception as error:
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
+
+    def step(self, tokens: Array, state: Any) -> Sequence[Any]:
+        """One step of a language model. On a GPU the state comes back as a handle, to pass in again or to `to_host`."""
+        if not self._binding:
+            return self.run({"tokens": tokens, "state": state})
+        binding = self._binding
+        binding.bind_cpu_input("tokens", tokens)
+        (binding.bind_cpu_input if isinstance(state, np.ndarray) else binding.bind_ortvalue_input)("state", state)
+        binding.bind_output(self._outputs[0], "cpu")
+        binding.bind_output(self._outputs[1], self.device)
+        self._session.run_with_iobinding(binding)
+        # A handle from get_outputs points into the binding, so the next step gets a new binding.
+        (beliefs, state), self._binding = binding.get_outputs(), self._session.io_binding()
+        return beliefs.numpy(), state
+
+    def to_host(self, state: Any) -> Array:
+        return np.asarray(state if isinstance(state, np.ndarray) else state.numpy())
 
     def seconds(self, inputs: Mapping[str, Array], budget_s: float = 0.05) -> float:
         """The median time of a run, after one to warm up."""

@@ -96,6 +96,7 @@ class ModelStore:
             rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
             for row in rows:
                 row.manifest.ClearField("classes")
+                row.manifest.ClearField("vocabulary")
             return _versions(connection, rows), token
 
     def snapshot(self) -> Snapshot:

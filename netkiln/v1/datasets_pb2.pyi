@@ -26,7 +26,7 @@ class Dataset(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., format: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., skipped_files: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("name", "rows", "row_shape", "element_type", "classes", "labels_only", "preview")
+    __slots__ = ("name", "rows", "row_shape", "element_type", "classes", "labels_only", "preview", "columns", "has_header", "characters", "table_problem")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,10 @@ class Part(_message.Message):
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     LABELS_ONLY_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    HAS_HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHARACTERS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     row_shape: _containers.RepeatedScalarFieldContainer[int]
@@ -41,7 +45,27 @@ class Part(_message.Message):
     classes: _containers.RepeatedCompositeFieldContainer[ClassCount]
     labels_only: bool
     preview: _containers.RepeatedCompositeFieldContainer[Preview]
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ...) -> None: ...
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    has_header: bool
+    characters: int
+    table_problem: str
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., has_header: bool = ..., characters: _Optional[int] = ..., table_problem: _Optional[str] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("name", "role", "distinct", "missing", "examples", "whole")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    DISTINCT_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    role: str
+    distinct: int
+    missing: int
+    examples: _containers.RepeatedScalarFieldContainer[str]
+    whole: bool
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., distinct: _Optional[int] = ..., missing: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ..., whole: bool = ...) -> None: ...
 
 class ClassCount(_message.Message):
     __slots__ = ("label", "rows")

@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from netkiln.v1 import specs_pb2 as netkiln_dot_v1_dot_specs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17netkiln/v1/models.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16netkiln/v1/specs.proto\"\x9f\x02\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x08manifest\x18\x06 \x01(\x0b\x32\x14.netkiln.v1.Manifest\x12\x36\n\x07traffic\x18\x07 \x03(\x0b\x32%.netkiln.v1.ModelVersion.TrafficEntry\x12\x0e\n\x06\x64\x65vice\x18\x08 \x01(\t\x1a.\n\x0cTrafficEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x9a\x03\n\x08Manifest\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\x05\x12\x0c\n\x04task\x18\x02 \x01(\t\x12&\n\x06inputs\x18\x03 \x03(\x0b\x32\x16.netkiln.v1.TensorInfo\x12\'\n\x07outputs\x18\x04 \x03(\x0b\x32\x16.netkiln.v1.TensorInfo\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12&\n\x05image\x18\x06 \x01(\x0b\x32\x17.netkiln.v1.ImageFormat\x12&\n\x04spec\x18\x07 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12\x32\n\x07metrics\x18\x08 \x03(\x0b\x32!.netkiln.v1.Manifest.MetricsEntry\x12\x12\n\nparameters\x18\t \x01(\x03\x12\x19\n\x11unbatched_because\x18\n \x01(\t\x12\x16\n\x0equantised_from\x18\x0b \x01(\t\x12\x13\n\x0b\x63ost_varies\x18\x0c \x01(\x08\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"N\n\nTensorInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x11\n\tany_shape\x18\x04 \x01(\x08\"\x82\x01\n\x0bImageFormat\x12\x10\n\x08\x63hannels\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\r\n\x05width\x18\x03 \x01(\x05\x12\r\n\x05\x62lack\x18\x04 \x01(\x01\x12\r\n\x05white\x18\x05 \x01(\x01\x12$\n\x07\x64rawing\x18\x06 \x01(\x0b\x32\x13.netkiln.v1.Drawing\"D\n\x07\x44rawing\x12\x12\n\nbackground\x18\x01 \x01(\x01\x12\x0e\n\x06\x65xtent\x18\x02 \x01(\x01\x12\x15\n\rfull_contrast\x18\x03 \x01(\x08\" \n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"H\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"Y\n\x12ListModelsResponse\x12*\n\x08versions\x18\x01 \x03(\x0b\x32\x18.netkiln.v1.ModelVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"v\n\x12ImportModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07promote\x18\x03 \x01(\x08\x12\x0f\n\x07\x63lasses\x18\x04 \x03(\t\x12\x0e\n\x06sha256\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\"3\n\x14\x44ownloadModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"X\n\x0fSetAliasRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\x12(\n\x07targets\x18\x03 \x03(\x0b\x32\x17.netkiln.v1.AliasTarget\">\n\x0b\x41liasTarget\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\x13\n\x06weight\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\t\n\x07_weight\".\n\x0fRollBackRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\"<\n\x10RollBackResponse\x12(\n\x07targets\x18\x01 \x03(\x0b\x32\x17.netkiln.v1.AliasTarget\"#\n\x12\x44\x65leteModelRequest\x12\r\n\x05model\x18\x01 \x01(\t2\xe4\x03\n\x06Models\x12<\n\x03Get\x12\x1b.netkiln.v1.GetModelRequest\x1a\x18.netkiln.v1.ModelVersion\x12\x45\n\x04List\x12\x1d.netkiln.v1.ListModelsRequest\x1a\x1e.netkiln.v1.ListModelsResponse\x12\x44\n\x06Import\x12\x1e.netkiln.v1.ImportModelRequest\x1a\x18.netkiln.v1.ModelVersion(\x01\x12\x45\n\x08\x44ownload\x12 .netkiln.v1.DownloadModelRequest\x1a\x15.netkiln.v1.FileChunk0\x01\x12?\n\x08SetAlias\x12\x1b.netkiln.v1.SetAliasRequest\x1a\x16.google.protobuf.Empty\x12\x45\n\x08RollBack\x12\x1b.netkiln.v1.RollBackRequest\x1a\x1c.netkiln.v1.RollBackResponse\x12@\n\x06\x44\x65lete\x12\x1e.netkiln.v1.DeleteModelRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17netkiln/v1/models.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16netkiln/v1/specs.proto\"\x9f\x02\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x08manifest\x18\x06 \x01(\x0b\x32\x14.netkiln.v1.Manifest\x12\x36\n\x07traffic\x18\x07 \x03(\x0b\x32%.netkiln.v1.ModelVersion.TrafficEntry\x12\x0e\n\x06\x64\x65vice\x18\x08 \x01(\t\x1a.\n\x0cTrafficEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xaa\x04\n\x08Manifest\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\x05\x12\x0c\n\x04task\x18\x02 \x01(\t\x12&\n\x06inputs\x18\x03 \x03(\x0b\x32\x16.netkiln.v1.TensorInfo\x12\'\n\x07outputs\x18\x04 \x03(\x0b\x32\x16.netkiln.v1.TensorInfo\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12&\n\x05image\x18\x06 \x01(\x0b\x32\x17.netkiln.v1.ImageFormat\x12&\n\x04spec\x18\x07 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12\x32\n\x07metrics\x18\x08 \x03(\x0b\x32!.netkiln.v1.Manifest.MetricsEntry\x12\x12\n\nparameters\x18\t \x01(\x03\x12\x19\n\x11unbatched_because\x18\n \x01(\t\x12\x16\n\x0equantised_from\x18\x0b \x01(\t\x12\x13\n\x0b\x63ost_varies\x18\x0c \x01(\x08\x12*\n\nvocabulary\x18\r \x01(\x0b\x32\x16.netkiln.v1.Vocabulary\x12\x0f\n\x07\x63olumns\x18\x0e \x03(\t\x12\x12\n\nheaderless\x18\x0f \x01(\x08\x12(\n\x06series\x18\x10 \x01(\x0b\x32\x18.netkiln.v1.SeriesFormat\x12\x13\n\x0bstate_shape\x18\x11 \x03(\x03\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"B\n\nVocabulary\x12\x12\n\ncharacters\x18\x01 \x01(\t\x12\x11\n\ttokenizer\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\x05\"\x91\x01\n\x0cSeriesFormat\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\x01\x12\x0c\n\x04step\x18\x03 \x01(\x01\x12\x0b\n\x03\x64\x61y\x18\x04 \x01(\x05\x12\x0f\n\x07periods\x18\x05 \x03(\x01\x12\x11\n\tlast_step\x18\x06 \x01(\x03\x12\x16\n\tday_first\x18\x07 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_day_first\"N\n\nTensorInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x11\n\tany_shape\x18\x04 \x01(\x08\"\x82\x01\n\x0bImageFormat\x12\x10\n\x08\x63hannels\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\r\n\x05width\x18\x03 \x01(\x05\x12\r\n\x05\x62lack\x18\x04 \x01(\x01\x12\r\n\x05white\x18\x05 \x01(\x01\x12$\n\x07\x64rawing\x18\x06 \x01(\x0b\x32\x13.netkiln.v1.Drawing\"D\n\x07\x44rawing\x12\x12\n\nbackground\x18\x01 \x01(\x01\x12\x0e\n\x06\x65xtent\x18\x02 \x01(\x01\x12\x15\n\rfull_contrast\x18\x03 \x01(\x08\" \n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"H\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"Y\n\x12ListModelsResponse\x12*\n\x08versions\x18\x01 \x03(\x0b\x32\x18.netkiln.v1.ModelVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"v\n\x12ImportModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07promote\x18\x03 \x01(\x08\x12\x0f\n\x07\x63lasses\x18\x04 \x03(\t\x12\x0e\n\x06sha256\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\"3\n\x14\x44ownloadModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"X\n\x0fSetAliasRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\x12(\n\x07targets\x18\x03 \x03(\x0b\x32\x17.netkiln.v1.AliasTarget\">\n\x0b\x41liasTarget\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12\x13\n\x06weight\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\t\n\x07_weight\".\n\x0fRollBackRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\"<\n\x10RollBackResponse\x12(\n\x07targets\x18\x01 \x03(\x0b\x32\x17.netkiln.v1.AliasTarget\"#\n\x12\x44\x65leteModelRequest\x12\r\n\x05model\x18\x01 \x01(\t2\xe4\x03\n\x06Models\x12<\n\x03Get\x12\x1b.netkiln.v1.GetModelRequest\x1a\x18.netkiln.v1.ModelVersion\x12\x45\n\x04List\x12\x1d.netkiln.v1.ListModelsRequest\x1a\x1e.netkiln.v1.ListModelsResponse\x12\x44\n\x06Import\x12\x1e.netkiln.v1.ImportModelRequest\x1a\x18.netkiln.v1.ModelVersion(\x01\x12\x45\n\x08\x44ownload\x12 .netkiln.v1.DownloadModelRequest\x1a\x15.netkiln.v1.FileChunk0\x01\x12?\n\x08SetAlias\x12\x1b.netkiln.v1.SetAliasRequest\x1a\x16.google.protobuf.Empty\x12\x45\n\x08RollBack\x12\x1b.netkiln.v1.RollBackRequest\x1a\x1c.netkiln.v1.RollBackResponse\x12@\n\x06\x44\x65lete\x12\x1e.netkiln.v1.DeleteModelRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,37 +43,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELVERSION_TRAFFICENTRY']._serialized_start=367
   _globals['_MODELVERSION_TRAFFICENTRY']._serialized_end=413
   _globals['_MANIFEST']._serialized_start=416
-  _globals['_MANIFEST']._serialized_end=826
-  _globals['_MANIFEST_METRICSENTRY']._serialized_start=780
-  _globals['_MANIFEST_METRICSENTRY']._serialized_end=826
-  _globals['_TENSORINFO']._serialized_start=828
-  _globals['_TENSORINFO']._serialized_end=906
-  _globals['_IMAGEFORMAT']._serialized_start=909
-  _globals['_IMAGEFORMAT']._serialized_end=1039
-  _globals['_DRAWING']._serialized_start=1041
-  _globals['_DRAWING']._serialized_end=1109
-  _globals['_GETMODELREQUEST']._serialized_start=1111
-  _globals['_GETMODELREQUEST']._serialized_end=1143
-  _globals['_LISTMODELSREQUEST']._serialized_start=1145
-  _globals['_LISTMODELSREQUEST']._serialized_end=1217
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1219
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1308
-  _globals['_IMPORTMODELREQUEST']._serialized_start=1310
-  _globals['_IMPORTMODELREQUEST']._serialized_end=1428
-  _globals['_DOWNLOADMODELREQUEST']._serialized_start=1430
-  _globals['_DOWNLOADMODELREQUEST']._serialized_end=1481
-  _globals['_FILECHUNK']._serialized_start=1483
-  _globals['_FILECHUNK']._serialized_end=1508
-  _globals['_SETALIASREQUEST']._serialized_start=1510
-  _globals['_SETALIASREQUEST']._serialized_end=1598
-  _globals['_ALIASTARGET']._serialized_start=1600
-  _globals['_ALIASTARGET']._serialized_end=1662
-  _globals['_ROLLBACKREQUEST']._serialized_start=1664
-  _globals['_ROLLBACKREQUEST']._serialized_end=1710
-  _globals['_ROLLBACKRESPONSE']._serialized_start=1712
-  _globals['_ROLLBACKRESPONSE']._serialized_end=1772
-  _globals['_DELETEMODELREQUEST']._serialized_start=1774
-  _globals['_DELETEMODELREQUEST']._serialized_end=1809
-  _globals['_MODELS']._serialized_start=1812
-  _globals['_MODELS']._serialized_end=2296
+  _globals['_MANIFEST']._serialized_end=970
+  _globals['_MANIFEST_METRICSENTRY']._serialized_start=924
+  _globals['_MANIFEST_METRICSENTRY']._serialized_end=970
+  _globals['_VOCABULARY']._serialized_start=972
+  _globals['_VOCABULARY']._serialized_end=1038
+  _globals['_SERIESFORMAT']._serialized_start=1041
+  _globals['_SERIESFORMAT']._serialized_end=1186
+  _globals['_TENSORINFO']._serialized_start=1188
+  _globals['_TENSORINFO']._serialized_end=1266
+  _globals['_IMAGEFORMAT']._serialized_start=1269
+  _globals['_IMAGEFORMAT']._serialized_end=1399
+  _globals['_DRAWING']._serialized_start=1401
+  _globals['_DRAWING']._serialized_end=1469
+  _globals['_GETMODELREQUEST']._serialized_start=1471
+  _globals['_GETMODELREQUEST']._serialized_end=1503
+  _globals['_LISTMODELSREQUEST']._serialized_start=1505
+  _globals['_LISTMODELSREQUEST']._serialized_end=1577
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1579
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1668
+  _globals['_IMPORTMODELREQUEST']._serialized_start=1670
+  _globals['_IMPORTMODELREQUEST']._serialized_end=1788
+  _globals['_DOWNLOADMODELREQUEST']._serialized_start=1790
+  _globals['_DOWNLOADMODELREQUEST']._serialized_end=1841
+  _globals['_FILECHUNK']._serialized_start=1843
+  _globals['_FILECHUNK']._serialized_end=1868
+  _globals['_SETALIASREQUEST']._serialized_start=1870
+  _globals['_SETALIASREQUEST']._serialized_end=1958
+  _globals['_ALIASTARGET']._serialized_start=1960
+  _globals['_ALIASTARGET']._serialized_end=2022
+  _globals['_ROLLBACKREQUEST']._serialized_start=2024
+  _globals['_ROLLBACKREQUEST']._serialized_end=2070
+  _globals['_ROLLBACKRESPONSE']._serialized_start=2072
+  _globals['_ROLLBACKRESPONSE']._serialized_end=2132
+  _globals['_DELETEMODELREQUEST']._serialized_start=2134
+  _globals['_DELETEMODELREQUEST']._serialized_end=2169
+  _globals['_MODELS']._serialized_start=2172
+  _globals['_MODELS']._serialized_end=2656
 # @@protoc_insertion_point(module_scope)

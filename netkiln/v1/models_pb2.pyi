@@ -36,7 +36,7 @@ class ModelVersion(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies")
+    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,11 @@ class Manifest(_message.Message):
     UNBATCHED_BECAUSE_FIELD_NUMBER: _ClassVar[int]
     QUANTISED_FROM_FIELD_NUMBER: _ClassVar[int]
     COST_VARIES_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARY_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    HEADERLESS_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
+    STATE_SHAPE_FIELD_NUMBER: _ClassVar[int]
     format: int
     task: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
@@ -68,7 +73,40 @@ class Manifest(_message.Message):
     unbatched_because: str
     quantised_from: str
     cost_varies: bool
-    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ...) -> None: ...
+    vocabulary: Vocabulary
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    headerless: bool
+    series: SeriesFormat
+    state_shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Vocabulary(_message.Message):
+    __slots__ = ("characters", "tokenizer", "start")
+    CHARACTERS_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    characters: str
+    tokenizer: str
+    start: int
+    def __init__(self, characters: _Optional[str] = ..., tokenizer: _Optional[str] = ..., start: _Optional[int] = ...) -> None: ...
+
+class SeriesFormat(_message.Message):
+    __slots__ = ("unit", "origin", "step", "day", "periods", "last_step", "day_first")
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    DAY_FIELD_NUMBER: _ClassVar[int]
+    PERIODS_FIELD_NUMBER: _ClassVar[int]
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    DAY_FIRST_FIELD_NUMBER: _ClassVar[int]
+    unit: str
+    origin: float
+    step: float
+    day: int
+    periods: _containers.RepeatedScalarFieldContainer[float]
+    last_step: int
+    day_first: bool
+    def __init__(self, unit: _Optional[str] = ..., origin: _Optional[float] = ..., step: _Optional[float] = ..., day: _Optional[int] = ..., periods: _Optional[_Iterable[float]] = ..., last_step: _Optional[int] = ..., day_first: bool = ...) -> None: ...
 
 class TensorInfo(_message.Message):
     __slots__ = ("name", "datatype", "shape", "any_shape")

@@ -45,6 +45,11 @@ class PredictionsStub(object):
                 request_serializer=netkiln_dot_v1_dot_predictions__pb2.PredictRequest.SerializeToString,
                 response_deserializer=netkiln_dot_v1_dot_predictions__pb2.PredictResponse.FromString,
                 _registered_method=True)
+        self.Generate = channel.unary_stream(
+                '/netkiln.v1.Predictions/Generate',
+                request_serializer=netkiln_dot_v1_dot_predictions__pb2.GenerateRequest.SerializeToString,
+                response_deserializer=netkiln_dot_v1_dot_predictions__pb2.GenerateResponse.FromString,
+                _registered_method=True)
 
 
 class PredictionsServicer(object):
@@ -65,6 +70,13 @@ class PredictionsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Generate(self, request, context):
+        """Continues a text. Tokens that are ready together share a response, and the last response has `finish_reason`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PredictionsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +89,11 @@ def add_PredictionsServicer_to_server(servicer, server):
                     servicer.PredictStream,
                     request_deserializer=netkiln_dot_v1_dot_predictions__pb2.PredictRequest.FromString,
                     response_serializer=netkiln_dot_v1_dot_predictions__pb2.PredictResponse.SerializeToString,
+            ),
+            'Generate': grpc.unary_stream_rpc_method_handler(
+                    servicer.Generate,
+                    request_deserializer=netkiln_dot_v1_dot_predictions__pb2.GenerateRequest.FromString,
+                    response_serializer=netkiln_dot_v1_dot_predictions__pb2.GenerateResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +151,33 @@ class Predictions(object):
             '/netkiln.v1.Predictions/PredictStream',
             netkiln_dot_v1_dot_predictions__pb2.PredictRequest.SerializeToString,
             netkiln_dot_v1_dot_predictions__pb2.PredictResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Generate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/netkiln.v1.Predictions/Generate',
+            netkiln_dot_v1_dot_predictions__pb2.GenerateRequest.SerializeToString,
+            netkiln_dot_v1_dot_predictions__pb2.GenerateResponse.FromString,
             options,
             channel_credentials,
             insecure,

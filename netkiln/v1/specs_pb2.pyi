@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class TrainingSpec(_message.Message):
-    __slots__ = ("task", "network", "epochs", "batch_size", "learning_rate", "weight_decay", "label_smoothing", "validation_fraction", "augmentation", "image_shape", "seed", "device", "precision")
+    __slots__ = ("task", "network", "epochs", "batch_size", "learning_rate", "weight_decay", "label_smoothing", "validation_fraction", "augmentation", "image_shape", "seed", "device", "precision", "target", "inputs", "time_column", "series_column", "horizon", "window", "tokens", "vocabulary_size", "clip_norm", "patience")
     TASK_FIELD_NUMBER: _ClassVar[int]
     NETWORK_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,16 @@ class TrainingSpec(_message.Message):
     SEED_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    TIME_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    SERIES_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    CLIP_NORM_FIELD_NUMBER: _ClassVar[int]
+    PATIENCE_FIELD_NUMBER: _ClassVar[int]
     task: str
     network: Network
     epochs: int
@@ -33,15 +43,31 @@ class TrainingSpec(_message.Message):
     seed: int
     device: str
     precision: str
-    def __init__(self, task: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., epochs: _Optional[int] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., weight_decay: _Optional[float] = ..., label_smoothing: _Optional[float] = ..., validation_fraction: _Optional[float] = ..., augmentation: _Optional[_Union[Augmentation, _Mapping]] = ..., image_shape: _Optional[str] = ..., seed: _Optional[int] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ...) -> None: ...
+    target: _containers.RepeatedScalarFieldContainer[str]
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    time_column: _containers.RepeatedScalarFieldContainer[str]
+    series_column: str
+    horizon: int
+    window: int
+    tokens: str
+    vocabulary_size: int
+    clip_norm: float
+    patience: int
+    def __init__(self, task: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., epochs: _Optional[int] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., weight_decay: _Optional[float] = ..., label_smoothing: _Optional[float] = ..., validation_fraction: _Optional[float] = ..., augmentation: _Optional[_Union[Augmentation, _Mapping]] = ..., image_shape: _Optional[str] = ..., seed: _Optional[int] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., target: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[str]] = ..., time_column: _Optional[_Iterable[str]] = ..., series_column: _Optional[str] = ..., horizon: _Optional[int] = ..., window: _Optional[int] = ..., tokens: _Optional[str] = ..., vocabulary_size: _Optional[int] = ..., clip_norm: _Optional[float] = ..., patience: _Optional[int] = ...) -> None: ...
 
 class Network(_message.Message):
-    __slots__ = ("mlp", "cnn")
+    __slots__ = ("mlp", "cnn", "rnn", "gru", "lstm")
     MLP_FIELD_NUMBER: _ClassVar[int]
     CNN_FIELD_NUMBER: _ClassVar[int]
+    RNN_FIELD_NUMBER: _ClassVar[int]
+    GRU_FIELD_NUMBER: _ClassVar[int]
+    LSTM_FIELD_NUMBER: _ClassVar[int]
     mlp: Mlp
     cnn: Cnn
-    def __init__(self, mlp: _Optional[_Union[Mlp, _Mapping]] = ..., cnn: _Optional[_Union[Cnn, _Mapping]] = ...) -> None: ...
+    rnn: Rnn
+    gru: Rnn
+    lstm: Rnn
+    def __init__(self, mlp: _Optional[_Union[Mlp, _Mapping]] = ..., cnn: _Optional[_Union[Cnn, _Mapping]] = ..., rnn: _Optional[_Union[Rnn, _Mapping]] = ..., gru: _Optional[_Union[Rnn, _Mapping]] = ..., lstm: _Optional[_Union[Rnn, _Mapping]] = ...) -> None: ...
 
 class Mlp(_message.Message):
     __slots__ = ("hidden", "dropout")
@@ -60,6 +86,20 @@ class Cnn(_message.Message):
     depth: int
     dropout: float
     def __init__(self, channels: _Optional[_Union[Sizes, _Mapping]] = ..., depth: _Optional[int] = ..., dropout: _Optional[float] = ...) -> None: ...
+
+class Rnn(_message.Message):
+    __slots__ = ("hidden", "layers", "embedding", "dropout", "bidirectional")
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDING_FIELD_NUMBER: _ClassVar[int]
+    DROPOUT_FIELD_NUMBER: _ClassVar[int]
+    BIDIRECTIONAL_FIELD_NUMBER: _ClassVar[int]
+    hidden: int
+    layers: int
+    embedding: int
+    dropout: float
+    bidirectional: bool
+    def __init__(self, hidden: _Optional[int] = ..., layers: _Optional[int] = ..., embedding: _Optional[int] = ..., dropout: _Optional[float] = ..., bidirectional: bool = ...) -> None: ...
 
 class Sizes(_message.Message):
     __slots__ = ("values",)

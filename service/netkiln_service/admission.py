@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from netkiln.costs import check_size
+from netkiln.costs import check_size, cost, recurrent_cost
+from netkiln.data.plans import plan
 from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference import image_arrays
 from netkiln.names import ModelRef, check_name
-from netkiln.specs import TrainingSpec
+from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.store import Store
+from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Training
 
 
@@ -31,15 +33,19 @@ def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
 
 def _training(store: Store, work: Training) -> list[str]:
     check_name(work.name)
-    spec = TrainingSpec.parse(work.spec)
+    kind, spec = plan(dataset := store.datasets.get(work.dataset), TrainingSpec.parse(work.spec))
+    if kind != "images":
+        if isinstance(spec.network, Rnn):
+            check_size(recurrent_cost(spec.network, spec.network.embedding or 1, 1).parameters)
+        return _one_document(work, dataset)
     selection = store.datasets.select(work, TRAINING)
     shape = selection.image_shape(spec.image_shape)
     if len(selection.classes) < 2:
         raise InvalidInput(
             "ONE_CLASS", f"Every row of {selection} has the label {listing(selection.classes)}. A classifier needs two."
         )
-    if spec.network:
-        check_size(spec.network, shape, len(selection.classes))
+    if isinstance(spec.network, Mlp | Cnn):
+        check_size(cost(spec.network, shape, len(selection.classes)).parameters)
     return [work.dataset, work.labels]
 
 
@@ -48,6 +54,16 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
     work.model, manifest = str(ModelRef(version.name, version.version)), version.manifest
     if isinstance(work, Quantisation) and manifest.quantised_from:
         raise InvalidInput("ALREADY_QUANTISED", f"{work.model} is already int8. Quantise {manifest.quantised_from}.")
+    if manifest.task and not manifest.HasField("image"):
+        if isinstance(work, Quantisation):
+            raise InvalidInput("CANNOT_QUANTISE", "Only image models and imported ones can be quantised.")
+        part = (dataset := store.datasets.get(work.dataset)).parts[0]
+        if not (part.characters if manifest.task == "generate" else part.columns):
+            needed = "plain text" if manifest.task == "generate" else "a table"
+            raise InvalidInput(
+                "BAD_DATA", part.table_problem or f"{work.model} needs {needed}, which {dataset.name} is not."
+            )
+        return [*_one_document(work, dataset), work.model]
     selection = store.datasets.select(work, roles)
     row_shape = tuple(selection.part.row_shape)
     if not manifest.HasField("image"):
@@ -67,3 +83,9 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
             f"{listing(manifest.classes)}.",
         )
     return [work.dataset, work.labels, work.model]
+
+
+def _one_document(work: Training | Evaluation, dataset: Dataset) -> list[str]:
+    if work.labels or work.split:
+        raise InvalidInput("BAD_DATA", f"{dataset.name} is text or a table, which takes no labels file and no split.")
+    return [work.dataset]

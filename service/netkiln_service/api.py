@@ -26,12 +26,13 @@ _OUR_PACKAGE, _STANDARD_PACKAGE = inference_pb2.DESCRIPTOR.package, "inference"
 class Api:
     def __init__(self, store: Store, catalog: Catalog, dispatcher: Dispatcher) -> None:
         self.inference = Inference(catalog, store.settings.max_queued_requests)
+        self.predictions = Predictions(catalog, store.settings.max_queued_requests)
         self.health = health.aio.HealthServicer()
         self._servicers: dict[Any, object] = {
             datasets_pb2.DESCRIPTOR: Datasets(store),
             jobs_pb2.DESCRIPTOR: Jobs(store, dispatcher, catalog),
             models_pb2.DESCRIPTOR: Models(store, catalog),
-            predictions_pb2.DESCRIPTOR: Predictions(catalog, store.settings.max_queued_requests),
+            predictions_pb2.DESCRIPTOR: self.predictions,
             inference_pb2.DESCRIPTOR: self.inference,
         }
 

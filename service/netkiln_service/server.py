@@ -85,7 +85,7 @@ async def _serve(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     http = web.AppRunner(
-        web_app(settings, api.inference), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True
+        web_app(settings, api), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True
     )
     await http.setup()
     await web.SockSite(http, listeners[1], ssl_context=tls_context(settings)).start()

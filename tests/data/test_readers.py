@@ -114,7 +114,8 @@ def link_archive():
 
 BAD = {
     "empty": ([b""], "BAD_DATA", "empty"),
-    "text": ([b"a,b\n1,2\n"], "UNKNOWN_FORMAT", "IDX"),
+    "binary": ([bytes(range(1, 200))], "UNKNOWN_FORMAT", "IDX"),
+    "table": ([b"a,b\n1,2\n"], "BAD_DATA", "table"),
     "no-rows": ([npy(X[:0])], "BAD_DATA", "no rows"),
     "no-labels": ([idx(X)], "LABELS_MISSING", "--labels"),
     "too-few-labels": ([idx(X), idx(Y[:5])], "LABELS_MISMATCH", "6 images, but labels has 5"),

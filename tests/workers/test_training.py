@@ -13,7 +13,7 @@ from netkiln.specs import Augmentation, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers import export
 from netkiln_workers.training import loop
-from netkiln_workers.training.batches import Batches, split_rows
+from netkiln_workers.training.batches import RowBatches, resident, split_rows
 from netkiln_workers.training.images import warp
 from tests.support.checks import refused
 from tests.support.jobs import claim, evaluate, submit, train, work_on
@@ -53,11 +53,18 @@ def test_both_networks_learn_and_the_exported_file_works_alone(store, network):
 
 def test_a_job_records_its_choices_and_its_progress(store):
     job = train(store, spec={"epochs": 2})
-    assert len(job.resolved_spec.ListFields()) == len(TrainingSpec.model_fields) - 1  # All but image_shape.
+    chosen = TrainingSpec.parse(job.resolved_spec)
+    assert (chosen.task, chosen.network.kind, chosen.batch_size, chosen.augmentation.scale) == (
+        "classify",
+        "cnn",
+        32,
+        0.1,
+    )
+    assert chosen.device != "auto" != chosen.precision
     reports = [event.progress for event in store.jobs.events(job.id, 0)[0] if event.progress.metrics]
     assert [(report.epoch, report.fraction) for report in reports] == [(1, 0.5), (2, 1)]
     assert reports[0].loss > reports[1].loss > 0 and reports[0].samples_per_s > 0 and reports[0].remaining_s > 0
-    assert dict(reports[1].metrics) == dict(job.result.metrics)
+    assert reports[1].metrics["accuracy"] == job.result.metrics["accuracy"]
 
 
 def test_the_seed_fixes_the_weights(store):
@@ -146,7 +153,9 @@ def test_each_epoch_shows_every_training_row_and_no_validation_row(codes, fracti
     training, validation = split_rows(codes, fraction, seed=0)
     assert sorted([*training, *validation]) == list(range(len(codes)))
     assert set(codes[training]) == set(codes)
-    batches = Batches(np.arange(len(codes)), codes, training, validation, TrainingSpec(batch_size=batch_size), CPU)
+    batches = RowBatches(
+        resident(np.arange(len(codes)), codes, CPU), (training, validation), TrainingSpec(batch_size=batch_size), CPU
+    )
     batches.shuffle(3)
     taken = [batches.take(torch.tensor([step + 3 * len(batches)])) for step in range(len(batches))]
     assert {int(row) for rows, _ in taken for row in rows} == set(training)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from netkiln.data.documents import DocumentSource
 from netkiln.data.selection import Loaded, Selection
+from netkiln.data.sources import open_source
 from netkiln.errors import Unavailable
 from netkiln.store import Store
 from netkiln.store.leases import Lease
@@ -63,6 +65,13 @@ class Attempt:
         if format is None:
             return self.patiently(lambda: selection.load_array(open, limit))
         return self.patiently(lambda: selection.load_images(open, format, limit, self.tick))
+
+    def document(self, id: str) -> DocumentSource:
+        datasets = self.store.datasets
+        name, file = self.patiently(lambda: (datasets.get(id).name, datasets.open(id)))
+        with file, open_source(file, name, self.store.settings.max_data_bytes) as source:
+            assert isinstance(source, DocumentSource)
+            return source
 
     def publish(self, result: JobResult, manifest: Manifest, files: Mapping[str, bytes], promote: bool) -> None:
         self.patiently(self.lease.renew)  # A cancelled job should leave no files behind.

@@ -2,8 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -16,45 +17,51 @@ from netkiln.inference.sessions import Session
 from netkiln.store.models import GRAPH_FILE
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_workers.tasks import Task
 
-INPUT = "image"
 OPSET = 17
 IR_VERSION = 8
-EXPORT_ROWS = 2
-PARITY_ROWS = (1, 3, 37)
+# Rows and sequence lengths: for the export, and then for the check.
+EXPORT_SIZE = (2, 7)
+PARITY_SIZES = [(1, 1), (3, 200), (37, 5)]
 TOLERANCE = 1e-4
 
 
-def export(module: nn.Module, task: Task, rows: Array, manifest: Manifest) -> dict[str, bytes]:
-    """`rows` are real inputs. Fills in the manifest's inputs and outputs."""
+class Signature(NamedTuple):
+    free_axes: Mapping[str, Mapping[int, str]]
+    """For the graph's inputs, and then its outputs."""
+    example: Callable[[int, int], dict[str, Array]]
+    """Real inputs, of so many rows and, where that is free, of such a length."""
+
+
+def some_rows(rows: Array, count: int) -> Array:
+    return np.asarray(rows[np.random.default_rng(count).integers(len(rows), size=count)])
+
+
+def export(module: nn.Module, signature: Signature, manifest: Manifest) -> dict[str, bytes]:
     module = module.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    served = nn.Sequential(module, task.head()).eval()
-    graph = _to_onnx(served, _some(rows, EXPORT_ROWS), task.output_name)
-    image = manifest.image
-    notes = {"classes": list(manifest.classes), "black": image.black, "white": image.white}
+    graph = _to_onnx(module, signature)
+    notes: dict[str, object] = {"classes": list(manifest.classes)} if manifest.classes else {}
+    if manifest.HasField("image"):
+        notes |= {"black": manifest.image.black, "white": manifest.image.white}
     onnx.helper.set_model_props(graph, {key: json.dumps(value, ensure_ascii=False) for key, value in notes.items()})
     content = graph.SerializeToString()
-    check_parity(served, content, rows)
-    manifest.inputs.add(name=INPUT, datatype="FP32", shape=[-1, *rows.shape[1:]])
-    manifest.outputs.add(name=task.output_name, datatype="FP32", shape=[-1, task.outputs])
-    weights = {name: tensor.contiguous() for name, tensor in module.state_dict().items()}
-    weights |= served[1].state_dict(prefix="head.")
+    _check_parity(module, content, signature)
+    weights = {name: tensor.contiguous().clone() for name, tensor in module.state_dict().items()}
     return {GRAPH_FILE: content, "weights.safetensors": safetensors.torch.save(weights)}
 
 
-def _to_onnx(module: nn.Module, example: Array, output: str) -> onnx.ModelProto:
+def _to_onnx(module: nn.Module, signature: Signature) -> onnx.ModelProto:
     """The TorchScript exporter is deprecated, but its successor is slower, embeds source paths and fails on nn.RNN."""
-    content = BytesIO()
+    content, example = BytesIO(), signature.example(*EXPORT_SIZE)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore")  # It warns of what might go wrong, and the parity check finds what did.
         torch.onnx.export(
             module,
-            (torch.from_numpy(example),),
+            tuple(map(torch.from_numpy, example.values())),
             content,  # type: ignore[arg-type]
-            input_names=[INPUT],
-            output_names=[output],
-            dynamic_axes={INPUT: {0: "rows"}, output: {0: "rows"}},
+            input_names=list(example),
+            output_names=[name for name in signature.free_axes if name not in example],
+            dynamic_axes=signature.free_axes,
             opset_version=OPSET,
             dynamo=False,
         )
@@ -63,21 +70,23 @@ def _to_onnx(module: nn.Module, example: Array, output: str) -> onnx.ModelProto:
     return graph
 
 
-def check_parity(module: Callable[[torch.Tensor], torch.Tensor], graph: bytes, rows: Array) -> None:
+def _check_parity(module: nn.Module, graph: bytes, signature: Signature) -> None:
     session = Session(graph)
-    for count in PARITY_ROWS:
-        batch = _some(rows, count)
+    for size in PARITY_SIZES:
+        inputs = signature.example(*size)
         with torch.no_grad():
-            expected = module(torch.from_numpy(batch)).numpy()
-        if not np.isfinite(expected).all():
-            raise FailedPrecondition("DIVERGED", "Training diverged: the outputs are not finite. Lower learning_rate.")
-        [found] = session.run({INPUT: batch})
-        if found.shape != expected.shape or not np.allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE):
-            raise FailedPrecondition(
-                "EXPORT_MISMATCH",
-                f"On {count} rows the ONNX model does not answer as PyTorch does, so nothing was published.",
-            )
-
-
-def _some(rows: Array, count: int) -> Array:
-    return rows[np.random.default_rng(count).integers(len(rows), size=count)].astype(np.float32)
+            outputs = module(*map(torch.from_numpy, inputs.values()))
+        for output, found in zip(
+            outputs if isinstance(outputs, tuple) else [outputs], session.run(inputs), strict=True
+        ):
+            if not np.isfinite(expected := output.numpy()).all():
+                raise FailedPrecondition(
+                    "DIVERGED", "Training diverged: the outputs are not finite. Lower learning_rate."
+                )
+            if found.shape != expected.shape or np.abs(found - expected).max() > TOLERANCE * max(
+                1, np.abs(expected).max()
+            ):
+                raise FailedPrecondition(
+                    "EXPORT_MISMATCH",
+                    f"On {size[0]} rows the ONNX model does not answer as PyTorch does, so nothing was published.",
+                )

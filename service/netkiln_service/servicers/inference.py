@@ -1,16 +1,19 @@
 """The Open Inference Protocol."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from netkiln.errors import InvalidInput, NetkilnError
+from netkiln.inference.features import Given
 from netkiln.v1 import inference_pb2 as pb
+from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_service.calls import DirectMethod, public, serialised
-from netkiln_service.servicers import inference_tensors
+from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
@@ -18,8 +21,13 @@ from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.predictor import Parsed, Predictor
 from netkiln_service.serving.wire import field
 
-EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository"]
-_FINAL = pb.ModelInferResponse(parameters={"triton_final_response": pb.InferParameter(bool_param=True)})
+EXTENSIONS = ["binary_tensor_data", "classification", "generate", "model_configuration", "model_repository"]
+_MARKS = {
+    last: pb.ModelInferResponse(
+        parameters={"triton_final_response": pb.InferParameter(bool_param=last)}
+    ).SerializeToString()
+    for last in (False, True)
+}
 
 
 def parsed(form: pb.ModelInferRequest, raw: list[bytes]) -> Parsed:
@@ -45,15 +53,19 @@ class Inference:
 
     @serialised
     async def ModelStreamInfer(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        final = _FINAL.SerializeToString()
-        async for request, reply in pipelined(self.ModelInfer.answer, requests):
-            if isinstance(reply, bytes):
-                yield field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, reply + final)
-                continue
-            failure = pb.ModelStreamInferResponse(error_message=public(reply).message, infer_response=_FINAL)
-            with suppress(DecodeError):
-                failure.infer_response.id = pb.ModelInferRequest.FromString(request).id
-            yield failure.SerializeToString()
+        async with aclosing(pipelined(self.ModelInfer.answer, requests, parts=True)) as answers:
+            async for request, reply, last in answers:
+                if isinstance(reply, bytes):
+                    yield field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, reply + _MARKS[last])
+                    continue
+                failure = pb.ModelStreamInferResponse(error_message=public(reply).message)
+                failure.infer_response.MergeFromString(_MARKS[True])
+                with suppress(DecodeError):
+                    failure.infer_response.id = pb.ModelInferRequest.FromString(request).id
+                yield failure.SerializeToString()
+
+    def generation(self, form: pb.ModelInferRequest, given: Given) -> tuple[GenerateRequest, Any]:
+        return inference_generation.from_tensors(form, given), partial(inference_generation.to_tensors, form)
 
     def tensors(self, form: pb.ModelInferRequest) -> Sequence[pb.InferTensor]:
         if any(tensor.contents.ByteSize() for tensor in form.inputs):
@@ -98,6 +110,7 @@ class Inference:
         config = pb.ModelConfig(name=model.ref.name, platform="onnxruntime_onnx", backend="onnxruntime")
         config.max_batch_size = model.batcher.max_rows if batched else 0
         config.model_transaction_policy.SetInParent()
+        config.model_transaction_policy.decoupled = bool(model.generator)
         for infos, listed in ((model.manifest.inputs, config.input), (model.manifest.outputs, config.output)):
             for info in infos:
                 data_type = "TYPE_STRING" if info.datatype == "BYTES" else f"TYPE_{info.datatype}"

@@ -54,13 +54,13 @@ def encoder(form: pb.ModelInferRequest, model: ServedModel) -> Encode:
 
     head = pb.ModelInferResponse(model_name=model.ref.name, model_version=str(model.ref.version))
     raw = tensor_encoder(head.SerializeToString(), list(datatypes.items()), before)
-    typed = any(one.HasField("contents") for one in form.inputs) and _CONTENTS.keys() >= set(datatypes.values())
+    is_typed = any(one.HasField("contents") for one in form.inputs) and _CONTENTS.keys() >= set(datatypes.values())
 
     def encode(outputs: Sequence[Array]) -> bytes:
         reply = raw([_best(one, wanted[n], classes) if wanted.get(n) else one for n, one in enumerate(outputs)])
-        return _typed(reply) if typed else reply
+        return typed(reply) if is_typed else reply
 
-    return encode if typed or any(wanted.values()) else raw
+    return encode if is_typed or any(wanted.values()) else raw
 
 
 def _class_count(output: pb.ModelInferRequest.RequestedOutput) -> int:
@@ -84,7 +84,7 @@ def _best(output: Array, count: int, classes: Sequence[str]) -> Array:
     return np.array(texts, object).reshape(order.shape if output.ndim > 1 else -1)
 
 
-def _typed(raw_reply: bytes) -> bytes:
+def typed(raw_reply: bytes) -> bytes:
     reply = pb.ModelInferResponse.FromString(raw_reply)
     for tensor, data in zip(reply.outputs, reply.raw_output_contents, strict=True):
         elements = from_bytes(data, tensor.datatype, tensor.shape).ravel().tolist()

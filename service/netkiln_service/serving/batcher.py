@@ -19,7 +19,7 @@ from netkiln_service.serving.callers import Caller, expired
 INLINE_S = 1.5e-3
 MAX_QUEUED_BYTES = 1 << 30
 # Apart from asyncio's own threads, so that neither slow models nor a slow database can take all of the other's.
-_THREADS = ThreadPoolExecutor(max(32, os.cpu_count() or 1), "model")
+THREADS = ThreadPoolExecutor(max(32, os.cpu_count() or 1), "model")
 
 Encode = Callable[[Sequence[Array]], Any]
 
@@ -103,7 +103,7 @@ class Batcher:
             self._deliver(batch, rows, *done.result())
             self._drain()
 
-        asyncio.get_running_loop().run_in_executor(_THREADS, self._timed, batch, rows).add_done_callback(carry_on)
+        asyncio.get_running_loop().run_in_executor(THREADS, self._timed, batch, rows).add_done_callback(carry_on)
 
     def _take(self, now: float) -> list[Request]:
         """The oldest request, and those that can join it."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from typing import Any, NamedTuple, Protocol
 
 from netkiln.errors import TimedOut
 
@@ -43,12 +43,32 @@ class Awaited:
             self.answer.set_exception(error)
 
 
+class OnStream(Awaited):
+    """A caller that can take parts of its reply before the last."""
+
+    def __init__(self, request: bytes, outbox: "asyncio.Queue[Answer | None]") -> None:
+        super().__init__()
+        self._request, self._outbox = request, outbox
+
+    async def send(self, part: bytes) -> None:
+        """Waits while the stream's reader is behind, unless it has gone."""
+        putting = asyncio.ensure_future(self._outbox.put(Answer(self._request, part, last=False)))
+        await asyncio.wait([putting, self.answer], return_when=asyncio.FIRST_COMPLETED)
+        putting.cancel()
+
+
+class Answer(NamedTuple):
+    request: bytes
+    reply: bytes | Exception
+    last: bool = True
+
+
 def expired() -> TimedOut:
     return TimedOut("DEADLINE_EXCEEDED", "The deadline has passed.")
 
 
-def ask(direct: Callable[[Any, Any], None], request: Any) -> asyncio.Future[Any]:
-    caller = Awaited()
+def ask(direct: Callable[[Any, Any], object], request: Any, caller: Awaited | None = None) -> asyncio.Future[Any]:
+    caller = caller or Awaited()
     try:
         direct(request, caller)
     except Exception as error:
@@ -56,16 +76,20 @@ def ask(direct: Callable[[Any, Any], None], request: Any) -> asyncio.Future[Any]
     return caller.answer
 
 
-async def pipelined(direct: Direct, requests: AsyncIterator[bytes]) -> AsyncIterator[tuple[bytes, bytes | Exception]]:
-    """Each request with its reply or error, in order. Reading runs ahead, so that one stream can fill batches."""
+async def pipelined(direct: Direct, requests: AsyncIterator[bytes], *, parts: bool = False) -> AsyncGenerator[Answer]:
+    """Answers in the requests' order. With `parts`, those before a request's last come as soon as they are ready.
+
+    Reading runs ahead, so that one stream can fill batches.
+    """
     pending: asyncio.Queue[tuple[bytes, asyncio.Future[bytes]] | None] = asyncio.Queue()
+    outbox: asyncio.Queue[Answer | None] = asyncio.Queue(8)
     room, held_bytes = asyncio.Event(), 0
 
     async def read() -> None:
         nonlocal held_bytes
         try:
             async for request in requests:
-                pending.put_nowait((request, ask(direct, request)))
+                pending.put_nowait((request, ask(direct, request, OnStream(request, outbox) if parts else None)))
                 held_bytes += len(request)
                 while pending.qsize() >= MAX_IN_FLIGHT or held_bytes > MAX_IN_FLIGHT_BYTES:
                     room.clear()
@@ -73,20 +97,27 @@ async def pipelined(direct: Direct, requests: AsyncIterator[bytes]) -> AsyncIter
         finally:
             pending.put_nowait(None)
 
-    reader = asyncio.create_task(read())
-    try:
+    async def collect() -> None:
+        nonlocal held_bytes
         while item := await pending.get():
             request, answer = item
             try:
                 reply: bytes | Exception = await answer
             except Exception as error:
                 reply = error
-            yield request, reply
+            await outbox.put(Answer(request, reply))
             held_bytes -= len(request)
             room.set()
+        await outbox.put(None)
+
+    reader, collector = asyncio.create_task(read()), asyncio.create_task(collect())
+    try:
+        while answer := await outbox.get():
+            yield answer
         await reader
     finally:
         reader.cancel()
+        collector.cancel()
         while not pending.empty():
             if (item := pending.get_nowait()) and not item[1].cancel():
                 item[1].exception()  # Or asyncio logs it as never seen.

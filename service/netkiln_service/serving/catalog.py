@@ -145,7 +145,7 @@ class Catalog:
 
     def _make_room(self, keep: list[ServedModel]) -> None:
         excess_bytes = sum(model.size_bytes for model in self.loaded.values()) - self._budget_bytes
-        for model in sorted(self.loaded.values(), key=lambda model: model.batcher.last_used):
+        for model in sorted(self.loaded.values(), key=lambda model: model.last_used):
             if excess_bytes > 0 and model not in keep:
                 excess_bytes -= model.size_bytes
                 self._unload(model.ref)

@@ -5,14 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 from netkiln.errors import InvalidInput
-from netkiln.inference.features import Inputs, features_of
+from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import place
+from netkiln.inference.stepping import Stepper, step_example
+from netkiln.inference.vocabulary import Tokens
 from netkiln.machine import cpu_count
 from netkiln.names import ModelRef
 from netkiln.store import Store
 from netkiln.tensors import Array
 from netkiln_service import metrics
 from netkiln_service.serving.batcher import Batcher, Encode, Lane, Plan
+from netkiln_service.serving.generator import Generator
 
 # Callers choose what these caches hold, so each is emptied when it has this many entries.
 MAX_CACHED = 512
@@ -28,7 +31,8 @@ class ServedModel:
         self.features = features = features_of(self.manifest)
         # onnxruntime keeps the file, and the weights packed for its kernels.
         self.size_bytes = 2 * len(graph) + _SESSION_BYTES
-        trials = [features.examples(rows) for rows in _TRIAL_ROWS]
+        state_shape = self.manifest.state_shape
+        trials = [step_example(state_shape, rows) if state_shape else features.examples(rows) for rows in _TRIAL_ROWS]
         session = place(graph, settings.serving_device, trials, max(1, cpu_count() // (settings.processes or 1)))
         self.device = session.device
         with suppress(InvalidInput):  # An imported model may well refuse made-up inputs.
@@ -40,10 +44,20 @@ class ServedModel:
 
         observe = metrics.batch_observer(ref, self.device)
         self.batcher = Batcher(run, settings.max_batch_rows, settings.max_queued_requests, observe)
+        self.generator = None
+        if state_shape:
+            limits = settings.max_batch_rows, settings.max_queued_requests
+            self.generator = Generator(
+                ref, Stepper(session, state_shape), Tokens(self.manifest.vocabulary), *limits, observe
+            )
         self.known_forms: dict[Any, Any] = {}
         self._lanes: dict[Any, Lane] = {}
 
-    def plan(self, inputs: Inputs, encode: Encode) -> Plan:
+    @property
+    def last_used(self) -> float:
+        return (self.generator or self.batcher).last_used
+
+    def plan(self, inputs: Mapping[str, Array], encode: Encode) -> Plan:
         shapes = [array.shape for array in inputs.values()]
         merges = not self.manifest.unbatched_because and all(
             shape[:1] == shapes[0][:1] and all(shape) for shape in shapes

@@ -6,8 +6,8 @@ with its one tensor's elements, as most do, the next ones are recognised by thei
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
@@ -16,10 +16,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from netkiln.errors import FailedPrecondition, InvalidInput
-from netkiln.inference.features import Inputs
+from netkiln.inference.features import Given, Inputs
 from netkiln.tensors import Array, from_bytes
+from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
-from netkiln_service.serving.callers import Caller, ask, expired
+from netkiln_service.serving.callers import Caller, OnStream, ask, expired
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.model import ServedModel, remember
 
@@ -48,6 +49,9 @@ class Dialect(Protocol):
         """Each has a name, a datatype and a shape."""
 
     def encoder(self, form: Any, model: ServedModel) -> Encode: ...
+
+    def generation(self, form: Any, given: Given) -> tuple[GenerateRequest, Callable[[GenerateResponse], bytes]]:
+        """For a model that generates: what is asked of it, and how to encode its text."""
 
 
 class Predictor:
@@ -107,6 +111,10 @@ class Predictor:
                 "BAD_TENSOR", f"The request has {len(tensors)} tensors, but raw contents for {len(raw)}."
             )
         given = [(one.name, from_bytes(data, one.datatype, one.shape)) for one, data in zip(tensors, raw, strict=True)]
+        if model.generator:
+            asked, write = self._dialect.generation(form, given)
+            self._detour(_generate(model.generator.generate(asked), lambda reply: write(reply) + tail, caller), caller)
+            return
         known = model.known_forms.get(key)
         encode = known[1].encode if known else self._dialect.encoder(form, model)
 
@@ -116,7 +124,7 @@ class Predictor:
             return model.features.prepare(given, strict=self._dialect.strict)
 
         def enqueue(inputs: Inputs) -> None:
-            plan, finish = model.plan(inputs, encode), partial(_with_tail, encode, tail)
+            plan, finish = model.plan(inputs, encode), partial(_with_tail, encode, tail, more=inputs.more_outputs)
             if plan.rows > model.batcher.max_rows:
                 self._detour(_in_pieces(model, inputs, plan.rows, finish, caller), caller)
                 return
@@ -128,7 +136,7 @@ class Predictor:
         async def prepare_on_thread() -> None:
             enqueue(await asyncio.to_thread(prepare))
 
-        if model.features.takes_files and any(array.dtype.hasobject for _, array in given):
+        if model.features.is_slow(sum(map(len, raw)), given):
             self._detour(prepare_on_thread(), caller)
         else:
             enqueue(prepare())
@@ -168,8 +176,25 @@ def _submitter(model: ServedModel, plan: Plan) -> Callable[[list[Array], Caller]
     return lambda arrays, caller: model.batcher.submit((plan, arrays, caller, None))
 
 
-def _with_tail(encode: Encode, tail: bytes, outputs: Sequence[Array]) -> Any:
-    return encode(outputs) + tail
+async def _generate(
+    replies: AsyncGenerator[GenerateResponse], write: Callable[[GenerateResponse], bytes], caller: Caller
+) -> None:
+    """Piece by piece to a caller on a stream, and whole to any other."""
+    whole = GenerateResponse()
+    async with aclosing(replies):
+        async for reply in replies:
+            if caller.deadline < monotonic():
+                raise expired()
+            if isinstance(caller, OnStream) and not reply.finish_reason:
+                await caller.send(write(reply))
+            else:
+                reply.text = whole.text + reply.text
+                whole.MergeFrom(reply)
+    caller.succeed(write(whole))
+
+
+def _with_tail(encode: Encode, tail: bytes, outputs: Sequence[Array], more: Sequence[Array] = ()) -> Any:
+    return encode([*outputs, *more]) + tail
 
 
 def _is_view(array: Array, data: bytes) -> bool:

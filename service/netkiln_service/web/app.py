@@ -11,9 +11,10 @@ from netkiln.errors import NotAllowed
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.settings import Settings
 from netkiln_service import metrics
+from netkiln_service.api import Api
 from netkiln_service.calls import public
 from netkiln_service.listening import is_loopback
-from netkiln_service.servicers.inference import Inference
+from netkiln_service.web.generation import Generation
 from netkiln_service.web.rest import Rest, json_reply
 
 _STATUSES = {
@@ -27,7 +28,7 @@ _STATUSES = {
 }
 
 
-def web_app(settings: Settings, inference: Inference) -> web.Application:
+def web_app(settings: Settings, api: Api) -> web.Application:
     on_loopback = is_loopback(settings.host)
 
     @web.middleware
@@ -48,7 +49,9 @@ def web_app(settings: Settings, inference: Inference) -> web.Application:
             return json_reply({"error": failure.message, "reason": failure.reason}, _STATUSES.get(failure.code, 500))
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_MESSAGE_BYTES)
-    app.add_routes([*Rest(inference).routes(), web.get("/metrics", _metrics)])
+    app.add_routes(
+        [*Rest(api.inference).routes(), *Generation(api.predictions).routes(), web.get("/metrics", _metrics)]
+    )
     return app
 
 

@@ -14,6 +14,7 @@ from netkiln_service.servicers.inference import Inference, parsed
 from netkiln_service.serving.callers import ask
 
 HEAD_SIZE = "Inference-Header-Content-Length"
+MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 
 
 def json_reply(document: object, status: int = 200) -> web.Response:
@@ -30,7 +31,7 @@ class Rest:
             web.get("/v2/health/{state:live|ready}", self._health),
             web.post("/v2/repository/index", self._index),
         ]
-        for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+        for model in MODEL_PATHS:
             routes += [web.post(f"{model}/infer", self._infer), web.get(f"{model}/ready", self._ready)]
             routes += [web.get(model, self._metadata), web.get(f"{model}/config", self._config)]
         return routes
@@ -42,29 +43,29 @@ class Rest:
         return json_reply({request.match_info["state"]: True})
 
     async def _index(self, request: web.Request) -> web.Response:
-        ready = _document(await request.read() or b"{}").get("ready") is True
+        ready = json_document(await request.read() or b"{}").get("ready") is True
         return json_reply(
             to_dict(await self._servicer.RepositoryIndex(pb.RepositoryIndexRequest(ready=ready)))["models"]
         )
 
     async def _ready(self, request: web.Request) -> web.Response:
-        if not (await self._servicer.ModelReady(_named(request))).ready:
+        if not (await self._servicer.ModelReady(named_model(request))).ready:
             raise NotFound("MODEL_NOT_READY", "The model is unknown, or cannot be loaded.")
         return json_reply({"name": request.match_info["name"], "ready": True})
 
     async def _metadata(self, request: web.Request) -> web.Response:
-        return json_reply(to_dict(await self._servicer.ModelMetadata(_named(request))))
+        return json_reply(to_dict(await self._servicer.ModelMetadata(named_model(request))))
 
     async def _config(self, request: web.Request) -> web.Response:
-        return json_reply(to_dict((await self._servicer.ModelConfig(_named(request))).config))
+        return json_reply(to_dict((await self._servicer.ModelConfig(named_model(request))).config))
 
     async def _infer(self, request: web.Request) -> web.Response:
-        body, named = await request.read(), _named(request)
+        body, named = await request.read(), named_model(request)
         form = pb.ModelInferRequest(model_name=named.name, model_version=named.version)
         try:
             if not 0 <= (head_bytes := int(request.headers.get(HEAD_SIZE, len(body)))) <= len(body):
                 raise ValueError(f"{HEAD_SIZE} does not fit the body")
-            document = _document(body[:head_bytes])
+            document = json_document(body[:head_bytes])
             raw = _read_inputs(form, document, memoryview(body)[head_bytes:])
             binary = _read_outputs(form, document)
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
@@ -74,12 +75,12 @@ class Rest:
         return _write(pb.ModelInferResponse.FromString(reply), binary)
 
 
-def _named(request: web.Request) -> pb.ModelReadyRequest:
+def named_model(request: web.Request) -> pb.ModelReadyRequest:
     name, version = (request.match_info.get(key, "").encode(errors="replace").decode() for key in ("name", "version"))
     return pb.ModelReadyRequest(name=name, version=version)
 
 
-def _document(text: bytes) -> dict[str, Any]:
+def json_document(text: bytes) -> dict[str, Any]:
     try:
         if isinstance(document := orjson.loads(text), dict):
             return document
@@ -95,6 +96,11 @@ def _parameter(owner: dict[str, Any], name: str, default: Any = None) -> Any:
 
 def _read_inputs(form: pb.ModelInferRequest, document: dict[str, Any], binary: memoryview) -> list[bytes]:
     form.id, raw = document.get("id") or "", []
+    for name, value in (document.get("parameters") or {}).items():
+        if kind := {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}.get(
+            type(value)
+        ):
+            setattr(form.parameters[name], kind, value)
     for given in document["inputs"]:
         tensor = form.inputs.add(name=given["name"], datatype=given["datatype"], shape=given["shape"])
         check_datatype(tensor.datatype)

@@ -47,7 +47,7 @@ def quantise(attempt: Attempt, job: Job) -> None:
         outputs.append(scoring.outputs(session, compared))
         metrics[f"{prefix}rows_per_s"] = len(next(iter(trial.values()))) / session.seconds(trial, budget_s=0.3)
         if scoring.labels:
-            metrics[f"{prefix}accuracy"] = scoring.metrics(outputs[-1], compared)["accuracy"]
+            metrics[f"{prefix}accuracy"] = scoring.result(outputs[-1], compared).metrics["accuracy"]
     before, after = (output.astype(float) for output in outputs)
     metrics["relative_error"] = float(np.linalg.norm(after - before) / (np.linalg.norm(before) or 1))
     if before.shape[1] > 1:

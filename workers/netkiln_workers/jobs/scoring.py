@@ -1,4 +1,4 @@
-"""Runs a published version over a job's data, with the features and the runtime that serve it."""
+"""Runs a version over a job's images or arrays, with the features and the runtime that serve it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from netkiln.errors import InvalidInput
 from netkiln.inference import image_arrays
-from netkiln.inference.features import Inputs, features_of
+from netkiln.inference.features import Inputs
+from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
-from netkiln.specs import TrainingSpec
 from netkiln.tensors import Array
-from netkiln.v1.jobs_pb2 import Evaluation, Quantisation
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Quantisation
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.tasks import TASKS
+from netkiln_workers.tasks.classify import label_result
 from netkiln_workers.training.progress import Pace
 
 BATCH_ROWS = 64
@@ -51,18 +51,13 @@ class Scoring:
                 self._attempt.report(pace.progress(done))
         return np.concatenate(outputs)
 
-    def classes(self, outputs: Array) -> list[str]:
+    def result(self, outputs: Array, rows: Array) -> JobResult:
         """An imported model is taken to give a score for each class, and without names their labels are 0, 1, 2..."""
+        assert self.labels
         classes = list(self.manifest.classes) or list(map(str, range(outputs.shape[1])))
         if outputs.shape[1] != len(classes) or len(classes) < 2:
             raise InvalidInput("NOT_A_CLASSIFIER", f"The first output of {self.ref} is not a score for each class.")
-        return classes
-
-    def metrics(self, outputs: Array, rows: Array) -> dict[str, float]:
-        assert self.labels
-        targets = self.labels.codes_in(self.classes(outputs))[rows]
+        result = label_result(outputs.astype(float), self.labels._replace(codes=self.labels.codes[rows]), classes)
         if not self.manifest.task:
-            return {"accuracy": float(np.mean(outputs.argmax(axis=1) == targets))}
-        return TASKS[self.manifest.task](TrainingSpec.parse(self.manifest.spec), outputs.shape[1]).score(
-            outputs, targets
-        )
+            del result.metrics["log_loss"]  # Its scores need not be probabilities.
+        return result

@@ -10,6 +10,7 @@ from netkiln.specs import Cnn, Mlp
 from netkiln_workers.networks.cnn import cnn
 from netkiln_workers.networks.mlp import mlp
 
+# For images. The recurrent networks in rnn.py each fit one kind of problem, which builds them.
 NETWORKS: dict[str, Callable[[Any, Shape, int], nn.Module]] = {"mlp": mlp, "cnn": cnn}
 
 

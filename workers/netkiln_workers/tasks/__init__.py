@@ -1,32 +1,30 @@
-"""Tasks say what a network's outputs mean. A new one is a class and a row in TASKS."""
+"""Tasks say what a network's outputs mean."""
 
-from collections.abc import Callable
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-from netkiln.specs import TrainingSpec
 from netkiln.tensors import Array
-from netkiln_workers.tasks.classify import Classify
 
 
-class Task(Protocol):
-    outputs: int
-    """How many numbers the network puts out for a row."""
-    output_name: str
+class Task(ABC):
     guessing_loss: float
     """The loss of a model that has learnt nothing."""
+    criterion: str
+    """The metric by which lower is better."""
+    head: nn.Module = nn.Identity()
+    """Exported after the network, so that serving needs no task code."""
 
+    @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
 
-    def head(self) -> nn.Module:
-        """Exported after the network, so that serving needs no task code."""
-
-    def calibrate(self, outputs: Array, targets: Array) -> None:
-        """Adjusts the head once training is over, from its outputs on the validation rows."""
-
+    @abstractmethod
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        """Metrics, from the head's outputs."""
+        """Metrics, from what `kept` gave."""
 
+    def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """What `score` needs of a batch's targets and of the head's outputs."""
+        return outputs, targets
 
-TASKS: dict[str, Callable[[TrainingSpec, int], Task]] = {"classify": Classify}
+    def calibrate(self, outputs: Array, targets: Array) -> None:  # noqa: B027
+        """May adjust the head once training is over, from its outputs on the validation rows."""

@@ -1,13 +1,10 @@
 """The device that a job trains on: which it is, what it is fast at, and what fits on it."""
 
-import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from netkiln.costs import Shape, check_size, cost
-from netkiln.data.selection import Selection
+from netkiln.costs import Cost, check_size
 from netkiln.errors import FailedPrecondition, OverLimit
 from netkiln.machine import free_memory_bytes
 from netkiln.specs import TrainingSpec
@@ -22,7 +19,7 @@ class Device(NamedTuple):
         return self.torch.type == "cuda"
 
 
-def choose_device(spec: TrainingSpec) -> Device:
+def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
     if spec.device == "cuda" and not torch.cuda.is_available():
         raise FailedPrecondition(
             "NO_CUDA", "The spec asks for cuda, but this worker's PyTorch finds no GPU. Set device to auto or cpu."
@@ -32,6 +29,9 @@ def choose_device(spec: TrainingSpec) -> Device:
         kind, fast = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         kind, fast = "cpu", torch.cpu._is_avx512_bf16_supported()
+    # Of the recurrent networks, only a language model's LSTM on a CPU is known to gain.
+    is_lstm = not spec.network or spec.network.kind == "lstm"
+    fast = fast and (problem == "images" or (problem == "corpus" and is_lstm and kind == "cpu"))
     return Device(torch.device(kind), fast if spec.precision == "auto" else spec.precision == "bf16")
 
 
@@ -44,22 +44,18 @@ def warm_up() -> None:
     torch.backends.cudnn.benchmark = True  # A job's batches all have one shape.
 
 
-def check_memory(spec: TrainingSpec, selection: Selection, shape: Shape, device: Device) -> None:
+def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device) -> None:
     """An estimate on the low side, so that only what cannot work is refused. It spares the machine the attempt."""
-    assert spec.network and spec.batch_size
-    outputs, rows = len(selection.classes), selection.part.rows
-    check_size(spec.network, shape, outputs)
-    as_bytes = selection.has_files or np.dtype(selection.part.element_type) == np.uint8
-    data_bytes = rows * math.prod(shape) * (1 if as_bytes else 4)
+    assert spec.batch_size
+    check_size(size.parameters)
     host_bytes = free_memory_bytes()
     free_bytes = torch.cuda.mem_get_info()[0] if device.is_gpu else host_bytes
     if data_bytes > (room := min(free_bytes, host_bytes)):
         raise OverLimit(
             "DATA_TOO_LARGE",
-            f"The images take {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. "
-            "Use fewer images or a smaller image_shape.",
+            f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. "
+            "Use fewer rows, or for images a smaller image_shape.",
         )
-    size = cost(spec.network, shape, outputs)
     # A weight has a gradient and two moments beside it. An activation is kept, and has a gradient.
     network_bytes = 16 * size.parameters + spec.batch_size * size.activations * (4 if device.bf16 else 8)
     if data_bytes + network_bytes > free_bytes:

@@ -12,8 +12,8 @@ from netkiln_workers.training.step import Trainer
 MAX_VALIDATIONS = 200
 
 
-def fit(trainer: Trainer, attempt: Attempt) -> dict[str, float]:
-    """Trains from the newest checkpoint, if there is one. Returns the last validation metrics."""
+def fit(trainer: Trainer, attempt: Attempt) -> None:
+    """Trains from the newest checkpoint, if there is one."""
     batches, checkpoints = trainer.batches, Checkpoints(attempt)
     if state := checkpoints.newest():
         trainer.restore(state)
@@ -22,7 +22,6 @@ def fit(trainer: Trainer, attempt: Attempt) -> dict[str, float]:
     step = capture(trainer.step) if trainer.device.is_gpu else trainer.step
     pace = Pace(trainer.steps * batches.size, first * batches.size)
     validate_every = math.ceil(trainer.epochs / MAX_VALIDATIONS)
-    metrics: dict[str, float] = {}
 
     for done in range(first, trainer.steps):
         epoch, index = divmod(done, len(batches))
@@ -40,14 +39,26 @@ def fit(trainer: Trainer, attempt: Attempt) -> dict[str, float]:
         validating = index + 1 == len(batches) and (trainer.epochs - epoch - 1) % validate_every == 0
         if validating or pace.report_is_due():
             loss = float(trainer.epoch_loss) / (index + 1)  # The only read from the device between checkpoints.
-            last = done + 1 == trainer.steps
-            _check_loss(trainer, loss, last=last)
-            metrics = trainer.validate(attempt.beat, last=last) if validating else {}
+            _check_loss(trainer, loss, last=done + 1 == trainer.steps)
+            metrics = trainer.validate(attempt.beat) if validating else {}
             progress = pace.progress((done + 1) * batches.size)
             progress.epoch, progress.epochs, progress.loss = epoch + 1, trainer.epochs, loss
             progress.metrics.update(metrics)
             attempt.report(progress)
-    return metrics
+            if metrics and trainer.patience and _is_stale(trainer, metrics[trainer.task.criterion], epoch):
+                _check_loss(trainer, loss, last=True)
+                break
+    if trainer.best:
+        trainer.module.load_state_dict(trainer.best["weights"])
+        attempt.report(f"The weights of epoch {trainer.best['epoch'] + 1} did best on validation, and are kept.")
+
+
+def _is_stale(trainer: Trainer, score: float, epoch: int) -> bool:
+    """Remembers the best weights, and says when it is time to stop looking for better ones."""
+    if not trainer.best or score < trainer.best["score"]:
+        weights = {name: tensor.clone() for name, tensor in trainer.module.state_dict().items()}
+        trainer.best = {"score": score, "epoch": epoch, "weights": weights}
+    return bool(epoch - trainer.best["epoch"] >= trainer.patience)
 
 
 def _check_loss(trainer: Trainer, loss: float, *, last: bool = False) -> None:

@@ -1,0 +1,66 @@
+"""Predictions and generation, for both the client and a model's handle."""
+
+import re
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing
+from typing import Any
+
+from netkiln.client.channels import Channel
+from netkiln.client.records import as_json_lines
+from netkiln.client.results import Generation, Predictions
+from netkiln.errors import InvalidInput, NetkilnError
+from netkiln.v1.models_pb2 import GetModelRequest, Manifest
+from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
+
+
+async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None) -> Predictions:
+    found = Predictions()
+    for request, names in await _pieces(channel, model, list(inputs) if isinstance(inputs, Iterator) else inputs):
+        request.model = f"{found.model}:{found.version}" if found.model else model
+        try:
+            found.add(await channel.call("Predictions.Predict", request, timeout_s))
+        except NetkilnError as error:
+            channel.manifests.pop(model, None)  # The name may have come to mean another kind of model.
+            if names and (match := re.match(r"images\[(\d+)\]", error.message)):
+                error.message = names[int(match[1])] + error.message[match.end() :]
+            raise
+    return found
+
+
+async def _pieces(channel: Channel, model: str, inputs: Any) -> Iterable[tuple[PredictRequest, list[str]]]:
+    from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
+
+    if table := as_json_lines(inputs):
+        return [(PredictRequest(table={"name": "the input", "data": table}), [])]
+    if forms.has_strings(inputs):
+        if model not in channel.manifests:
+            channel.manifests[model] = await _manifest(channel, model)
+        if (manifest := channel.manifests[model]).task and not manifest.HasField("image"):
+            return forms.document_pieces(inputs, manifest)
+    if isinstance(inputs := forms.normalised(inputs), list):
+        return forms.file_pieces(inputs)
+    if rows := forms.rows_per_piece(inputs):
+        manifest = await _manifest(channel, model)
+        rows = None if manifest.unbatched_because or manifest.HasField("series") else rows
+    return forms.tensor_pieces(inputs, rows)
+
+
+async def _manifest(channel: Channel, model: str) -> Manifest:
+    manifest: Manifest = (await channel.call("Models.Get", GetModelRequest(model=model))).manifest
+    return manifest
+
+
+def stream(
+    channel: Channel, model: str, prompt: str, *, timeout_s: float | None = None, stop: Any = (), **settings: Any
+) -> AsyncGenerator[GenerateResponse]:
+    try:
+        stops = [stop] if isinstance(stop, str) else stop
+        request = GenerateRequest(model=model, prompt=prompt.encode(errors="replace").decode(), stop=stops, **settings)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput("BAD_SAMPLING", f"The settings {settings} cannot be used: {error}") from None
+    return channel.stream("Predictions.Generate", request, timeout_s)
+
+
+async def generate(channel: Channel, model: str, prompt: str, **settings: Any) -> Generation:
+    async with aclosing(stream(channel, model, prompt, **settings)) as replies:
+        return Generation.of([reply async for reply in replies])

@@ -1,0 +1,23 @@
+"""Rows that a caller holds in memory, as a file that the server's one table reader takes."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+
+def as_json_lines(data: Any) -> bytes | None:
+    """From a list of mappings, or a pandas, Polars or Arrow table. None for anything else."""
+    if hasattr(data, "columns") and hasattr(data, "reset_index"):
+        keeps_index = data.index.name or data.index.dtype.kind == "M"
+        data = data.reset_index() if keeps_index else data
+        data = data.astype(object).where(data.notna(), None).to_dict("records")
+    elif hasattr(data, "columns"):
+        data = data.to_dicts() if hasattr(data, "to_dicts") else data.to_pylist()
+    if not (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+        return None
+    return "\n".join(json.dumps(row, default=_plain) for row in data).encode()
+
+
+def _plain(value: Any) -> Any:
+    is_number = hasattr(value, "item") and value.dtype.kind in "biuf"
+    return value.item() if is_number else dict(value) if isinstance(value, Mapping) else str(value)

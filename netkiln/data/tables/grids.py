@@ -1,0 +1,107 @@
+"""Finds the table in rows of cells: past any title, with or without a header, and without blank rows and columns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from netkiln.data.tables.table import Cells, Table, cells, columns_of, ragged, unique_names
+from netkiln.data.tables.times import looks_like_time
+from netkiln.data.tables.values import is_missing, numbers
+from netkiln.errors import InvalidInput
+
+SAMPLE_ROWS = 200
+MAX_TITLE_ROWS = 30
+Line = tuple[int, Sequence[str]]  # Its number in the file, and its cells.
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, map(str.strip, row)))
+
+
+def _is_rule(row: Sequence[str]) -> bool:
+    """Blank, or a line drawn with dashes."""
+    return (not row or row[0].strip()[:2] in ("", "--", "==")) and all(
+        re.fullmatch(r"\s*([-=]{2,}\s*)?", cell) for cell in row
+    )
+
+
+def table_in(lines: Iterable[Line], name: str, decimal_comma: bool = False) -> Table:
+    lines = (line for line in lines if not _is_rule(line[1]))
+    head = list(islice(lines, SAMPLE_ROWS))
+    if not head:
+        raise InvalidInput("BAD_TABLE", f"{name} has no rows.")
+    width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
+    head = head[_title_rows([row for _, row in head], width) :]
+    rows = _even(chain(head, lines), width, name)
+    first = next(rows, [""] * width)
+    columns = columns_of(rows, width)
+    has_header = _is_header(first, [column[:5000] for column in columns])
+    if has_header and not first[-1] and len(head[0][1]) < width and pc.any(pc.not_equal(columns[-1], "")).as_py():
+        first = ["", *first[:-1]]  # No, it is as R writes it: the column of row names has no name.
+    if not has_header:
+        columns = [pa.concat_arrays([cells([cell]), column]) for cell, column in zip(first, columns, strict=True)]
+    names = [cell.strip() if has_header else "" for cell in first]
+    kept = [
+        (name, column)
+        for name, column in zip(names, columns, strict=True)
+        if name or pc.any(pc.not_equal(column, "")).as_py()
+    ]
+    return Table(
+        name, unique_names(name for name, _ in kept), [column for _, column in kept], has_header, decimal_comma
+    )
+
+
+def _title_rows(rows: Sequence[Sequence[str]], width: int) -> int:
+    """Rows above the header. They are only taken for a title if a header follows, so that no row of data is lost."""
+    usual = sorted(map(_filled, rows))[len(rows) // 2]
+    for count, row in enumerate(rows[:MAX_TITLE_ROWS]):
+        comment = row[0].lstrip().startswith(("#", "|")) and _filled(row) < usual
+        sparse = _filled(row) < usual and _filled(row) <= (1 if usual < 4 else 2)
+        if not (comment or sparse or len(row) < width - 1 or _filled(row[width:])):
+            skipped = rows[:count]
+            if all(len(row) != width for row in skipped) or _looks_like_names(row):
+                return count
+            break
+    return 0
+
+
+def _even(lines: Iterable[Line], width: int, name: str) -> Iterator[Sequence[str]]:
+    for index, (number, row) in enumerate(lines):
+        if len(row) == width:
+            yield row
+        elif len(row) > width and not _filled(row[width:]):
+            yield row[:width]
+        elif not index and len(row) == width - 1 and _looks_like_names(row):
+            yield [*row, ""]  # A header above rows that end with a separator.
+        elif not (row[0].startswith("#") and len(row) < width):  # A comment.
+            raise ragged(name, number, len(row), width)
+
+
+def _is_value(cell: str) -> bool:
+    return not numbers(cells([cell])).bad[0] or looks_like_time(cell)
+
+
+def _looks_like_names(row: Sequence[str]) -> bool:
+    return not any(_is_value(cell) for cell in row[:50] if cell.strip())
+
+
+def _is_header(first: Sequence[str], columns: Sequence[Cells]) -> bool:
+    """Each column votes: a word above numbers or dates is a name, and a value like those below it is not."""
+    votes = 0
+    for cell, column in islice(zip(first, columns, strict=True), 50):
+        below = column.filter(~is_missing(column))
+        if not len(below) or is_missing(cells([cell]))[0]:
+            continue
+        if numbers(below).bad.mean() < 0.1 or looks_like_time(below[0].as_py()):
+            if not _is_value(cell):
+                return True
+            votes -= 1
+        elif cell.strip() in below.to_pylist() or len(cell.split()) > 8 or cell.rstrip().endswith(("!", ".")):
+            votes -= 1
+    # pandas names columns 0, 1, 2... when it has no names for them.
+    counting = len(first) > 3 and [cell.strip() for cell in first if cell] == list(map(str, range(_filled(first))))
+    return counting or (votes == 0 and _looks_like_names(first))

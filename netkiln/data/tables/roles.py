@@ -1,0 +1,46 @@
+"""What kind of thing each column holds."""
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from netkiln.data.tables.table import Cells, Table
+from netkiln.data.tables.times import share_of_times
+from netkiln.data.tables.values import is_missing, numbers
+from netkiln.v1.datasets_pb2 import Column
+
+_ID_NAME = re.compile(r"(?i:^(id|no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__)$|[ _.-]id$)|[a-z]I[dD]$")
+# A few cells that are not numbers make mistakes in a column of numbers, not a column of something else.
+_MOSTLY = 0.9
+MAX_LISTED = 5
+
+
+def describe_column(table: Table, name: str) -> Column:
+    cells = table[name]
+    present = cells.filter(~is_missing(cells))
+    distinct = pc.unique(present)
+    column = Column(name=name, distinct=len(distinct), missing=len(cells) - len(present))
+    column.examples.extend(text[:80] for text in distinct[:MAX_LISTED].to_pylist())
+    column.role = _role(name, present, len(distinct), table.decimal_comma)
+    if column.role != "text" and len(distinct):
+        parsed = numbers(distinct, table.decimal_comma)
+        column.whole = not parsed.bad.all() and bool((np.nan_to_num(parsed.values) % 1 == 0).all())
+    return column
+
+
+def _role(name: str, present: Cells, distinct: int, decimal_comma: bool) -> str:
+    if not len(present):
+        return "category"
+    if _ID_NAME.search(name) and distinct == len(present) > 1:
+        return "id"
+    sample = present[:: max(1, len(present) // 5000)]
+    if 1 - numbers(sample, decimal_comma).bad.mean() >= _MOSTLY:
+        codes = pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py() and distinct < len(present) / 2
+        return "category" if codes else "number"  # Such as 007.
+    if share_of_times(present) >= _MOSTLY:
+        return "date"
+    words = pc.mean(pc.count_substring_regex(sample, r"\s+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")).as_py() + 1
+    if words >= 3 and distinct > min(50, len(present) / 2):
+        return "text"
+    return "id" if distinct > max(20, 0.95 * len(present)) else "category"

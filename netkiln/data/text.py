@@ -1,0 +1,14 @@
+"""Text files."""
+
+_BINARY_CONTROLS = [*range(1, 8), *range(14, 26)]
+
+
+def decode(content: bytes) -> str | None:
+    """With "\\n" for every line end. None if the content is not text."""
+    from bs4.dammit import UnicodeDammit  # Slow to import, and most files are not text.
+
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    start = text[:65536]
+    if sum(start.count(chr(code)) for code in [0, *_BINARY_CONTROLS]) > max(1, len(start) / 200):
+        return None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

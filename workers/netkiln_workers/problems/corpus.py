@@ -1,0 +1,171 @@
+"""Learning to continue a text."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from netkiln.costs import Cost, recurrent_cost
+from netkiln.inference.sessions import Session
+from netkiln.inference.vocabulary import Tokens
+from netkiln.specs import Rnn, TrainingSpec
+from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Training
+from netkiln.v1.models_pb2 import Manifest
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.export import Signature
+from netkiln_workers.networks.rnn import LanguageModel
+from netkiln_workers.problems.problem import Problem
+from netkiln_workers.tasks.generate import Generate, per_character
+from netkiln_workers.training.batches import Batch
+from netkiln_workers.training.defaults import with_schedule
+from netkiln_workers.training.devices import Device, check_memory
+
+MAX_VALIDATION_CHARACTERS = 20_000
+_VALIDATION_LANE_TOKENS = 1000
+# An LSTM's arithmetic runs this much faster than the CNN's, by which the budget is set.
+_LSTM_SPEED = 1.6
+
+
+class Lanes:
+    """Each row of a batch reads on through its own stretch of the text, so that its state can carry over."""
+
+    def __init__(self, training: Array, validation: Array, spec: TrainingSpec, device: torch.device) -> None:
+        assert spec.batch_size and spec.window
+        self._tokens, self._validation = (torch.from_numpy(one).to(device) for one in (training, validation))
+        self._seed, self._window = spec.seed, spec.window
+        self.size, self.validation_size = spec.batch_size * spec.window, max(0, len(validation) - 1)
+        starts = torch.arange(spec.batch_size, device=device) * len(training) // spec.batch_size
+        self._places = starts + torch.arange(spec.window + 1, device=device)[:, None]
+        self._offset = torch.zeros(1, dtype=torch.int64, device=device)
+
+    def __len__(self) -> int:
+        return -(-len(self._tokens) // self.size)
+
+    def shuffle(self, epoch: int) -> None:
+        self._offset.fill_(int(np.random.default_rng([self._seed, epoch]).integers(len(self._tokens))))
+
+    def take(self, step: Tensor) -> Batch:
+        tokens = self._tokens[(self._places + (self._offset + step % len(self) * self._window)) % len(self._tokens)]
+        return tokens[:-1], tokens[1:]
+
+    def validation(self) -> Iterator[Batch]:
+        lanes = -(-self.validation_size // _VALIDATION_LANE_TOKENS)
+        used = self.validation_size // lanes * lanes
+        inputs, targets = (self._validation[shift : used + shift].view(lanes, -1).T for shift in (0, 1))
+        return zip(inputs.split(8, dim=1), targets.split(8, dim=1), strict=True)
+
+
+class Carrying(nn.Module):
+    """In training, each step starts from the last one's state. The gradient stops there."""
+
+    def __init__(self, model: LanguageModel, lanes: int) -> None:
+        super().__init__()
+        self.model = model
+        self.state = nn.Buffer(torch.zeros(model.stack.state_shape).repeat(1, lanes, 1))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if not self.training:
+            return self.model(tokens, torch.zeros_like(self.state[:, :1]).repeat(1, tokens.shape[1], 1))[0]  # type: ignore[no-any-return]
+        scores, state = self.model(tokens, self.state.clone())
+        self.state.copy_(state.detach())
+        return scores  # type: ignore[no-any-return]
+
+
+class Served(nn.Module):
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        scores, state = self.model(tokens, state)
+        return scores.log_softmax(dim=2), state
+
+
+def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device) -> Problem:
+    source = attempt.document(work.dataset)
+    text = source.text
+    spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)) * (len(text) >= 2000))
+    spec = spec.filled(tokens="subwords" if spec.vocabulary_size else "characters")
+    cut = max(2, len(text) - int(len(text) * (spec.validation_fraction or 0)))
+    if spec.tokens == "characters":
+        tokens = Tokens.of_characters([text])
+    else:
+        spec = spec.filled(vocabulary_size=int(np.clip(len(text) // 1000, 300, 8000)))
+        tokens = Tokens.of_subwords([text[:cut]], spec.vocabulary_size or 0, fold=False)
+    training, validation = tokens.encode(text[:cut]), tokens.encode(text[cut:])
+    tokens.vocabulary.start = int(tokens.encode("\n")[0]) if "\n" in text else int(np.bincount(training).argmax())
+    spec, size = _resolved(spec, len(training), len(tokens), device)
+    assert isinstance(spec.network, Rnn) and spec.batch_size
+    check_memory(spec, size, training.nbytes, device)
+
+    model = LanguageModel(spec.network, len(tokens))
+    manifest = Manifest(vocabulary=tokens.vocabulary, state_shape=model.stack.state_shape)
+    manifest.unbatched_because = "its streams are batched step by step"
+    manifest.inputs.add(name="text_input", datatype="BYTES", shape=[1])
+    manifest.outputs.add(name="text_output", datatype="BYTES", shape=[1])
+
+    def example(rows: int, steps: int) -> dict[str, Array]:
+        chance = np.random.default_rng(rows)
+        places = chance.integers(len(training), size=rows) + np.arange(steps)[:, None]
+        state = chance.uniform(-0.5, 0.5, model.stack.state_shape).astype(np.float32).repeat(rows, axis=1)
+        return {"tokens": training[places % len(training)], "state": state}
+
+    by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
+    return Problem(
+        spec,
+        Carrying(model, spec.batch_size),
+        Generate(tokens.spellings),
+        Lanes(training, validation, spec, device.torch),
+        manifest,
+        Signature({"tokens": by_step, "state": by_row, "log_probabilities": by_step, "next_state": by_row}, example),
+        f"{cut:,} training and {len(text) - cut:,} validation characters from {source.name}, "
+        f"in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
+        served=Served(model),
+    )
+
+
+def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) -> tuple[TrainingSpec, Cost]:
+    network = spec.network or Rnn()
+    assert isinstance(network, Rnn)
+    large = device.is_gpu and length > 300_000
+    network = network.filled(
+        hidden=512 if large else 320 if length > 300_000 else 192,
+        layers=1 + large,
+        embedding=64 if large else 32,
+        bidirectional=False,
+    )
+    window = spec.window or (64 if large else 16)
+    size, hidden = recurrent_cost(network, network.embedding or 0, window), network.hidden or 0
+    ends = Cost(vocabulary * (hidden + (network.embedding or 0)), window * vocabulary * hidden, window * vocabulary)
+    size = Cost(*map(sum, zip(size, ends, strict=True)))
+    spec = spec.filled(
+        window=window, weight_decay=0.15, clip_norm=1.0, learning_rate=2e-3 if network.kind == "rnn" else 1e-2
+    )
+    spec = with_schedule(
+        spec.filled(patience=10), max(1, length // window), size.multiplications / _LSTM_SPEED, device, epochs=(1, 30)
+    )
+    # Text that is read many times gets learnt by heart.
+    network = network.filled(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
+    return spec.model_copy(update={"network": network}), size
+
+
+def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
+    text, tokens = attempt.document(work.dataset).text, Tokens(manifest.vocabulary)
+    targets = tokens.encode(text)
+    # Long stretches side by side. Each starts without its context, which costs a few nats in 100,000 tokens.
+    lanes = min(64, -(-len(targets) // 100_000))
+    inputs, places = (
+        np.concatenate([[manifest.vocabulary.start], targets[:-1]]),
+        np.arange(-(-len(targets) // lanes) * lanes),
+    )
+    state, nats = np.zeros(manifest.state_shape, np.float32).repeat(lanes, axis=1), 0.0
+    for chunk in np.array_split(places.reshape(lanes, -1).T, -(-len(places) // 2048)):
+        attempt.tick()
+        beliefs, state = session.run({"tokens": np.ascontiguousarray(inputs.take(chunk, mode="clip")), "state": state})
+        own = np.take_along_axis(beliefs, targets.take(chunk, mode="clip")[..., None], axis=2)[..., 0]
+        nats -= float(own[chunk < len(targets)].sum(dtype=float))
+    unknown = Counter(text[place] for place in np.flatnonzero(targets == 0).tolist())
+    return JobResult(rows=len(text), metrics=per_character(nats, len(text)), unknown_labels=unknown)

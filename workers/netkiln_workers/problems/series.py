@@ -1,0 +1,177 @@
+"""Forecasting."""
+
+from io import BytesIO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from netkiln.costs import recurrent_cost
+from netkiln.data.tables.columns import aligned
+from netkiln.data.tables.roles import describe_column
+from netkiln.data.tables.table import Table
+from netkiln.errors import InvalidInput
+from netkiln.inference import series
+from netkiln.inference.series import Series
+from netkiln.inference.sessions import Session
+from netkiln.names import ModelRef
+from netkiln.specs import Rnn, TrainingSpec
+from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Training
+from netkiln.v1.models_pb2 import Manifest
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.export import Signature, some_rows
+from netkiln_workers.networks.rnn import Forecaster
+from netkiln_workers.problems.problem import Problem
+from netkiln_workers.tasks.forecast import Forecast
+from netkiln_workers.tasks.regress import errors
+from netkiln_workers.training.batches import Batch, RowBatches
+from netkiln_workers.training.defaults import with_schedule
+from netkiln_workers.training.devices import Device, check_memory
+
+# The end of each series, which evaluation needs for the first rows of data that follows on.
+RECENT_FILE = "recent.npz"
+
+
+def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device) -> Problem:
+    table = attempt.document(work.dataset).table
+    spec, manifest, found = _read(table, spec)
+    horizon, targets, values = spec.horizon or 1, len(spec.target), found[0].values.shape[1]
+    longest = max(len(one.steps) for one in found)
+    window = spec.window or max(2, min(max(48, 3 * horizon), longest // 4))
+    manifest.spec.window = window
+    grid, steps, owners = series.laid_out(found, manifest)
+    rows = series.origins(grid, owners, manifest)
+    spec = spec.filled(window=window, validation_fraction=0.1 * (len(rows) >= 50 + 10 * horizon))
+    # Validation is the latest part, and no training target reaches into it.
+    cut = (
+        np.quantile(steps[rows], 1 - spec.validation_fraction, method="higher")
+        if len(rows) and spec.validation_fraction
+        else np.inf
+    )
+    split = rows[steps[rows] + horizon <= cut], rows[steps[rows] >= cut]
+    if len(split[0]) < 2:
+        raise InvalidInput(
+            "SERIES_TOO_SHORT", f"{table.name} has too few values in a row to learn from: {longest:,} at most."
+        )
+
+    network = spec.network or Rnn()
+    assert isinstance(network, Rnn)
+    network = network.filled(hidden=32 if len(rows) < 10_000 else 64, layers=1, dropout=0.1, bidirectional=False)
+    size = recurrent_cost(network, grid.shape[1] + values + targets, window)
+    spec = spec.model_copy(update={"network": network}).filled(learning_rate=3e-3, clip_norm=1.0, patience=10)
+    spec = with_schedule(spec, len(split[0]), 2 * size.multiplications, device, epochs=(2, 20))
+    check_memory(spec, size, grid.nbytes, device)
+
+    earlier = np.where((steps < cut)[:, None], grid[:, :targets], np.nan)
+    levels = _levels(earlier)
+    spreads = np.array([_levels(part, levels[1])[1] for part in np.split(earlier, np.flatnonzero(np.diff(owners)) + 1)])
+    held, held_spreads = (torch.from_numpy(array).to(device.torch) for array in (grid, spreads[owners]))
+    before, after = torch.arange(-window, 0, device=device.torch), torch.arange(horizon, device=device.torch)
+
+    def fetch(rows: Tensor) -> Batch:
+        return held[rows[:, None] + before], torch.cat(
+            [held_spreads[rows, None], held[rows[:, None] + after, :targets]], 1
+        )
+
+    for name in series.columns_of(manifest):
+        is_text = name == spec.series_column or (
+            name in spec.time_column and len(spec.time_column) == 1 and manifest.series.unit != "number"
+        )
+        manifest.inputs.add(name=name, datatype="BYTES" if is_text else "FP64", shape=[-1])
+    manifest.outputs.add(name="forecast", datatype="FP64", shape=[-1, horizon, targets])
+    manifest.outputs.add(name="time", datatype="BYTES", shape=[-1, horizon])
+    manifest.outputs.add(name="series", datatype="BYTES", shape=[-1])
+    axes = {"history": {0: "rows"}, "forecast": {0: "rows"}}
+    order = f"by {', '.join(map(repr, spec.time_column))}" if spec.time_column else "in the file's order"
+    return Problem(
+        spec,
+        Forecaster(network, (window, grid.shape[1]), values, horizon, torch.from_numpy(levels)),
+        Forecast(),
+        RowBatches(fetch, split, spec, device.torch),
+        manifest,
+        Signature(axes, lambda count, _: {"history": grid[some_rows(rows, count)[:, None] + np.arange(-window, 0)]}),
+        f"{', '.join(map(repr, spec.target))} in {len(found):,} series {order}, {horizon} ahead from {window} steps, "
+        f"{len(split[0]):,} training and {len(split[1]):,} later validation rows from {table.name}",
+        files={RECENT_FILE: _recent(found, window)},
+    )
+
+
+def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, list[Series]]:
+    """If times repeat and no series column is given, takes the first column that tells their rows apart."""
+    others = [name for name in table.names if name not in (*spec.target, *spec.time_column)]
+    described = [] if spec.series_column else [describe_column(table, name) for name in others]
+    candidates = [
+        one.name for one in described if (one.role != "number" or one.whole) and 1 < one.distinct <= len(table) / 3
+    ]
+    first_error = None
+    for column in [spec.series_column, *candidates]:
+        tried = spec.model_copy(
+            update={"series_column": column, "inputs": tuple(one for one in spec.inputs if one != column)}
+        )
+        manifest = Manifest(spec=tried.to_message(), columns=table.names, headerless=not table.has_header)
+        try:
+            series.find_grid(table, manifest)
+            found = series.read_series(table, manifest)
+            # A column whose values merely differ by chance would cut the table into scraps.
+            if (
+                column == spec.series_column
+                or len(found)
+                <= 2 * np.unique(np.concatenate([one.steps for one in found]), return_counts=True)[1].mean()
+            ):
+                return tried, manifest, found
+        except InvalidInput as error:
+            if error.reason != "REPEATED_TIME":
+                raise
+            first_error = first_error or error
+    assert first_error
+    raise first_error
+
+
+def _levels(values: Array, least: Array | float = 1) -> Array:
+    """Each column's mean and spread. One without any spread gets `least`."""
+    masked = np.ma.masked_invalid(values)
+    spread = masked.std(axis=0).filled(0)
+    return np.stack([masked.mean(axis=0).filled(0), np.where(spread > 0, spread, least)])
+
+
+def _recent(found: list[Series], window: int) -> bytes:
+    ends = [one._replace(steps=one.steps[-window:], values=one.values[-window:]) for one in found]
+    file, (names, steps, values) = BytesIO(), zip(*ends, strict=True)
+    np.savez(
+        file, names=np.repeat(names, list(map(len, steps))), steps=np.concatenate(steps), values=np.concatenate(values)
+    )
+    return file.getvalue()
+
+
+def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
+    """Forecasts from before each row. If some rows are later than all that training had, only those are scored."""
+    table = aligned(attempt.document(work.dataset).table, manifest, series.columns_of(manifest))
+    found, spec, format = series.read_series(table, manifest), manifest.spec, manifest.series
+    if format.unit != "row":
+        with attempt.patiently(lambda: attempt.store.models.open(ModelRef.parse(work.model), RECENT_FILE)) as file:
+            recent = dict(np.load(file))
+        for number, one in enumerate(found):
+            own = recent["names"] == one.name
+            if own.any() and 0 < one.steps[0] - recent["steps"][own][-1] <= spec.window:
+                found[number] = Series(
+                    one.name, *(np.concatenate([recent[key][own], getattr(one, key)]) for key in ("steps", "values"))
+                )
+    grid, steps, owners = series.laid_out(found, manifest)
+    rows = series.origins(grid, owners, manifest)
+    if format.unit != "row" and (later := rows[steps[rows] > format.last_step]).size:
+        rows = later
+        attempt.report(
+            f"Scoring the {len(rows):,} rows after {series.time_text(format.last_step, format)}, where training ended."
+        )
+    if not len(rows):
+        raise InvalidInput("SERIES_TOO_SHORT", f"{table.name} has no value with another shortly before it.")
+    pieces, targets = [], grid[:, : len(spec.target)]
+    for some in np.array_split(rows, -(-len(rows) // 256)):
+        attempt.tick()
+        pieces.append(session.run({"history": grid[some[:, None] + np.arange(-spec.window, 0)]})[0])
+    wanted = targets[rows[:, None] + np.arange(spec.horizon)]
+    latest = np.maximum.accumulate(np.where(np.isnan(targets), 0, np.arange(len(grid))[:, None]), axis=0)
+    naive = np.nan_to_num(np.take_along_axis(targets, latest, 0))[rows - 1, None]
+    metrics = {**errors(np.concatenate(pieces), wanted), "last_value_rmse": errors(naive, wanted)["rmse"]}
+    return JobResult(rows=len(rows), metrics=metrics)
