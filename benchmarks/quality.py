@@ -22,11 +22,34 @@ def idx_files(folder):
     ]
 
 
-# The arguments of `train` and of `evaluate`.
+def cut(file, folder, at, header=b""):
+    """Two files: what comes before `at`, and the rest."""
+    content, parts = file.read_bytes(), [folder / f"{part}{file.suffix}" for part in ("train", "test")]
+    parts[0].write_bytes(content[: at(content)])
+    parts[1].write_bytes(header + content[at(content) :])
+    return parts
+
+
+def shakespeare(data, folder):
+    return [[part] for part in cut(data / "tinyshakespeare/input.txt", folder, lambda text: int(0.9 * len(text)))]
+
+
+def temperatures(data, folder):
+    def last_730_days(content):
+        return len(b"".join(content.splitlines(True)[:-730]))
+
+    training, test = cut(data / "timeseries/daily-min-temperatures.csv", folder, last_730_days, b"Date,Temp\n")
+    return [training, "--target", "Temp"], [test]
+
+
+# The arguments of `train` and of `evaluate`, given the data's folder and one for scratch files.
 SETS = {
-    "mnist": lambda data: idx_files(data / "mnist"),
-    "fashion-mnist": lambda data: idx_files(Path("/usr/share/datasets/fashion-mnist")),
-    "cifar10": lambda data: [[data / "cifar10/cifar10-jpg.tar.gz"]] * 2,
+    "mnist": lambda data, _: idx_files(data / "mnist"),
+    "fashion-mnist": lambda *_: idx_files(Path("/usr/share/datasets/fashion-mnist")),
+    "cifar10": lambda data, _: [[data / "cifar10/cifar10-jpg.tar.gz"]] * 2,
+    "shakespeare": shakespeare,
+    "sst2": lambda data, _: ([data / "sst2/train.tsv", "--target", 2], [data / "sst2/test.tsv"]),
+    "temperatures": temperatures,
 }
 
 
@@ -38,7 +61,7 @@ def main():
     options = parser.parse_args()
     with TemporaryDirectory() as home, Server(Path(home)) as server:
         for name in options.names:
-            training, test = SETS[name](options.data)
+            training, test = SETS[name](options.data, Path(home))
             time.sleep(WARM_UP_S)
             start = time.monotonic()
             job = server.json("train", *training, "--name", name, "--set", f"seed={options.seed}")

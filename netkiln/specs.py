@@ -93,7 +93,7 @@ class TrainingSpec(Spec):
     task: Literal["classify", "regress", "generate", "forecast"] | None = None
     """What the model does."""
     network: Network | None = None
-    """`mlp` or `cnn` for images, and `lstm`, `gru` or `rnn` for text and series; or a mapping with that as its `kind`."""
+    """`mlp` or `cnn` for images, and `lstm`, `gru` or `rnn` otherwise; or a mapping with that as its `kind`."""
     epochs: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
     """Passes over the training rows."""
     batch_size: Count | None = None
@@ -105,7 +105,7 @@ class TrainingSpec(Spec):
     label_smoothing: Share | None = None
     """The share of each target spread evenly over all classes."""
     validation_fraction: Share | None = None
-    """The share held out for validation: of each class, or the end of a text or series. 0 trains on every row."""
+    """The share held out for validation: of each class, of a text, or at the end of a series. 0 trains on every row."""
     augmentation: Augmentation | None = None
     """Random warps of the training images; set its three sizes to 0 for none."""
     image_shape: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}x[1-9][0-9]{0,3}(x[13])?$")] | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from netkiln.tensors import Array
 
 _GREEDY_GAIN = 1e20
+_TRIANGLE = np.triu(np.ones((160, 160), np.float32))
 
 
 class Sampling(NamedTuple):
@@ -22,6 +23,12 @@ def _mixed(bits: Array) -> Array:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def _running_totals(rows: Array) -> Array:
+    """NumPy's cumsum adds one number at a time. For a small vocabulary, a product with a triangle is much quicker."""
+    size = rows.shape[1]
+    return rows @ _TRIANGLE[:size, :size] if size <= len(_TRIANGLE) else rows.cumsum(axis=1)
 
 
 class Sampler:
@@ -45,13 +52,13 @@ class Sampler:
         np.exp(weights, out=weights)
         if len(self._cut):
             weights[self._cut] = self._likeliest(weights[self._cut])
-        totals = weights.cumsum(axis=1)
+        totals = _running_totals(weights)
         return np.asarray((totals >= chances * totals[:, -1:]).argmax(axis=1) + 1)
 
     def _likeliest(self, weights: Array) -> Array:
         rows, ranked = np.arange(len(weights)), np.sort(weights, axis=1)[:, ::-1]
         totals, last = (
-            ranked.cumsum(axis=1),
+            _running_totals(ranked),
             np.where(self._top_k > 0, self._top_k, 2**31).clip(max=weights.shape[1]) - 1,
         )
         last = np.minimum(last, (totals >= (self._top_p * totals[rows, last])[:, None]).argmax(axis=1))

@@ -1,5 +1,6 @@
 """Small data for the tests: scikit-learn's bundled digits, and writers for each format."""
 
+import json
 import struct
 import tarfile
 import zipfile
@@ -76,3 +77,44 @@ def write_files(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
     return folder
+
+
+def story(sentences=600):
+    """Text with a grammar that is quick to learn, in several scripts."""
+    chance = np.random.default_rng(0)
+    words = [["the cat", "my dog", "кот", "猫"], ["sees", "likes"], ["a bird", "the café", "🐟"]]
+    return "".join(" ".join(chance.choice(choices) for choices in words) + ".\n" for _ in range(sentences))
+
+
+def reviews(rows=400, seed=0):
+    chance = np.random.default_rng(seed)
+    fillers, moods = (
+        ["the", "film", "was", "rather", "plot", "and"],
+        {"good": ["great", "lovely"], "bad": ["awful", "dull"]},
+    )
+
+    def review(mood):
+        words = [*chance.choice(fillers, chance.integers(2, 12)), chance.choice(moods[mood])]
+        return {
+            "text": " ".join(chance.permutation(words)),
+            "mood": mood,
+            "stars": 1e6 + (4.5 if mood == "good" else 1.5),
+        }
+
+    return [review(str(chance.choice(list(moods)))) for _ in range(rows)]
+
+
+def sales(days=300):
+    """Two shops of very different sizes, with a weekly cycle, gaps and rows in no order."""
+    chance = np.random.default_rng(0)
+    rows = [
+        {"day": str(np.datetime64("2023-01-01") + day), "shop": shop, "sold": size * (3 + np.sin(day * 2 * np.pi / 7))}
+        for shop, size in (("small", 1), ("large", 1000))
+        for day in range(days)
+        if chance.random() > 0.05 or day == days - 1
+    ]
+    return list(chance.permutation(rows))
+
+
+def json_lines(rows):
+    return "\n".join(map(json.dumps, rows)).encode()

@@ -91,7 +91,7 @@ def read_workbook(content: bytes, name: str) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(BytesIO(content))
+        book = CalamineWorkbook.from_filelike(BytesIO(content), load_merged_cells=False)
         sheets = [book.get_sheet_by_name(sheet) for sheet in book.sheet_names]
         rows = max(sheets, key=lambda sheet: sheet.height * sheet.width).iter_rows()
         return table_in(((n, list(map(cell_text, row))) for n, row in enumerate(rows, 1)), name)

@@ -26,9 +26,9 @@ DEFAULT_TEMPERATURE = 0.8
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_UNREAD_TOKENS = 2048
 # A burst lasts the shorter time if a stream is waiting to join or to leave. Prompts get the same between bursts.
-SHORT_BURST_S, LONG_BURST_S = 0.002, 0.02
+SHORT_BURST_S, LONG_BURST_S = 0.004, 0.02
 # A message costs as much as a hundred tokens, so after its first a stream gets one this often at most.
-MESSAGE_EVERY_S = 0.015
+MESSAGE_EVERY_S = 0.03
 
 
 class _Reader:

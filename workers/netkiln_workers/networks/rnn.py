@@ -53,7 +53,13 @@ class Stack(nn.Module):
 
 def _cell(spec: Rnn, inputs: int) -> nn.Module:
     assert spec.hidden
-    return _CELLS[spec.kind](inputs, spec.hidden)
+    cell = _CELLS[spec.kind](inputs, spec.hidden)
+    if spec.kind == "lstm":
+        # A quarter of the units start out keeping their memory for up to 64 steps, so that a gradient reaches that far.
+        input_gate, forget_gate = cell.get_parameter("bias_ih_l0").data.view(4, -1)[:2, : spec.hidden // 4]
+        forget_gate += torch.empty_like(forget_gate).uniform_(1, 64).log()
+        input_gate -= forget_gate
+    return cell
 
 
 class LanguageModel(nn.Module):
@@ -102,8 +108,10 @@ class Forecaster(nn.Module):
     Each window is scaled by its own mean and spread, so no later data is used, and a series may have any level.
     """
 
-    def __init__(self, spec: Rnn, shape: tuple[int, int], values: int, horizon: int, levels: Tensor) -> None:
-        """`levels` is each target's mean and spread in the training rows."""
+    def __init__(
+        self, spec: Rnn, shape: tuple[int, int], values: int, horizon: int, levels: Tensor, lone: bool
+    ) -> None:
+        """`levels` is each target's mean and spread in the training rows, and `lone` says that they are one series'."""
         super().__init__()
         (window, width), self.values, self.targets, self.horizon = shape, values, levels.shape[1], horizon
         self.levels = nn.Buffer(levels)
@@ -111,7 +119,10 @@ class Forecaster(nn.Module):
         self.scores = nn.Sequential(nn.Dropout(spec.dropout or 0), nn.Linear(self.stack.width, horizon * self.targets))
         # Most of a forecast is linear in the past values, which a recurrent network is slow to learn.
         self.linear = nn.Linear(window, horizon)
-        for weights in (*self.linear.parameters(), *self.scores.parameters()):
+        # The pull back to what is usual for the season, which only a lone series has one level for.
+        self.pull = nn.Linear(self.targets + width - values, horizon * self.targets)
+        self.pull_scale = nn.Buffer(levels[1] * lone)
+        for weights in (*self.linear.parameters(), *self.pull.parameters(), *self.scores.parameters()):
             nn.init.zeros_(weights)
 
     def forward(self, history: Tensor) -> Tensor:
@@ -126,4 +137,6 @@ class Forecaster(nn.Module):
         level = ((mean - self.levels[0]) / self.levels[1]).float().clamp(-2, 2).expand_as(past)
         steps = torch.cat([scaled, known.float(), level, calendar.float()], dim=2).transpose(0, 1)
         ahead = self.scores(self.stack(steps)[-1]).view(-1, self.horizon, self.targets)
-        return mean + spread * (ahead + self.linear(past.transpose(1, 2)).transpose(1, 2)).double()  # type: ignore[no-any-return]
+        ahead = ahead + self.linear(past.transpose(1, 2)).transpose(1, 2)
+        pull = self.pull(torch.cat([level[:, -1], calendar[:, -1].float()], dim=1)).view(-1, self.horizon, self.targets)
+        return mean + spread * ahead.double() + self.pull_scale * pull.double()  # type: ignore[no-any-return]

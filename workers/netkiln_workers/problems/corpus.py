@@ -23,7 +23,7 @@ from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 
-MAX_VALIDATION_CHARACTERS = 20_000
+MAX_VALIDATION_CHARACTERS = 10_000
 _VALIDATION_LANE_TOKENS = 1000
 # An LSTM's arithmetic runs this much faster than the CNN's, by which the budget is set.
 _LSTM_SPEED = 1.6
@@ -89,13 +89,13 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     text = source.text
     spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)) * (len(text) >= 2000))
     spec = spec.filled(tokens="subwords" if spec.vocabulary_size else "characters")
-    cut = max(2, len(text) - int(len(text) * (spec.validation_fraction or 0)))
+    seen, held_out = _split(text, spec.validation_fraction or 0)
     if spec.tokens == "characters":
         tokens = Tokens.of_characters([text])
     else:
         spec = spec.filled(vocabulary_size=int(np.clip(len(text) // 1000, 300, 8000)))
-        tokens = Tokens.of_subwords([text[:cut]], spec.vocabulary_size or 0, fold=False)
-    training, validation = tokens.encode(text[:cut]), tokens.encode(text[cut:])
+        tokens = Tokens.of_subwords([seen], spec.vocabulary_size or 0, fold=False)
+    training, validation = tokens.encode(seen), tokens.encode(held_out)
     tokens.vocabulary.start = int(tokens.encode("\n")[0]) if "\n" in text else int(np.bincount(training).argmax())
     spec, size = _resolved(spec, len(training), len(tokens), device)
     assert isinstance(spec.network, Rnn) and spec.batch_size
@@ -121,9 +121,21 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
         Lanes(training, validation, spec, device.torch),
         manifest,
         Signature({"tokens": by_step, "state": by_row, "log_probabilities": by_step, "next_state": by_row}, example),
-        f"{cut:,} training and {len(text) - cut:,} validation characters from {source.name}, "
+        f"{len(seen):,} training and {len(held_out):,} validation characters from {source.name}, "
         f"in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
         served=Served(model),
+    )
+
+
+def _split(text: str, fraction: float) -> tuple[str, str]:
+    """Passages from all over are held out, not the end: a text's last chapter may be unlike any other."""
+    held = min(int(len(text) * fraction), len(text) - 2)
+    passages = max(1, held // _VALIDATION_LANE_TOKENS)
+    stride, length = len(text) // passages, held // passages
+    starts = [number * stride + (stride - length) // 2 for number in range(passages)]
+    between = zip([0, *(start + length for start in starts)], [*starts, len(text)], strict=True)
+    return "".join(text[start:stop] for start, stop in between), "".join(
+        text[start : start + length] for start in starts
     )
 
 

@@ -38,7 +38,7 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     spec, manifest, found = _read(table, spec)
     horizon, targets, values = spec.horizon or 1, len(spec.target), found[0].values.shape[1]
     longest = max(len(one.steps) for one in found)
-    window = spec.window or max(2, min(max(48, 3 * horizon), longest // 4))
+    window = spec.window or max(2, min(max(28, 3 * horizon), longest // 4))
     manifest.spec.window = window
     grid, steps, owners = series.laid_out(found, manifest)
     rows = series.origins(grid, owners, manifest)
@@ -59,8 +59,9 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     assert isinstance(network, Rnn)
     network = network.filled(hidden=32 if len(rows) < 10_000 else 64, layers=1, dropout=0.1, bidirectional=False)
     size = recurrent_cost(network, grid.shape[1] + values + targets, window)
-    spec = spec.model_copy(update={"network": network}).filled(learning_rate=3e-3, clip_norm=1.0, patience=10)
-    spec = with_schedule(spec, len(split[0]), 2 * size.multiplications, device, epochs=(2, 20))
+    spec = spec.model_copy(update={"network": network}).filled(learning_rate=3e-3, clip_norm=1.0, weight_decay=0.5)
+    spec = spec.filled(patience=30 if len(rows) < 1000 else 0)  # Few rows get many epochs, and can be learnt by heart.
+    spec = with_schedule(spec, len(split[0]), 2 * size.multiplications, device, epochs=(2, 10))
     check_memory(spec, size, grid.nbytes, device)
 
     earlier = np.where((steps < cut)[:, None], grid[:, :targets], np.nan)
@@ -86,7 +87,7 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     order = f"by {', '.join(map(repr, spec.time_column))}" if spec.time_column else "in the file's order"
     return Problem(
         spec,
-        Forecaster(network, (window, grid.shape[1]), values, horizon, torch.from_numpy(levels)),
+        Forecaster(network, (window, grid.shape[1]), values, horizon, torch.from_numpy(levels), len(found) == 1),
         Forecast(),
         RowBatches(fetch, split, spec, device.torch),
         manifest,
