@@ -83,9 +83,7 @@ def main():
                 print(
                     f"  {STREAMS} streams: {busy[0]:,.0f}/s, {busy[0] / loop:.1f}x and {busy[0] * step_s / STREAMS:.0%}"
                 )
-                print(
-                    f"  first token, ms: idle {idle[1]:.1f}, {idle[2]:.1f}; busy {busy[1]:.1f}, {busy[2]:.1f}"
-                )
+                print(f"  first token, ms: idle {idle[1]:.1f}, {idle[2]:.1f}; busy {busy[1]:.1f}, {busy[2]:.1f}")
                 print(f"  one stream: {idle[0]:,.0f}/s")
         finally:
             server.stop()

@@ -1,6 +1,7 @@
 """Writes docs/reference.md from the code: `make docs`."""
 
 from pathlib import Path
+from typing import get_args
 
 from pydantic import BaseModel
 
@@ -14,7 +15,7 @@ def table(model, heading, spell, unset):
     lines = [f"| {heading} | Default | Meaning |", "| --- | --- | --- |"]
     for name, field in model.model_fields.items():
         default = list(field.default) if isinstance(field.default, tuple) else field.default
-        if field.default_factory or isinstance(default, BaseModel) or default == "":
+        if field.default_factory or isinstance(default, BaseModel) or default in ("", []):
             shown = ""
         else:
             shown = unset if default is None else f"`{str(default).lower()}`"
@@ -29,14 +30,14 @@ def page():
         "Generated from the code by `make docs`.",
         "## Training spec",
         "Give keys with `--set KEY=VALUE`, in a YAML file with `--spec`, or as keyword arguments in the SDK. "
-        '[Training](training.md) says how the "chosen" ones are chosen.',
+        '[Training](training.md) and [Sequences](sequences.md) say how the "chosen" ones are chosen.',
         table(specs.TrainingSpec, "Key", str, "chosen"),
     ]
     for model in specs.Spec.__subclasses__():
         if model is not specs.TrainingSpec:
             kind = model.model_fields.get("kind")
             key = "network" if kind else model.__name__.lower()
-            parts.append(f"### `{key}: {kind.default}`" if kind else f"### `{key}`")
+            parts.append(f"### `{key}: {'`, `'.join(get_args(kind.annotation))}`" if kind else f"### `{key}`")
             parts.append(table(model, "Key", lambda name, key=key: f"{key}.{name}", "chosen"))
     parts += [
         "## Server settings",

@@ -8,3 +8,5 @@ MAX_PARAMETERS = 500_000_000
 CHUNK_BYTES = 1 << 20
 MAX_GRAPH_BYTES = (2 << 30) - 1
 MAX_TEXT_ELEMENTS = 1_000_000
+# Text and tables are read whole, and by the service too.
+MAX_DOCUMENT_BYTES = 1 << 30

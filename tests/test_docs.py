@@ -6,6 +6,7 @@ import pytest
 from docs import reference
 from netkiln.client.spec_files import merge_spec
 from tests.support.jobs import train
+from tests.support.samples import json_lines, sales, story
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,4 +31,8 @@ def test_the_readmes_python_runs(server, monkeypatch):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
 def test_each_example_trains(store, example):
-    assert train(store, spec=merge_spec(example, {})).result.metrics["accuracy"] > 0.9
+    spec = merge_spec(example, {})
+    data = {"generate": story().encode(), "forecast": json_lines(sales())}.get(spec.get("task"))
+    job = train(store, data, spec=spec)
+    losses = [event.progress.loss for event in store.jobs.events(job.id, 0)[0] if event.progress.metrics]
+    assert job.result.version == 1 and losses[-1] < losses[0] / 1.5

@@ -12,7 +12,7 @@ from netkiln.cli.progress import uploading
 if TYPE_CHECKING:
     from netkiln import Client, Job
 
-labels_option = click.option("--labels", metavar="FILE", help="An IDX or .npy file of labels, if DATA has none.")
+labels_option = click.option("--labels", metavar="FILE", help="Labels for an array's rows: IDX, .npy, or one a line.")
 split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
 promote_option = click.option("--promote", is_flag=True, help="Make the new version the model's default.")
 detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")

@@ -1,10 +1,13 @@
 """Files that hold text or a table. Arrow is only imported for these, since it takes 40 MB."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from netkiln.data.labels import Labels
 from netkiln.errors import InvalidInput
-from netkiln.v1.datasets_pb2 import Part
+from netkiln.limits import MAX_CLASSES
+from netkiln.v1.datasets_pb2 import ClassCount, Part
 
 if TYPE_CHECKING:
     from netkiln.data.tables.table import Table
@@ -33,6 +36,15 @@ class DocumentSource:
             raise InvalidInput("BAD_TABLE", f"{self.name} has no rows below its header.")
         return table
 
+    def labels(self) -> Labels:
+        """A table of one column, as labels for the rows of an array."""
+        from netkiln.data.tables.columns import label_column
+
+        labels, known = label_column(self.table.columns[0], self.name)
+        if not known.all():
+            raise InvalidInput("LABELS_MISSING", f"Row {known.argmin() + 1:,} of {self.name} has no label.")
+        return labels
+
     def describe(self) -> Part:
         """Any text can be a corpus, so text that is no table is not refused, but says why it is none."""
         from netkiln.data.tables.roles import describe_column
@@ -47,4 +59,10 @@ class DocumentSource:
             return part
         part.rows, part.has_header = len(table), table.has_header
         part.columns.extend(describe_column(table, name) for name in table.names)
+        if len(part.columns) == 1 and part.columns[0].distinct <= MAX_CLASSES and part.columns[0].role != "text":
+            with suppress(InvalidInput):
+                part.classes.extend(
+                    ClassCount(label=label, rows=rows) for label, rows in self.labels().counts().items()
+                )
+                part.labels_only = True
         return part

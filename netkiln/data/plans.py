@@ -95,7 +95,9 @@ def _texts(file: str, columns: dict[str, Column], spec: TrainingSpec) -> Trainin
     if len(inputs := spec.inputs or texts) != 1:
         found = f"has the text columns {listing(inputs)}" if inputs else "seems to have no column of text"
         raise InvalidInput(
-            "NO_INPUT", f"{file} {found}. Set inputs to the one to read, of: {listing(one.name for one in others)}."
+            "NO_INPUT",
+            f"From a table, netkiln reads one column of text or forecasts a series, but {file} {found}. Set task to "
+            f"forecast, or inputs to one of: {listing(one.name for one in others)}.",
         )
     is_quantity = target.role == "number" and (not target.whole or target.distinct > MAX_WHOLE_CLASSES)
     spec = spec.filled(task="regress" if is_quantity else "classify", inputs=tuple(inputs))

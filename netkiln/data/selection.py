@@ -8,6 +8,7 @@ import numpy as np
 
 from netkiln.data.array_parts import ArraySource, check_rows
 from netkiln.data.class_folders import FolderSource
+from netkiln.data.documents import DocumentSource
 from netkiln.data.labels import Labels
 from netkiln.data.sources import open_source
 from netkiln.data.splits import choose_part
@@ -36,10 +37,8 @@ class Selection:
         cls, dataset: Dataset, labels: Dataset | None, split: str, roles: Sequence[str], unlabelled: bool = False
     ) -> "Selection":
         part = choose_part(dataset, split, roles)
-        if part.element_type == "cell" or (labels and labels.parts[0].element_type == "cell"):
-            file = dataset if part.element_type == "cell" else labels
-            assert file
-            raise InvalidInput("BAD_DATA", f"{file.name} is text or a table, where arrays or images are needed.")
+        if part.element_type == "cell" and not part.labels_only:
+            raise InvalidInput("BAD_DATA", f"{dataset.name} is text or a table, where arrays or images are needed.")
         if part.labels_only:
             raise InvalidInput("BAD_DATA", f"{dataset.name} holds labels, not images. Give it as the labels.")
         if labels is None:
@@ -50,7 +49,7 @@ class Selection:
             raise InvalidInput("LABELS_MISMATCH", f"{dataset.name} has labels of its own. Leave the labels file out.")
         label_part = choose_part(labels, split if len(labels.parts) > 1 else "", roles)
         if not label_part.labels_only:
-            raise InvalidInput("LABELS_MISMATCH", f"{labels.name} holds images, not labels.")
+            raise InvalidInput("LABELS_MISMATCH", f"{labels.name} holds something else, not labels: one for each row.")
         check_rows(dataset.name, part.rows, labels.name, label_part.rows)
         return cls(dataset, part, labels, label_part)
 
@@ -103,5 +102,7 @@ class Selection:
             assert stored
             rows = stored.read()
         with open(self.label_dataset.id) as file, open_source(file, self.label_dataset.name, max_bytes) as source:
+            if isinstance(source, DocumentSource):
+                return rows, source.labels()
             assert isinstance(source, ArraySource)
             return rows, source.parts[self.label_part.name].read_labels()

@@ -18,8 +18,8 @@ from netkiln.data.arrays import NPY_START, StoredArray, is_idx_start
 from netkiln.data.class_folders import FolderSource
 from netkiln.data.documents import DocumentSource
 from netkiln.data.text import decode
-from netkiln.errors import InvalidInput
-from netkiln.limits import CHUNK_BYTES
+from netkiln.errors import InvalidInput, OverLimit
+from netkiln.limits import CHUNK_BYTES, MAX_DOCUMENT_BYTES
 
 Source = ArraySource | FolderSource | DocumentSource
 
@@ -77,16 +77,16 @@ def _source(file: BinaryIO, name: str, max_bytes: int) -> Source:
         if any(member.path == "xl/workbook.xml" for member in found):
             return DocumentSource("xlsx", name, _whole(file, max_bytes), max_bytes)
         if len(found) == 1 and found[0].path.lower().endswith(_DOCUMENTS):
-            return _document(found[0].open().read(), name, max_bytes)
+            return _document(cast(BinaryIO, found[0].open()), name, max_bytes)
     if is_zip_start(start) or start[257:262] == b"ustar" or start == bytes(tarfile.BLOCKSIZE):
         return FolderSource(file, name, max_bytes)
-    return _document(_whole(file, max_bytes), name, max_bytes)
+    return _document(file, name, max_bytes)
 
 
-def _document(content: bytes, name: str, max_bytes: int) -> DocumentSource:
-    if content.startswith(b"PAR1"):
-        return DocumentSource("parquet", name, content, max_bytes)
-    if (text := decode(content)) is None:
+def _document(file: BinaryIO, name: str, max_bytes: int) -> DocumentSource:
+    if (start := _start(file)).startswith(b"PAR1"):
+        return DocumentSource("parquet", name, _whole(file, max_bytes), max_bytes)
+    if decode(start) is None or (text := decode(_whole(file, max_bytes))) is None:
         raise InvalidInput(
             "UNKNOWN_FORMAT",
             f"{name} is not in a format that netkiln reads: text, CSV, JSON Lines, Parquet, xlsx, IDX, .npy, .npz, or "
@@ -100,7 +100,9 @@ def _whole(file: BinaryIO, max_bytes: int) -> bytes:
     chunks = []
     while chunk := file.read(CHUNK_BYTES):
         chunks.append(chunk)
-        check_size((len(chunks) - 1) * CHUNK_BYTES + len(chunk), max_bytes)
+        check_size(file.tell(), max_bytes)
+        if file.tell() > MAX_DOCUMENT_BYTES:
+            raise OverLimit("DATA_TOO_LARGE", f"A text or a table may have {MAX_DOCUMENT_BYTES:,} bytes at most.")
     return b"".join(chunks)
 
 

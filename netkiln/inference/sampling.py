@@ -35,6 +35,7 @@ class Sampler:
     def __init__(self, streams: Sequence[Sampling]) -> None:
         temperatures, top_ks, top_ps, seeds = zip(*streams, strict=True)
         self._gains = (1 / np.maximum(temperatures, 1 / _GREEDY_GAIN)).astype(np.float32)[:, None]
+        self._is_cold = min(temperatures) < 0.25  # Then even the likeliest token's weight could underflow.
         self._seeds = _mixed(np.array(seeds, np.uint64))
         self._cut = np.flatnonzero((np.array(top_ks) > 0) | (np.array(top_ps) < 1))
         self._top_k, self._top_p = np.array(top_ks)[self._cut], np.array(top_ps, np.float32)[self._cut]
@@ -47,8 +48,8 @@ class Sampler:
 
     def draw(self, log_probabilities: Array, chances: Array) -> Array:
         """Never token 0."""
-        weights = log_probabilities[:, 1:] - log_probabilities[:, 1:].max(axis=1, keepdims=True)
-        weights *= self._gains
+        weights = log_probabilities[:, 1:]
+        weights = (weights - weights.max(axis=1, keepdims=True) if self._is_cold else weights) * self._gains
         np.exp(weights, out=weights)
         if len(self._cut):
             weights[self._cut] = self._likeliest(weights[self._cut])

@@ -12,6 +12,7 @@ from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.features import FILE_INPUT, MAX_DECODED_BYTES, Features, Given, Inputs, as_texts
 from netkiln.inference.vocabulary import Tokens
+from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.v1.models_pb2 import Manifest
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def _document(given: Given) -> DocumentSource | None:
         return None
     name, content = given[0][1]
     name = name.decode(errors="replace") or "The table"
-    with open_source(BytesIO(content), name, MAX_DECODED_BYTES) as source:
+    with open_source(BytesIO(content), name, 4 * MAX_MESSAGE_BYTES) as source:
         if not isinstance(source, DocumentSource):
             raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
         return source

@@ -31,8 +31,12 @@ class Tokens:
         tokenizer.pre_tokenizer = split(add_prefix_space=fold)
         if fold:
             rules = library.normalizers
+            quotes = (
+                rules.Replace(library.Regex("[\u2018\u2019]"), "'"),
+                rules.Replace(library.Regex("[\u201c\u201d]"), '"'),
+            )
             spaces = rules.Replace(library.Regex(r"\s+"), " ")
-            tokenizer.normalizer = rules.Sequence([rules.NFKC(), rules.Lowercase(), spaces, rules.Strip()])
+            tokenizer.normalizer = rules.Sequence([rules.NFKC(), rules.Lowercase(), *quotes, spaces, rules.Strip()])
         # No text can hold the padding token's name, since bytes are spelt with other letters.
         options = {"special_tokens": ["∅"], "initial_alphabet": split.alphabet(), "show_progress": False}
         pieces = (piece for text in texts for piece in _pieces(text))
@@ -56,7 +60,8 @@ class Tokens:
     def encode_each(self, texts: Sequence[str]) -> list[Array]:
         if not self._tokenizer:
             return list(map(self.encode, texts))
-        return [np.array(found.ids, np.int64) for found in self._tokenizer.encode_batch_fast(texts)]
+        groups = (self._tokenizer.encode_batch_fast(texts[start : start + 64]) for start in range(0, len(texts), 64))
+        return [np.array(found.ids, np.int64) for group in groups for found in group]
 
     def padded(self, texts: Sequence[str], window: int) -> Array:
         """The first `window` tokens of each text. Lengths come in a few sizes, so that requests can share batches."""

@@ -82,7 +82,7 @@ async def _serve(
         server = stock_server(settings, listeners[0])
     await api.add_to(server)
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     http = web.AppRunner(
         web_app(settings, api), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True

@@ -96,6 +96,7 @@ def test_a_missing_extra_gives_the_install_command():
     assert done.returncode == 1 and "pip install '.[workers,cpu]'" in done.stderr
 
 
-def test_the_demo_recognises_held_out_digits():
-    right, rows = re.search(r"(\d+) of (\d+) held-out", run_cli("demo").stdout).groups()
-    assert int(right) / int(rows) > 0.97
+def test_the_demo_recognises_held_out_digits_and_writes_text():
+    shown = run_cli("demo").stdout
+    right, rows = re.search(r"(\d+) of (\d+) held-out", shown).groups()
+    assert int(right) / int(rows) > 0.97 and len(shown.partition("New text")[2]) > 400

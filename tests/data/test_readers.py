@@ -50,6 +50,7 @@ SAME = {
     "npy-channels-first": (npy(X[:, None]), npy(Y.astype(float))),
     "npy-column-major-one-hot": (npy(np.asfortranarray(X)), npy(np.eye(3)[Y])),
     "npy-text-labels": (npy(X), npy(Y.astype(str))),
+    "csv-labels": (npy(X), b"label\r\n0\r\n0\r\n1\r\n1\r\n2\r\n2\r\n"),
     "npy-byte-labels": (npy(X), npy(Y.astype(bytes))),
     "npz-unnamed": (npz(arr_0=Y, arr_1=X),),
     "npz-with-extras": (npz(images=X, Labels=Y, ids=np.arange(6), names=np.array(["a", "b", "c"])),),

@@ -74,7 +74,8 @@ FORMS = {
     "padded-cells": written([[f" {cell} " for cell in row] for row in [HEADER, *ROWS]], quoting=csv.QUOTE_ALL),
     "trailing-separator": CLEAN.replace("\n", ",\n"),
     "missing-spelt-out": CLEAN.replace("so; so,", "so; so,N/A"),
-    "json-lines": "\n".join(json.dumps({key: value for key, value in row.items() if value}) for row in TYPED),
+    "json-lines": "// Exported\n"
+    + "\n".join(json.dumps({key: value for key, value in row.items() if value}) for row in TYPED),
     "json-array": json.dumps(TYPED, indent=1),
     "parquet": saved(lambda file: pa.parquet.write_table(pa.Table.from_pylist(TYPED), file)),
     "xlsx": workbook(),

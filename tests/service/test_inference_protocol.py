@@ -48,6 +48,7 @@ MODELS = {
     ),
     "two": graph("(float[n, m] x) => (float[n, m] y, float[n, 1] top) { y = Neg(x) top = ReduceMax<axes = [1]>(x) }"),
     "centre": graph("(float[n, 4] x) => (float[n, 4] y) { mean = ReduceMean<axes = [0]>(x) y = Sub(x, mean) }"),
+    "minus": graph("(int8[n] a, int8[n] b) => (int8[n] y) { y = Sub(a, b) }"),
     "lookup": graph("(int64[n] i) => (float[n] y) <float[3] table = {10, 20, 30}> { y = Gather(table, i) }"),
 }
 
@@ -114,6 +115,11 @@ def test_every_datatype_comes_back_unchanged(triton):
         result = triton.infer("echo", {f"{kind}_in": array for kind, array in reversed(TYPES.items())})
         for kind, array in TYPES.items():
             assert result.as_numpy(f"{kind}_out").tolist() == array.tolist()
+
+
+def test_inputs_go_by_name_even_when_they_look_alike(triton):
+    for a, b in [(1, 1), (1, 1), (5, 3)]:  # Python keeps one object for each single byte.
+        assert triton.infer("minus", {"b": np.int8([b]), "a": np.int8([a])}).as_numpy("y") == a - b
 
 
 def test_a_trained_model_takes_tensors_or_files_and_names_its_classes(triton):

@@ -1,6 +1,7 @@
 """The one table reader, for training, evaluation and prediction alike."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from datetime import date
 from io import BytesIO
@@ -28,14 +29,14 @@ def cell_text(value: Any) -> str:
 
 
 def read_text(text: str, name: str) -> Table:
-    start = text.lstrip()[:200]
-    if not start.removeprefix("[").lstrip().startswith("{"):
+    if not (start := re.match(r'(?:\s*+(?://|#)[^\n]*+)*+\s*+(\[\s*+)?\{\s*["}]', text)):
         return read_delimited(text, name)
     try:
-        if start[0] == "[":
-            return from_records(json.loads(text), name)
+        if start[1]:
+            return from_records(json.loads(text[start.start(1) :]), name)
         return from_records(
-            (_record(line, n, name) for n, line in enumerate(text.split("\n"), 1) if line.strip()), name
+            (_record(line, n, name) for n, line in enumerate(text.split("\n"), 1) if line.lstrip()[:1] not in "#/"),
+            name,
         )
     except (ValueError, RecursionError) as error:
         raise InvalidInput("BAD_TABLE", f"{name} is not valid JSON: {error}.") from None
@@ -91,8 +92,8 @@ def read_workbook(content: bytes, name: str) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(BytesIO(content), load_merged_cells=False)
-        sheets = [book.get_sheet_by_name(sheet) for sheet in book.sheet_names]
+        book = CalamineWorkbook.from_filelike(BytesIO(content))
+        sheets = [book.get_sheet_by_name(sheet, load_merged_cells=False) for sheet in book.sheet_names]
         rows = max(sheets, key=lambda sheet: sheet.height * sheet.width).iter_rows()
         return table_in(((n, list(map(cell_text, row))) for n, row in enumerate(rows, 1)), name)
     except CalamineError as error:

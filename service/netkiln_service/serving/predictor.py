@@ -93,12 +93,14 @@ class Predictor:
     def _learn_start(self, message: bytes, request: Parsed, key: Any) -> None:
         if len(request.raw) != 1 or not message.endswith(data := request.raw[0]):
             return
-        start, other = message[: -len(data)], data.translate(_INVERT)
-        starts = self._starts.get(len(message)) or remember(self._starts, len(message), [])
-        # Parsing it with other elements shows that they really are the tensor's, and do not merely look the same.
+        start, starts = (
+            message[: -len(data)],
+            self._starts.get(len(message)) or remember(self._starts, len(message), []),
+        )
         if len(start) <= _MAX_FORM_BYTES and len(starts) < 16:
+            # Parsing it with other elements shows that they really are the tensor's, and do not merely look the same.
             with suppress(DecodeError):
-                if self._dialect.parse(start + other).raw == [other]:
+                if self._dialect.parse(start + (other := data.translate(_INVERT))).raw == [other]:
                     starts.append((start, request.name, key, len(data)))
 
     async def _load_first(self, request: Parsed, caller: Caller) -> None:
@@ -129,7 +131,8 @@ class Predictor:
                 self._detour(_in_pieces(model, inputs, plan.rows, finish, caller), caller)
                 return
             if len(key[1]) <= _MAX_FORM_BYTES:
-                as_it_came = all(map(_is_view, inputs.values(), raw))
+                in_order = len(raw) == 1 or [name for name, _ in given] == list(inputs)
+                as_it_came = in_order and all(map(_is_view, inputs.values(), raw))
                 remember(model.known_forms, key, ([*map(len, raw)] if as_it_came else None, plan))
             model.batcher.submit((plan, list(inputs.values()), caller, finish))
 
