@@ -15,7 +15,9 @@ from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, Predic
 
 async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None) -> Predictions:
     found = Predictions()
-    for request, names in await _pieces(channel, model, list(inputs) if isinstance(inputs, Iterator) else inputs):
+    if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):
+        inputs = list(inputs)
+    for request, names in await _pieces(channel, model, inputs):
         request.model = f"{found.model}:{found.version}" if found.model else model
         try:
             found.add(await channel.call("Predictions.Predict", request, timeout_s))

@@ -38,7 +38,7 @@ class Database:
             ) from None
         self._embedded = self._url.get_backend_name() == "sqlite"
         # With isolation_level None, sqlite3 leaves BEGIN to us.
-        options = {"timeout": 30, "isolation_level": None} if self._embedded else _POSTGRESQL_OPTIONS
+        options = {"timeout": 10, "isolation_level": None} if self._embedded else _POSTGRESQL_OPTIONS
         self.engine = create_engine(self._url, connect_args=options, pool_pre_ping=not self._embedded)
 
         @event.listens_for(self.engine, "connect")
