@@ -4,6 +4,7 @@ import json
 import time
 import timeit
 import urllib.request
+from functools import partial
 
 import grpc
 import numpy as np
@@ -14,7 +15,7 @@ from netkiln.inference.sessions import Session
 from netkiln.tensors import to_tensor
 from netkiln.v1.predictions_pb2 import PredictRequest
 from tests.support.processes import Server
-from tests.support.samples import picture
+from tests.support.samples import picture, reviews, sales
 
 
 def show(title, result):
@@ -59,6 +60,8 @@ def interfaces(server, folder):
     images[:, 4:24, 8:20] = np.random.default_rng(0).integers(0, 256, (200, 20, 12))
     with Server(folder / "home", "worker"), server.client() as kiln:
         kiln.train(images, labels=np.arange(200) % 10, name="trained", epochs=1).wait()
+        kiln.train(reviews(), target="mood", name="mood").wait()
+        kiln.train(sales(), target="sold", horizon=1, name="sales").wait()
     array = images[:1, None].astype(np.float32)
     show("default CNN, ModelInfer, 64 in flight", grpc_load(at, INFER, infer_request("trained", array, "image"), 64))
     for title, given in {
@@ -67,12 +70,24 @@ def interfaces(server, folder):
     }.items():
         show(f"default CNN, Predict with {title}", grpc_load(at, PREDICT, PredictRequest(model="trained", **given), 64))
 
+    texts = [row["text"] for row in reviews(10_000, seed=1)]
+    show(
+        "text column, Predict, 64 in flight", grpc_load(at, PREDICT, PredictRequest(model="mood", texts=texts[:1]), 64)
+    )
+
     with on_cores(CLIENT_CORE), server.client() as kiln, grpc.insecure_channel(at) as channel:
         bare, many = channel.unary_unary(PREDICT), np.tile(array, (10_000, 1, 1, 1))
         message = PredictRequest(model="trained", tensors=[to_tensor(array)]).SerializeToString()
         print(f"default CNN, one row, bare grpcio client: {microseconds(lambda: bare(message), 500):.0f} us")
         print(f"default CNN, one row, SDK: {microseconds(lambda: kiln.predict('trained', array), 500):.0f} us")
         print(f"default CNN, 10,000 rows, SDK: {microseconds(lambda: kiln.predict('trained', many), 1) / 1e3:.0f} ms")
+        for title, model, given in [
+            ("one text", "mood", texts[:1]),
+            ("10,000 texts", "mood", texts),
+            ("a forecast from 60 rows", "sales", sales(30)),
+            ("a forecast from 20,000 rows", "sales", sales(10_000)),
+        ]:
+            print(f"{title}, SDK: {microseconds(partial(kiln.predict, model, given), 3) / 1e3:.2f} ms")
     (folder / "one.png").write_bytes(picture(images[0]))
     print(f"CLI: {microseconds(lambda: server.cli('predict', 'trained', folder / 'one.png'), 1) / 1e3:.0f} ms")
 

@@ -25,10 +25,16 @@ def show(document: object, *lines: str) -> None:
         click.echo("\n".join(map(printable, lines)))
 
 
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_blanks(one) for key, one in value.items() if one not in ("", [], {}) or key == "hidden"}
+    return list(map(_without_blanks, value)) if isinstance(value, list) else value
+
+
 def show_record(document: Mapping[str, Any]) -> None:
     import yaml
 
-    filled = {key: value for key, value in document.items() if value not in ("", [], {})}
+    filled = _without_blanks(document)
     text = yaml.safe_dump(filled, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
     show(document, *text.splitlines())
 

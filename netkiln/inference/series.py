@@ -36,7 +36,7 @@ def columns_of(manifest: Manifest) -> list[str]:
 def find_grid(table: Table, manifest: Manifest) -> None:
     """Fills in `manifest.series`: the step is the commonest time between neighbours."""
     format, names = manifest.series, manifest.spec.time_column
-    dated = len(names) > 1 or (names and share_of_times(table[names[0]]) > 0.5)
+    dated = len(names) > 1 or (names and share_of_times(table[names[0]], names[0]) > 0.5)
     format.unit = "seconds" if dated else "number" if names else "row"
     moments = _moments(table, manifest)
     distinct = np.unique(moments)

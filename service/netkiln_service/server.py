@@ -94,6 +94,7 @@ async def _serve(
     # Collecting all that start-up made takes tens of milliseconds, and a batch makes many short-lived objects.
     gc.freeze()
     gc.set_threshold(20_000)
+    sys.setswitchinterval(0.001)  # While a thread reads an upload, the loop waits this long for each turn.
     try:
         on_start()
         await stop.wait()

@@ -17,11 +17,13 @@ from netkiln import NetkilnError
 from netkiln.data.description import describe
 from netkiln.data.plans import plan
 from netkiln.data.sources import open_source
-from netkiln.data.tables.columns import number_column
+from netkiln.data.tables.columns import aligned, number_column
+from netkiln.data.tables.roles import describe_column
 from netkiln.data.tables.table import cells
 from netkiln.data.tables.times import times
 from netkiln.data.tables.values import numbers
 from netkiln.specs import TrainingSpec
+from netkiln.v1.models_pb2 import Manifest
 from tests.support.checks import refused
 from tests.support.samples import saved, zipped
 
@@ -99,6 +101,7 @@ def test_every_form_gives_the_clean_files_values(form):
         ('text,n\n"two\nlines",1\n5" disk,2\n', ["text", "n"], ["two\nlines", '5" disk']),
         ("Go.\tVa !\nRun!\tCours !\n", ["1", "2"], ["Go.", "Run!"]),
         ("a,b\nx,1,2\ny,3,4\n", ["1", "a", "b"], ["x", "y"]),
+        ("one long string of cliches\nso dull it hurts\n", ["1"], ["one long string of cliches", "so dull it hurts"]),
         ("value\n1\n2\n", ["value"], ["1", "2"]),
     ],
 )
@@ -169,9 +172,25 @@ def test_times_in_their_usual_spellings(text):
     assert times(cells([text]), "t")[0].values[0] == datetime(2024, 3, 14, 13, 5, tzinfo=UTC).timestamp()
 
 
+@pytest.mark.parametrize("text", ["20240314", "45365", "1710374400", "1710374400000"])
+def test_numbers_are_dates_in_a_column_named_so(text):
+    table = read(f"Order Date,amount\n{text},{text}\n")
+    assert [describe_column(table, name).role for name in table.names] == ["date", "number"]
+    assert times(table["Order Date"], "t")[0].values[0] == datetime(2024, 3, 14, tzinfo=UTC).timestamp()
+
+
 def test_an_ambiguous_date_is_never_guessed():
     with refused("AMBIGUOUS_DATE", "'01/02/2024'"):
         times(cells(["01/02/2024", "01/03/2024"]), "t")
+
+
+def test_columns_go_by_name_or_else_by_position():
+    headed, headerless = Manifest(columns=["text", "mood"]), Manifest(columns=["1", "2"], headerless=True)
+    headed.spec.target[:], headerless.spec.target[:] = ["mood"], ["2"]
+    assert aligned(read("MOOD,n,Text\nup,1,fine\n"), headed, ["text"])["text"].to_pylist() == ["fine"]
+    assert aligned(read("fine,1\ndull,0\n"), headed, ["text"])["text"].to_pylist() == ["fine", "dull"]
+    for text in ("fine\ndull\n", "review,stars\nfine,1\ndull,0\n"):
+        assert aligned(read(text), headerless, ["1"])["1"].to_pylist() == ["fine", "dull"]
 
 
 REVIEWS = "id,Review Text,stars,score\n" + "".join(f"{n},this is review {n},{n % 5},{n / 7}\n" for n in range(60))

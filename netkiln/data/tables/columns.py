@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from netkiln.data.column_names import match_name
 from netkiln.data.labels import Labels
-from netkiln.data.tables.table import Cells, Table, cells
+from netkiln.data.tables.roles import describe_column
+from netkiln.data.tables.table import Cells, Table, cells, unique_names
 from netkiln.data.tables.values import Parsed, flags, is_missing, numbers
 from netkiln.errors import InvalidInput, listing
 from netkiln.tensors import Array
@@ -18,8 +19,16 @@ from netkiln.v1.models_pb2 import Manifest
 
 def aligned(table: Table, manifest: Manifest, needed: Sequence[str]) -> Table:
     """The `needed` columns under the names that training used. Without a header on either side, position decides."""
+    if (
+        manifest.headerless
+        and table.has_header
+        and all(describe_column(table, name).role not in ("number", "date") for name in table.names)
+    ):
+        # Among words alone, a header cannot be told from a row. Training's file had none.
+        rows = [pa.concat_arrays([cells([name]), table[name]]) for name in table.names]
+        table = replace(table, names=unique_names([""] * len(rows)), columns=rows, has_header=False)
     found: Mapping[str, str | None] = {name: match_name(name, table.names) for name in needed}
-    if manifest.headerless != (not table.has_header) or not table.has_header:
+    if manifest.headerless or not table.has_header:
         without_target = [name for name in manifest.columns if name not in manifest.spec.target or name in needed]
         order = next(
             (names for names in (manifest.columns, without_target, needed) if len(names) == len(table.names)), []

@@ -89,6 +89,12 @@ def _looks_like_names(row: Sequence[str]) -> bool:
     return not any(_is_value(cell) for cell in row[:50] if cell.strip())
 
 
+def _is_sentence(cell: str, below: Cells) -> bool:
+    words = len(cell.split())
+    like_those_below = words >= 3 and 4 * words > len(below[0].as_py().split())
+    return words > 8 or like_those_below or cell.rstrip().endswith(("!", "."))
+
+
 def _is_header(first: Sequence[str], columns: Sequence[Cells]) -> bool:
     """Each column votes: a word above numbers or dates is a name, and a value like those below it is not."""
     votes = 0
@@ -100,7 +106,7 @@ def _is_header(first: Sequence[str], columns: Sequence[Cells]) -> bool:
             if not _is_value(cell):
                 return True
             votes -= 1
-        elif cell.strip() in below.to_pylist() or len(cell.split()) > 8 or cell.rstrip().endswith(("!", ".")):
+        elif cell.strip() in below.to_pylist() or _is_sentence(cell, below):
             votes -= 1
     # pandas names columns 0, 1, 2... when it has no names for them.
     counting = len(first) > 3 and [cell.strip() for cell in first if cell] == list(map(str, range(_filled(first))))

@@ -34,12 +34,12 @@ def _role(name: str, present: Cells, distinct: int, decimal_comma: bool) -> str:
         return "category"
     if _ID_NAME.search(name) and distinct == len(present) > 1:
         return "id"
+    if share_of_times(present, name) >= _MOSTLY:
+        return "date"
     sample = present[:: max(1, len(present) // 5000)]
     if 1 - numbers(sample, decimal_comma).bad.mean() >= _MOSTLY:
         codes = pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py() and distinct < len(present) / 2
         return "category" if codes else "number"  # Such as 007.
-    if share_of_times(present) >= _MOSTLY:
-        return "date"
     words = pc.mean(pc.count_substring_regex(sample, r"\s+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")).as_py() + 1
     if words >= 3 and distinct > min(50, len(present) / 2):
         return "text"

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow.compute as pc
 
+from netkiln.data.splits import words
 from netkiln.data.tables.table import Cells
-from netkiln.data.tables.values import Parsed, flags, is_missing
+from netkiln.data.tables.values import Parsed, flags, is_missing, numbers
 from netkiln.errors import InvalidInput
+from netkiln.tensors import Array
 
 _MONTHS = {name: number for number, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
 _NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
@@ -25,6 +27,7 @@ _DAYS = [
     rf"(?:[a-z]+,? )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>{_NAME}),?[- ](?P<year>\d{{4}}|\d\d)",
     rf"(?:[a-z]+,? )?(?P<month>{_NAME})[- ](?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<year>\d{{4}})",
 ]
+_TIME_NAME = re.compile(r"(.* )?(date|datetime|timestamp)( .*)?|time|day|month|ds")
 _PATTERNS = [re.compile(day + _CLOCK) for day in _DAYS]
 
 
@@ -40,6 +43,8 @@ def looks_like_time(text: str) -> bool:
 
 def times(cells: Cells, what: str, day_first: bool | None = None) -> tuple[Parsed, bool | None]:
     """Also says whether days come before months, if the column shows it. `day_first` is for one that does not."""
+    if (plain := _from_numbers(cells)) is not None:
+        return Parsed(plain, np.isnan(plain) & ~is_missing(cells)), day_first
     coded = pc.dictionary_encode(pc.utf8_normalize(cells, "NFKC"))
     texts = coded.dictionary.to_pylist()
     found = [_fields(text) for text in texts]
@@ -60,8 +65,28 @@ def times(cells: Cells, what: str, day_first: bool | None = None) -> tuple[Parse
     return Parsed(values, np.isnan(values) & ~is_missing(cells)), day_first
 
 
-def share_of_times(cells: Cells) -> float:
-    """Among some of the cells that are not missing."""
+def _from_numbers(cells: Cells) -> Array | None:
+    """20240131 and 202401, a spreadsheet's count of days, or seconds or milliseconds since 1970."""
+    values, bad = numbers(cells)
+    if bad.any() or np.isnan(values).all():
+        return None
+    low, high = np.nanmin(values), np.nanmax(values)
+    if 18000101 <= low <= high <= 21991231 or 180001 <= low <= high <= 219912:
+        spelt = pc.replace_substring_regex(cells, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+        spelt = pc.replace_substring_regex(spelt, r"^(\d{4})(\d\d)$", r"\1-\2")
+        fields = map(_fields, spelt.to_pylist())
+        seconds = np.array([_seconds(one, False) if one else np.nan for one in fields])
+        return seconds if np.array_equal(np.isnan(seconds), np.isnan(values)) else None
+    for least, most, origin, unit_s in [(15_000, 75_000, 25_569, 86_400), (1e8, 5e9, 0, 1), (1e11, 5e12, 0, 1e-3)]:
+        if least <= low <= high <= most:
+            return np.asarray(((values - origin) * unit_s).round(3 if unit_s < 1 else 0))
+    return None
+
+
+def share_of_times(cells: Cells, name: str) -> float:
+    """Among some of the cells that are not missing. Numbers only count in a column that is named as a time."""
+    if _TIME_NAME.fullmatch(" ".join(words(name))) and _from_numbers(cells) is not None:
+        return 1
     present = cells.filter(~is_missing(cells))
     sample = present[:: max(1, len(present) // 200)]
     if not flags(pc.match_substring_regex(sample, r"\d")).any():
