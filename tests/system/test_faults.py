@@ -58,7 +58,7 @@ def test_a_job_that_keeps_dying_fails_and_the_next_one_runs(tmp_path):
 
 
 def test_a_stalled_job_is_killed_and_a_cancelled_one_can_be_resumed(tmp_path):
-    with Server(tmp_path, stall_s=2, **HASTY) as server, server.client() as kiln:
+    with Server(tmp_path, stall_s=2, checkpoint_s=0.2, lease_s=60) as server, server.client() as kiln:
         job = start_long_job(kiln)
         wait_for_checkpoint(tmp_path, job)
         server.child("netkiln_workers.runner").suspend()
