@@ -17,15 +17,16 @@ async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | 
     found = Predictions()
     if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):
         inputs = list(inputs)
-    for request, names in await _pieces(channel, model, inputs):
-        request.model = f"{found.model}:{found.version}" if found.model else model
-        try:
+    names: list[str] = []
+    try:
+        for request, names in await _pieces(channel, model, inputs):  # noqa: B007
+            request.model = f"{found.model}:{found.version}" if found.model else model
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
-        except NetkilnError as error:
-            channel.manifests.pop(model, None)  # The name may have come to mean another kind of model.
-            if names and (match := re.match(r"images\[(\d+)\]", error.message)):
-                error.message = names[int(match[1])] + error.message[match.end() :]
-            raise
+    except NetkilnError as error:
+        channel.manifests.pop(model, None)  # The name may have come to mean another kind of model.
+        if names and (match := re.match(r"images\[(\d+)\]", error.message)):
+            error.message = names[int(match[1])] + error.message[match.end() :]
+        raise
     return found
 
 
