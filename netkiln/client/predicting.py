@@ -9,6 +9,7 @@ from netkiln.client.channels import Channel
 from netkiln.client.records import as_json_lines
 from netkiln.client.results import Generation, Predictions
 from netkiln.errors import InvalidInput, NetkilnError
+from netkiln.manifests import reads_documents
 from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 
@@ -38,7 +39,7 @@ async def _pieces(channel: Channel, model: str, inputs: Any) -> Iterable[tuple[P
     if forms.has_strings(inputs):
         if model not in channel.manifests:
             channel.manifests[model] = await _manifest(channel, model)
-        if (manifest := channel.manifests[model]).task and not manifest.HasField("image"):
+        if reads_documents(manifest := channel.manifests[model]):
             return forms.document_pieces(inputs, manifest)
     if isinstance(inputs := forms.normalised(inputs), list):
         return forms.file_pieces(inputs)

@@ -1,12 +1,12 @@
 """Labels are text, exactly as written. Numbers become text without a decimal point."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.limits import MAX_CLASSES
 from netkiln.tensors import Array
 
@@ -45,6 +45,13 @@ class Labels(NamedTuple):
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.classes, np.bincount(self.codes, minlength=len(self.classes)).tolist(), strict=True))
+
+
+def check_some_known(found: Sequence[str], data: str, classes: Sequence[str], model: str) -> None:
+    if set(found).isdisjoint(classes):
+        raise InvalidInput(
+            "LABELS_MISMATCH", f"{data} has the labels {listing(found)}, but {model} knows only {listing(classes)}."
+        )
 
 
 def is_one_hot(array: Array) -> bool:

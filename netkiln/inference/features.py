@@ -7,6 +7,7 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.inference import image_arrays, image_files
+from netkiln.manifests import shape_fits
 from netkiln.tensors import HELD_AS, Array, cast
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 
@@ -56,8 +57,7 @@ class Features:
         if array.dtype != HELD_AS[info.datatype] and (strict or array.dtype.hasobject):
             hint = " This model takes numbers, not files or text." if array.dtype.hasobject else ""
             raise InvalidInput("BAD_TENSOR", f"The input {info.name!r} must have the datatype {info.datatype}.{hint}")
-        fits = array.ndim == len(info.shape) and all(n in (-1, m) for n, m in zip(info.shape, array.shape, strict=True))
-        if not (fits or info.any_shape):
+        if not (info.any_shape or shape_fits(info.shape, array.shape)):
             raise _wrong_shape(info, array)
         array = cast(array, info.datatype, info.name)
         return np.array(as_texts(array, info.name), object).reshape(array.shape) if info.datatype == "BYTES" else array

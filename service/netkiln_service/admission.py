@@ -1,13 +1,14 @@
 """Everything that can be known about a job before it runs is checked here, so that it fails at submission."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
 from netkiln.costs import check_size, cost, recurrent_cost
+from netkiln.data.labels import check_some_known
 from netkiln.data.plans import plan
 from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference import image_arrays
+from netkiln.manifests import reads_documents, shape_fits
 from netkiln.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.store import Store
@@ -54,7 +55,7 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
     work.model, manifest = str(ModelRef(version.name, version.version)), version.manifest
     if isinstance(work, Quantisation) and manifest.quantised_from:
         raise InvalidInput("ALREADY_QUANTISED", f"{work.model} is already int8. Quantise {manifest.quantised_from}.")
-    if manifest.task and not manifest.HasField("image"):
+    if reads_documents(manifest):
         if isinstance(work, Quantisation):
             raise InvalidInput("CANNOT_QUANTISE", "Only image models and imported ones can be quantised.")
         part = (dataset := store.datasets.get(work.dataset)).parts[0]
@@ -70,18 +71,14 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
         if len(manifest.inputs) > 1 or selection.has_files:
             raise InvalidInput("WRONG_INPUTS", "An imported model is scored on one array, so it must have one input.")
         info = manifest.inputs[0]
-        if not info.any_shape and not all(n in (-1, m) for n, m in zip_longest(info.shape[1:], row_shape)):
+        if not info.any_shape and not shape_fits(info.shape[1:], row_shape):
             raise InvalidInput(
                 "WRONG_SHAPE", f"{selection} has rows of shape {list(row_shape)}, but the model takes {info.shape}."
             )
     elif not selection.has_files:
         image_arrays.check_fit(row_shape, image_arrays.shape_in(manifest.image), selection.dataset.name)
-    if selection.classes and manifest.classes and set(selection.classes).isdisjoint(manifest.classes):
-        raise InvalidInput(
-            "LABELS_MISMATCH",
-            f"{selection} has the labels {listing(selection.classes)}, but {work.model} knows only "
-            f"{listing(manifest.classes)}.",
-        )
+    if selection.classes and manifest.classes:
+        check_some_known(selection.classes, str(selection), manifest.classes, work.model)
     return [work.dataset, work.labels, work.model]
 
 

@@ -31,6 +31,12 @@ SHORT_BURST_S, LONG_BURST_S = 0.004, 0.02
 MESSAGE_EVERY_S = 0.03
 
 
+def append_reply(whole: GenerateResponse, reply: GenerateResponse) -> None:
+    """For a caller that wants one response. Merging alone would replace the text."""
+    reply.text = whole.text + reply.text
+    whole.MergeFrom(reply)
+
+
 class _Reader:
     def __init__(self) -> None:
         self.tokens: list[int] = []

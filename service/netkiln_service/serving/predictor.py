@@ -22,6 +22,7 @@ from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
 from netkiln_service.serving.callers import Caller, OnStream, ask, expired
 from netkiln_service.serving.catalog import Catalog
+from netkiln_service.serving.generator import append_reply
 from netkiln_service.serving.model import ServedModel, remember
 
 _MAX_FORM_BYTES = 4096
@@ -93,10 +94,8 @@ class Predictor:
     def _learn_start(self, message: bytes, request: Parsed, key: Any) -> None:
         if len(request.raw) != 1 or not message.endswith(data := request.raw[0]):
             return
-        start, starts = (
-            message[: -len(data)],
-            self._starts.get(len(message)) or remember(self._starts, len(message), []),
-        )
+        start = message[: -len(data)]
+        starts = self._starts.get(len(message)) or remember(self._starts, len(message), [])
         if len(start) <= _MAX_FORM_BYTES and len(starts) < 16:
             # Parsing it with other elements shows that they really are the tensor's, and do not merely look the same.
             with suppress(DecodeError):
@@ -191,8 +190,7 @@ async def _generate(
             if isinstance(caller, OnStream) and not reply.finish_reason:
                 await caller.send(write(reply))
             else:
-                reply.text = whole.text + reply.text
-                whole.MergeFrom(reply)
+                append_reply(whole, reply)
     caller.succeed(write(whole))
 
 

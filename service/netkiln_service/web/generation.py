@@ -12,6 +12,7 @@ from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln_service.calls import public
 from netkiln_service.servicers.inference_generation import finish_reason, generate_request
 from netkiln_service.servicers.predictions import Predictions
+from netkiln_service.serving.generator import append_reply
 from netkiln_service.web.rest import MODEL_PATHS, json_document, json_reply, named_model
 
 
@@ -33,8 +34,7 @@ class Generation:
             first = await anext(replies)  # Before the status is sent, so that a bad request gets a proper one.
             if not request.match_info["stream"]:
                 async for reply in replies:
-                    reply.text = first.text + reply.text
-                    first.MergeFrom(reply)
+                    append_reply(first, reply)
                 return json_reply(_document(first, id))
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
             await response.prepare(request)

@@ -4,6 +4,7 @@ from itertools import islice
 
 from netkiln.data.splits import EVALUATION
 from netkiln.inference.sessions import Session, place
+from netkiln.manifests import reads_documents
 from netkiln.names import ModelRef
 from netkiln.v1.jobs_pb2 import Job, JobResult
 from netkiln_workers.attempt import Attempt
@@ -22,7 +23,7 @@ def evaluate(attempt: Attempt, job: Job) -> None:
     work, models = job.evaluation, attempt.store.models
     ref = ModelRef.parse(work.model)
     manifest = attempt.patiently(lambda: models.get(ref)).manifest
-    if manifest.task and not manifest.HasField("image"):
+    if reads_documents(manifest):
         result = _DOCUMENTS[manifest.task](
             attempt, work, manifest, Session(attempt.patiently(lambda: models.graph(ref)))
         )

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.data.labels import Labels
-from netkiln.errors import InvalidInput, listing
+from netkiln.data.labels import Labels, check_some_known
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln_workers.tasks import Task
@@ -25,11 +24,7 @@ def label_metrics(outputs: Array, targets: Array) -> dict[str, float]:
 
 def label_result(outputs: Array, labels: Labels, classes: Sequence[str]) -> JobResult:
     known = set(classes)
-    if known.isdisjoint(labels.classes):
-        raise InvalidInput(
-            "LABELS_MISMATCH",
-            f"The data has the labels {listing(labels.classes)}, but the model knows only {listing(classes)}.",
-        )
+    check_some_known(labels.classes, "The data", classes, "the model")
     unknown = {label: count for label, count in labels.counts().items() if count and label not in known}
     return JobResult(
         rows=len(outputs), metrics=label_metrics(outputs, labels.codes_in(classes)), unknown_labels=unknown

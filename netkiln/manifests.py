@@ -1,0 +1,15 @@
+"""Questions about a version's manifest that the SDK, the service and the workers all ask."""
+
+from collections.abc import Sequence
+
+from netkiln.v1.models_pb2 import Manifest
+
+
+def reads_documents(manifest: Manifest) -> bool:
+    """Whether it was trained on text or a table, and is neither an image model nor an imported one."""
+    return bool(manifest.task) and not manifest.HasField("image")
+
+
+def shape_fits(declared: Sequence[int], shape: Sequence[int]) -> bool:
+    """In `declared`, -1 stands for any size."""
+    return len(declared) == len(shape) and all(n in (-1, m) for n, m in zip(declared, shape, strict=True))
