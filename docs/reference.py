@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from netkiln import specs
 from netkiln.settings import Settings
+from netkiln.specs.presets import presets
 
 PAGE = Path(__file__).with_suffix(".md")
 
@@ -15,10 +16,10 @@ def table(model, heading, spell, unset):
     lines = [f"| {heading} | Default | Meaning |", "| --- | --- | --- |"]
     for name, field in model.model_fields.items():
         default = list(field.default) if isinstance(field.default, tuple) else field.default
-        if field.default_factory or isinstance(default, BaseModel) or default in ("", []):
+        if field.default_factory or isinstance(default, BaseModel) or default in ("", [], {}):
             shown = ""
         else:
-            shown = unset if default is None else f"`{str(default).lower()}`"
+            shown = "" if field.is_required() else unset if default is None else f"`{str(default).lower()}`"
         if name != "kind":
             lines.append(f"| `{spell(name)}` | {shown} | {' '.join(field.description.split())} |")
     return "\n".join(lines)
@@ -33,12 +34,14 @@ def page():
         '[Training](training.md) and [Sequences](sequences.md) say how the "chosen" ones are chosen.',
         table(specs.TrainingSpec, "Key", str, "chosen"),
     ]
-    for model in specs.Spec.__subclasses__():
-        if model is not specs.TrainingSpec:
+    sections = {"network.layers[]": [specs.Layer], "ensemble": [specs.Ensemble], "augmentation": [specs.Augmentation]}
+    for key, models in {"network": [specs.Mlp, specs.Cnn, specs.Rnn, specs.Factors], **sections}.items():
+        for model in models:
             kind = model.model_fields.get("kind")
-            key = "network" if kind else model.__name__.lower()
             parts.append(f"### `{key}: {'`, `'.join(get_args(kind.annotation))}`" if kind else f"### `{key}`")
             parts.append(table(model, "Key", lambda name, key=key: f"{key}.{name}", "chosen"))
+    rows = (f"| `{name}` | {preset['about']} |" for name, preset in presets().items())
+    parts += ["## Presets", "\n".join(["| Preset | What it is |", "| --- | --- |", *rows])]
     parts += [
         "## Server settings",
         "`netkiln up`, `serve` and `worker` read these from the environment. Their flags take precedence.",

@@ -8,10 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from netkiln.errors import OverLimit
+from netkiln.layouts import Placed, Shape, features, laid_out
 from netkiln.limits import MAX_PARAMETERS
-from netkiln.specs import Cnn, Mlp, Rnn
-
-Shape = tuple[int, ...]
+from netkiln.specs import Cnn, Mlp, Perceptron, Rnn
 
 
 class Cost(NamedTuple):
@@ -22,45 +21,29 @@ class Cost(NamedTuple):
     """Numbers that the layers with weights put out for one row."""
 
 
-class Convolution(NamedTuple):
-    inputs: int
-    outputs: int
-    kernel: int
-    stride: int
-    pixels: int
-    pooled: bool
-
-
-def convolutions(network: Cnn, shape: Shape) -> tuple[list[Convolution], int]:
-    """A CNN's layers for images of `shape` (channels, height, width), and the number of features that they put out."""
-    inputs, height, width = shape
-    layers = []
-    for stage, outputs in enumerate(network.channels or ()):
-        for index in range(network.depth if stage else 1):
-            # The first layer strides: on a CPU, pooling its full-size map took half of a step's time.
-            stride = 2 if not stage and min(height, width) > 16 else 1
-            height, width = -(-height // stride), -(-width // stride)
-            # Batch norm needs more than one number a channel, even in a batch of one row.
-            pooled = bool(stage) and not index and min(height, width) >= 4
-            layers.append(Convolution(inputs, outputs, 3 if stage else 5, stride, height * width, pooled))
-            inputs = outputs
-            if pooled:
-                height, width = height // 2, width // 2
-    return layers, inputs * height * width
-
-
-def cost(network: Mlp | Cnn, shape: Shape, outputs: int) -> Cost:
-    layers: list[Convolution] = []
-    if isinstance(network, Mlp):
-        sizes = [math.prod(shape), *network.hidden, outputs]
-    else:
-        layers, features = convolutions(network, shape)
-        sizes = [features, outputs]
-    costs = [Cost((wide + 1) * narrow, wide * narrow, narrow) for wide, narrow in pairwise(sizes)]
-    for layer in layers:
-        weights = layer.inputs * layer.outputs * layer.kernel**2
-        costs.append(Cost(weights + 2 * layer.outputs, weights * layer.pixels, layer.outputs * layer.pixels))
+def total(*costs: Cost) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
+
+
+def cost(network: Mlp | Perceptron | Cnn, shape: Shape, outputs: int) -> Cost:
+    layers = laid_out(network, shape) if isinstance(network, Cnn) else []
+    hidden = network.hidden if isinstance(network, Mlp) else None
+    outputs = 1 if isinstance(network, Perceptron) and outputs == 2 else outputs
+    sizes = [features(layers, shape), *(hidden or ()), outputs]
+    dense = [Cost((wide + 1) * narrow, wide * narrow, narrow) for wide, narrow in pairwise(sizes)]
+    return total(*map(_layer_cost, layers), *dense)
+
+
+def _layer_cost(layer: Placed) -> Cost:
+    inputs, (channels, *sides) = layer.inputs[0], layer.outputs
+    pixels, biases = math.prod(sides), math.prod(layer.biases or [0])
+    weights = channels * (math.prod(layer.inputs) if layer.type == "dense" else inputs * layer.kernel**2)
+    if layer.type == "residual":
+        projects = layer.inputs != layer.outputs
+        weights, biases = weights + channels * (9 * channels + projects * inputs), channels * (4 + 2 * projects)
+    elif layer.type not in ("convolution", "local", "dense"):
+        return Cost(2 * channels * (layer.type == "batch_norm"), 0, 0)
+    return Cost(weights * (pixels if layer.type == "local" else 1) + biases, weights * pixels, channels * pixels)
 
 
 def recurrent_cost(network: Rnn, inputs: int, steps: int) -> Cost:

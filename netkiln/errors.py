@@ -1,6 +1,6 @@
 """Errors that users are meant to read. Each carries a gRPC code and a stable reason."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 
@@ -78,3 +78,10 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 def unreadable(error: OSError) -> InvalidInput:
     return InvalidInput("FILE_NOT_FOUND", f"{error.filename or 'The data'} cannot be read: {error.strerror}.")
+
+
+def refuse_bad_rows(source: str, errors: Mapping[int, str]) -> None:
+    """`errors` are by row, from 0."""
+    if errors:
+        others = f" {len(errors):,} rows in all have such a fault." if len(errors) > 1 else ""
+        raise InvalidInput("BAD_VALUES", f"Row {min(errors) + 1:,} of {source}: {errors[min(errors)]}{others}")

@@ -21,7 +21,7 @@ def to_dict(message: Message) -> Any:
     if isinstance(message, Timestamp):
         return message.ToJsonString()
     if list(descriptor.fields_by_name) == ["values"]:
-        return list(getattr(message, "values"))  # noqa: B009
+        return _plain(descriptor.fields[0], getattr(message, "values"))  # noqa: B009
     if "kind" in descriptor.oneofs_by_name:
         kind = message.WhichOneof("kind")
         return {"kind": kind, **to_dict(getattr(message, kind))} if kind else {}
@@ -57,8 +57,11 @@ def fill(message: M, values: Any) -> M:
         current = getattr(message, name)
         if isinstance(current, Message):
             fill(current, value)
+        elif isinstance(value, Mapping):
+            current.update(value)
         elif isinstance(value, list | tuple):
-            current.extend(value)
+            for item in value:
+                fill(current.add(), item) if isinstance(item, Mapping) else current.append(item)
         else:
             setattr(message, name, value)
     return message

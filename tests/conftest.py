@@ -62,14 +62,28 @@ def any_store(tmp_path, backend):
     yield from _store(tmp_path, **backend)
 
 
-@pytest.fixture(scope="session", params=["express", "grpcio"])
-def server(request, tmp_path_factory):
-    """`netkiln up` on each transport, with the model "digits" trained by default settings."""
+def _server(transport, tmp_path_factory):
+    """`netkiln up`, with the model "digits" trained by default settings."""
     home = tmp_path_factory.mktemp("home")
     (home / "shared").mkdir()
-    with Server(home, transport=request.param, allowed_roots=home / "shared") as server, server.client() as kiln:
+    with Server(home, transport=transport, allowed_roots=home / "shared") as server, server.client() as kiln:
         kiln.train(digits()[0], labels=digits()[1], name="digits").wait()
         yield server
+
+
+@pytest.fixture(scope="session")
+def express(tmp_path_factory):
+    yield from _server("express", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def grpcio(tmp_path_factory):
+    yield from _server("grpcio", tmp_path_factory)
+
+
+@pytest.fixture(scope="session", params=["express", "grpcio"])
+def server(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 
 from docs import reference
 from netkiln.client.spec_files import merge_spec
-from tests.support.jobs import train
-from tests.support.samples import json_lines, sales, story
+from tests.support.jobs import evaluate, train
+from tests.support.samples import customers, digits, json_lines, npz, ratings, sales, story
 
 ROOT = Path(__file__).parents[1]
 
@@ -29,10 +29,23 @@ def test_the_readmes_python_runs(server, monkeypatch):
     assert names["answers"].labels == ["0", "1", "2"]
 
 
+def data_for(example):
+    """An example whose data is small has it beside it, under the name that its first line gives."""
+    if named := re.search(r"examples/(\w+\.csv)", example.read_text()):
+        return (ROOT / "examples" / named[1]).read_bytes()
+    made = {"subwords": story, "forecast": sales, "table": customers, "ratings": ratings, "logistic": customers}
+    rows = made.get(example.stem, lambda: None)()
+    return rows and (rows.encode() if isinstance(rows, str) else json_lines(rows))
+
+
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
 def test_each_example_trains(store, example):
-    spec = merge_spec(example, {})
-    data = {"generate": story().encode(), "forecast": json_lines(sales())}.get(spec.get("task"))
-    job = train(store, data, spec=spec)
-    losses = [event.progress.loss for event in store.jobs.events(job.id, 0)[0] if event.progress.metrics]
-    assert job.result.version == 1 and losses[-1] < losses[0] / 1.5
+    job = train(store, data_for(example), spec=merge_spec(example, {}))
+    assert job.result.version == 1, job.error
+    metrics = evaluate(store, "m", data_for(example) or npz(x=digits()[2], y=digits()[3])).result.metrics
+    if example.stem == "xor-perceptron":
+        assert metrics["accuracy"] <= 0.75
+    elif example.stem.startswith(("xor", "circle")):
+        assert metrics["accuracy"] >= 0.97
+    else:
+        assert metrics.get("accuracy", 0) > 0.85 or metrics.get("r2", 0) > 0.8 or metrics["nats_per_char"] < 1

@@ -29,6 +29,8 @@ def test_classes_and_messages_have_the_same_fields(model):
         {"network": "cnn", "seed": 2**32 - 1, "learning_rate": 0.001},
         {"network": {"kind": "mlp", "hidden": []}, "weight_decay": 0},
         {"network": {"kind": "mlp"}, "augmentation": {"flip": True, "shift": 0}},
+        {"preset": "boosted-lenet-4", "network": {"activation": "tanh"}, "class_weights": {7: 2}},
+        {"network": "perceptron", "batch_size": "full", "roles": {3: "id"}, "class_weights": "balanced"},
     ],
 )
 @pytest.mark.parametrize("only_given", [True, False])
@@ -43,8 +45,11 @@ def test_a_spec_survives_the_wire(values, only_given):
     [
         ({"epoch": 3}, ["'epoch'", "Did you mean 'epochs'"]),
         ({"network": {"kind": "mlp", "channels": [3]}}, ["spec.network.mlp", "'channels'", "hidden"]),
-        ({"network": {"hidden": [3]}}, ["network.kind=mlp"]),
-        ({"network": "transformer"}, ["transformer", "'mlp', 'cnn'"]),
+        ({"network": {"dropout": 0.1}}, ["network.kind=mlp"]),
+        ({"preset": "lenet"}, ["'lenet'", "lenet-5"]),
+        ({"network": {"layers": ["max_pool", {"type": "dense"}]}}, ["layers.1", "size"]),
+        ({"network": {"layers": [{"type": "dropout", "kernel": 2}]}}, ["kernel has no meaning for dropout"]),
+        ({"network": "transformer"}, ["transformer", "'mlp'", "'cnn'"]),
         ({"epochs": 0}, ["spec.epochs", "greater than 0"]),
         ({"learning_rate": float("nan")}, ["spec.learning_rate", "finite"]),
         ({"image_shape": "28"}, ["28x28"]),

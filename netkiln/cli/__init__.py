@@ -20,7 +20,7 @@ def netkiln() -> None:
 
 for command in (
     *(servers.up, servers.serve, servers.worker, demo.demo),
-    *(training.train, training.evaluate, predictions.predict, predictions.generate),
+    *(training.train, training.presets, training.evaluate, predictions.predict, predictions.generate),
     *(datasets.datasets, jobs.jobs, models.models),
 ):
     netkiln.add_command(command)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import Group, client_command, wants_json
-from netkiln.cli.output import limit_option, local_time, metrics_text, plain, show, show_record, table
+from netkiln.cli.output import class_lines, limit_option, local_time, metrics_text, plain, show, show_record, table
 from netkiln.cli.progress import follow, progress_text
 from netkiln.errors import listing
 
@@ -47,7 +47,7 @@ def _outcome(job: "Job") -> list[str]:
     if unknown := result.unknown_labels:
         count, labels = sum(unknown.values()), listing(sorted(unknown))
         lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")
-    return lines
+    return [*lines, "", *class_lines(result.per_class)] if result.per_class else lines
 
 
 @click.group(cls=Group)

@@ -24,6 +24,8 @@ def model_document(model: "Model") -> dict[str, Any]:
     document: dict[str, Any] = plain(model.record)
     manifest = document.pop("manifest")
     manifest.pop("vocabulary", None)  # Long, and in the exported manifest.
+    for column in manifest["table"]:
+        column["values"] = column["values"][:50]
     return {**document, **manifest}
 
 

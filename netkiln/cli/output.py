@@ -56,8 +56,22 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
         )
 
     texts = {name: f"{name.replace('_', ' ')} {number(name, value)}" for name, value in sorted(metrics.items())}
-    before = {name: texts.pop(f"original_{name}").split()[-1] for name in metrics if f"original_{name}" in metrics}
-    return ", ".join(f"{text} (was {before[name]})" if name in before else text for name, text in texts.items())
+    for prefix, word in {"original_": "was", "baseline_": "baseline"}.items():
+        for name in [name for name in metrics if f"{prefix}{name}" in metrics]:
+            texts[name] += f" ({word} {texts.pop(prefix + name).split()[-1]})"
+    return ", ".join(texts.values())
+
+
+def class_lines(per_class: Sequence[Any]) -> list[str]:
+    """Each class's figures, with the confusion matrix beside them if it fits."""
+    labels = [one.label for one in per_class] if len(per_class) <= 20 else []
+    rows = [
+        [one.label, f"{one.rows:,}", *(f"{share:.1%}" for share in (one.precision, one.recall, one.f1))]
+        + [one.confusion.get(label, ".") for label in labels]
+        for one in (per_class if labels else sorted(per_class, key=lambda one: (not one.rows, one.f1))[:20])
+    ]
+    lines = table(["LABEL", "ROWS", "PRECISION", "RECALL", "F1", *(f"AS {label}" for label in labels)], rows)
+    return lines if labels else [*lines, "These are the 20 weakest classes; --json has all, with the confusion matrix."]
 
 
 def local_time(time: Any) -> str:

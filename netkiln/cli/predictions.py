@@ -11,6 +11,7 @@ import click
 
 from netkiln.cli.command import client_command, printable, wants_json
 from netkiln.cli.output import plain, show, table
+from netkiln.cli.progress import note
 from netkiln.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -21,7 +22,11 @@ if TYPE_CHECKING:
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(exists=True, path_type=Path))
 @click.option("--text", "texts", multiple=True, help="A text to predict, in place of files.")
-def predict(kiln: "Client", model: str, files: tuple[Path, ...], texts: tuple[str, ...]) -> None:
+@click.option("--top", type=click.IntRange(1), default=None, help="For a model that rates: each user's best items.")
+@click.option("--embedding", is_flag=True, help="Give each row's last hidden layer too.")
+def predict(
+    kiln: "Client", model: str, files: tuple[Path, ...], texts: tuple[str, ...], top: int | None, embedding: bool
+) -> None:
     """Predict images, texts, tables or arrays.
 
     FILE is an image, or a folder or archive of them; a table; a .txt file with one text a line; or an IDX, .npy or .npz
@@ -31,7 +36,7 @@ def predict(kiln: "Client", model: str, files: tuple[Path, ...], texts: tuple[st
         raise click.UsageError("Give either files or --text.")
     answers: list[dict[str, Any]] = []
     for names, inputs in _inputs(kiln.model(model).record.manifest, files, texts):
-        found = kiln.predict(model, inputs)
+        found = kiln.predict(model, inputs, top=top or 0, embedding=embedding)
         model = f"{found.model}:{found.version}"  # An alias may share its traffic, and one version should answer all.
         results = [one.as_dict() for one in found] or _output_rows(found.outputs, len(names))
         if len(names) != len(results):  # A table's rows; or an array that turned out to be one row.
@@ -42,12 +47,19 @@ def predict(kiln: "Client", model: str, files: tuple[Path, ...], texts: tuple[st
     if not answers:
         raise InvalidInput("NO_INPUT", "There are no images there.")
     shown = list(map(_for_people, answers))
-    lines = table([name.upper() for name in shown[0]], (list(one.values()) for one in shown))
+    names = list(dict.fromkeys(name for one in sorted(shown, key=lambda one: "error" in one) for name in one))
+    lines = table([name.upper() for name in names], ([one.get(name, "") for name in names] for one in shown))
     show({"model": found.model, "version": found.version, "predictions": answers}, *lines, f"Answered by {model}.")
+    if errors := [f"{one['input']}: {one['error']}" for one in answers if "error" in one]:
+        message = f"{len(errors):,} of {len(answers):,} rows have no answer. {errors[0]}"
+        if len(errors) == len(answers):
+            raise InvalidInput("BAD_VALUES", message)
+        note(message)
 
 
 def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Iterable[tuple[list[str], Any]]:
     from netkiln.client.local_files import read_inputs
+    from netkiln.manifests import reads_documents
 
     if texts and not manifest.HasField("vocabulary"):
         raise InvalidInput("WRONG_INPUTS", "This model does not take text. Give it files.")
@@ -55,7 +67,7 @@ def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Itera
         return [(list(texts), list(texts))]
     if manifest.task == "generate":
         return [([str(file)], file.read_text(errors="replace")) for file in files]
-    if manifest.columns:
+    if reads_documents(manifest):
         return [([str(file)], file) for file in files]
     return read_inputs(files, [info.name for info in manifest.inputs])
 
@@ -64,6 +76,10 @@ def _for_people(answer: dict[str, Any]) -> dict[str, Any]:
     shown = {key: value for key, value in answer.items() if key != "input" or "time" not in answer}
     if "probabilities" in shown:
         shown["probability"] = f"{shown.pop('probabilities')[shown['label']]:.1%}"
+    if "items" in shown:
+        shown["items"] = ", ".join(f"{item} ({value:.3g})" for item, value in shown["items"].items())
+    if "embedding" in shown:
+        shown["embedding"] = f"{len(shown['embedding'])} numbers (see --json)"
     values = shown.pop("values", None) or ({"value": shown["value"]} if "value" in shown else {})
     shown.pop("value", None)
     return shown | {name: f"{one:.6g}" if isinstance(one, float) else reprlib.repr(one) for name, one in values.items()}

@@ -1,12 +1,12 @@
-"""`train` and `evaluate`."""
+"""`train`, `presets` and `evaluate`."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from netkiln.cli.command import client_command
+from netkiln.cli.command import ClientCommand, client_command
 from netkiln.cli.jobs import job_document, watch_to_end
-from netkiln.cli.output import show
+from netkiln.cli.output import show, show_record, table
 from netkiln.cli.progress import uploading
 
 if TYPE_CHECKING:
@@ -31,7 +31,8 @@ def conclude(job: "Job", detach: bool) -> None:
 @click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict, by name or position from 1.")
 @labels_option
 @split_option
-@click.option("--task", help="classify, regress, generate or forecast. Inferred if left out.")
+@click.option("--task", help="classify, regress, rate, generate or forecast. Inferred if left out.")
+@click.option("--preset", metavar="NAME", help="A named spec; `netkiln presets` lists them.")
 @click.option("--spec", metavar="FILE.yaml", help="A training spec.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5.")
 @promote_option
@@ -43,7 +44,7 @@ def train(kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool,
     """
     from netkiln.client.spec_files import merge_spec, parse_yaml
 
-    settings = {key: value for key in ("task", "target") if (value := options.pop(key))}
+    settings = {key: value for key in ("task", "target", "preset") if (value := options.pop(key))}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
@@ -53,6 +54,20 @@ def train(kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool,
     with uploading() as on_upload:
         job = kiln.train(data, on_upload=on_upload, **options)
     conclude(job, detach)
+
+
+@click.command(cls=ClientCommand)
+@click.argument("name", required=False)
+def presets(name: str | None) -> None:
+    """List the named specs, or print one."""
+    from netkiln.specs import TrainingSpec
+    from netkiln.specs.presets import presets
+
+    if name:
+        show_record(TrainingSpec.parse({"preset": name}).model_dump(mode="json", exclude_unset=True))
+    else:
+        found = [{"name": name, **preset} for name, preset in presets().items()]
+        show({"presets": found}, *table(["NAME", "WHAT"], ([one["name"], one["about"]] for one in found)))
 
 
 @client_command()

@@ -105,9 +105,17 @@ class AsyncClient:
         )
         return AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
 
-    async def predict(self, model: str | ModelFacts, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
+    async def predict(
+        self,
+        model: str | ModelFacts,
+        inputs: Any,
+        *,
+        embedding: bool = False,
+        top: int = 0,
+        timeout_s: float | None = None,
+    ) -> Predictions:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
-        return await predicting.predict(self._channel, str(model), inputs, timeout_s)
+        return await predicting.predict(self._channel, str(model), inputs, timeout_s, embedding=embedding, top=top)
 
     def stream(self, /, model: str | ModelFacts, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
         """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""

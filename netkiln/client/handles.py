@@ -134,9 +134,11 @@ class AsyncModel(ModelFacts):
     async def find(cls, channel: Channel, model: str) -> Self:
         return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
 
-    async def predict(self, inputs: Any, *, timeout_s: float | None = None) -> Predictions:
+    async def predict(
+        self, inputs: Any, *, embedding: bool = False, top: int = 0, timeout_s: float | None = None
+    ) -> Predictions:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
-        return await predicting.predict(self._channel, str(self), inputs, timeout_s)
+        return await predicting.predict(self._channel, str(self), inputs, timeout_s, embedding=embedding, top=top)
 
     def stream(self, /, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
         """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""

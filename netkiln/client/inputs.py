@@ -1,13 +1,17 @@
 """Turns what a caller wants predicted into requests of a moderate size."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from netkiln.client.records import json_lines
+from netkiln.data.class_folders import is_image_name
+from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput, OverLimit, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.tensors import Array, to_tensor
@@ -16,6 +20,7 @@ from netkiln.v1.predictions_pb2 import PredictRequest
 
 REQUEST_BYTES = 4 << 20
 REQUEST_ROWS = 512
+TABLE_ROWS = 8192
 
 # A request, and for each of its images a name for messages.
 Piece = tuple[PredictRequest, list[str]]
@@ -25,7 +30,9 @@ def as_array(values: Any) -> Array:
     try:
         array = np.asarray(values)
         # Text from pandas arrives as objects.
-        return np.array(array.tolist()) if array.dtype.hasobject else array
+        if array.dtype.hasobject and (array := np.array(array.tolist())).dtype.hasobject:
+            return np.vectorize(cell_text, [object])(array)  # type: ignore[no-any-return]
+        return array
     except ValueError:
         raise InvalidInput("WRONG_SHAPE", "The rows do not all have the same shape.") from None
 
@@ -39,6 +46,22 @@ def has_strings(inputs: Any) -> bool:
     return isinstance(inputs, str | os.PathLike) or (
         isinstance(inputs, list | tuple) and any(isinstance(one, str | os.PathLike) for one in inputs[:1])
     )
+
+
+def is_cell(value: Any) -> bool:
+    return value is None or np.isscalar(value) or isinstance(value, date)
+
+
+def are_tables(paths: Any) -> bool:
+    return not any(is_image_name(os.fspath(path)) for path in (paths if isinstance(paths, list | tuple) else [paths]))
+
+
+def row_pieces(rows: Sequence[Mapping[str, Any]], count: int) -> Iterator[Piece]:
+    """Every piece names every column, even one whose own rows all lack it."""
+    blank = dict.fromkeys(name for row in rows for name in row) if count < len(rows) else {}
+    for start in range(0, len(rows), count):
+        content = json_lines([{**blank, **rows[start]}, *rows[start + 1 : start + count]])
+        yield PredictRequest(table={"name": "the input", "data": content}), []
 
 
 def document_pieces(inputs: Any, manifest: Manifest) -> Iterator[Piece]:

@@ -1,12 +1,12 @@
 """Predictions and generation, for both the client and a model's handle."""
 
 import re
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from netkiln.client.channels import Channel
-from netkiln.client.records import as_json_lines
+from netkiln.client.records import as_records
 from netkiln.client.results import Generation, Predictions
 from netkiln.errors import InvalidInput, NetkilnError
 from netkiln.manifests import reads_documents
@@ -14,7 +14,9 @@ from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 
 
-async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None) -> Predictions:
+async def predict(
+    channel: Channel, model: str, inputs: Any, timeout_s: float | None, embedding: bool, top: int
+) -> Predictions:
     found = Predictions()
     if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):
         inputs = list(inputs)
@@ -22,6 +24,7 @@ async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | 
     try:
         for request, names in await _pieces(channel, model, inputs):  # noqa: B007
             request.model = f"{found.model}:{found.version}" if found.model else model
+            request.embedding, request.top = embedding, top
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
     except NetkilnError as error:
         channel.manifests.pop(model, None)  # The name may have come to mean another kind of model.
@@ -34,23 +37,27 @@ async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | 
 async def _pieces(channel: Channel, model: str, inputs: Any) -> Iterable[tuple[PredictRequest, list[str]]]:
     from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
 
-    if table := as_json_lines(inputs):
-        return [(PredictRequest(table={"name": "the input", "data": table}), [])]
-    if forms.has_strings(inputs):
-        if model not in channel.manifests:
-            channel.manifests[model] = await _manifest(channel, model)
-        if reads_documents(manifest := channel.manifests[model]):
-            return forms.document_pieces(inputs, manifest)
+    if isinstance(inputs, Mapping) and inputs and all(map(forms.is_cell, inputs.values())):
+        inputs = [inputs] if (await _known(channel, model)).columns else inputs  # One row.
+    if (rows := as_records(inputs)) is not None:
+        whole = len(rows) <= forms.REQUEST_ROWS or (await _known(channel, model)).HasField("series")
+        return forms.row_pieces(rows, len(rows) if whole else forms.TABLE_ROWS)
+    if forms.has_strings(inputs) and (
+        reads_documents(manifest := await _known(channel, model)) or (manifest.columns and forms.are_tables(inputs))
+    ):
+        return forms.document_pieces(inputs, manifest)
     if isinstance(inputs := forms.normalised(inputs), list):
         return forms.file_pieces(inputs)
-    if rows := forms.rows_per_piece(inputs):
-        manifest = await _manifest(channel, model)
-        rows = None if manifest.unbatched_because or manifest.HasField("series") else rows
-    return forms.tensor_pieces(inputs, rows)
+    if count := forms.rows_per_piece(inputs):
+        manifest = await _known(channel, model, anew=True)
+        count = None if manifest.unbatched_because or manifest.HasField("series") else count
+    return forms.tensor_pieces(inputs, count)
 
 
-async def _manifest(channel: Channel, model: str) -> Manifest:
-    manifest: Manifest = (await channel.call("Models.Get", GetModelRequest(model=model))).manifest
+async def _known(channel: Channel, model: str, anew: bool = False) -> Manifest:
+    if anew or model not in channel.manifests:
+        channel.manifests[model] = (await channel.call("Models.Get", GetModelRequest(model=model))).manifest
+    manifest: Manifest = channel.manifests[model]
     return manifest
 
 

@@ -1,11 +1,11 @@
 """Rows that a caller holds in memory, as a file that the server's one table reader takes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
-def as_json_lines(data: Any) -> bytes | None:
+def as_records(data: Any) -> Sequence[Mapping[str, Any]] | None:
     """From a list of mappings, or a pandas, Polars or Arrow table. None for anything else."""
     if hasattr(data, "columns") and hasattr(data, "reset_index"):
         keeps_index = data.index.name or data.index.dtype.kind == "M"
@@ -13,9 +13,11 @@ def as_json_lines(data: Any) -> bytes | None:
         data = data.astype(object).where(data.notna(), None).to_dict("records")
     elif hasattr(data, "columns"):
         data = data.to_dicts() if hasattr(data, "to_dicts") else data.to_pylist()
-    if not (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
-        return None
-    return "\n".join(json.dumps(row, default=_plain) for row in data).encode()
+    return data if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping) else None
+
+
+def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
+    return "\n".join(map(json.JSONEncoder(default=_plain).encode, rows)).encode()
 
 
 def _plain(value: Any) -> Any:

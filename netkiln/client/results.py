@@ -19,6 +19,11 @@ class Prediction(NamedTuple):
     text: str | None = None
     time: str | None = None
     series: str | None = None
+    items: dict[str, float] | None = None
+    """A user's top items, best first, each with its predicted rating."""
+    embedding: list[float] | None = None
+    error: str | None = None
+    """Why this row has no answer."""
 
     @property
     def confidence(self) -> float:
@@ -85,17 +90,30 @@ class Predictions(list[Prediction]):
     def values(self) -> list[float | None]:
         return [prediction.value for prediction in self]
 
+    @property
+    def embeddings(self) -> Any:
+        """As a NumPy array, with NaN for a row that has an error."""
+        import numpy as np
+
+        size = max(len(prediction.embedding or ()) for prediction in self)
+        return np.array([prediction.embedding or [np.nan] * size for prediction in self], np.float32)
+
     def add(self, reply: PredictResponse) -> None:
         self.model, self.version, classes = reply.model, reply.version, reply.classes[:]
         self._tensors += (reply.tensors,)
         targets = reply.targets[:]
         for one in reply.predictions:
-            if classes:
-                self.append(Prediction(one.label, dict(zip(classes, one.probabilities[:], strict=True))))
+            embedding = one.embedding[:] or None
+            if error := one.error:
+                self.append(Prediction(error=error))
+            elif classes:
+                probabilities = dict(zip(classes, one.probabilities[:], strict=True))
+                self.append(Prediction(one.label, probabilities, embedding=embedding))
+            elif values := one.values[:]:
+                named = dict(zip(targets, values, strict=True)) if len(targets) > 1 else None
+                when: Any = {"time": one.time or None, "series": one.series or None}
+                self.append(Prediction(value=values[0], values=named, embedding=embedding, **when))
             elif targets:
-                values = dict(zip(targets, one.values, strict=True)) if len(targets) > 1 else None
-                self.append(
-                    Prediction(value=one.values[0], values=values, time=one.time or None, series=one.series or None)
-                )
+                self.append(Prediction(items={item.item: item.value for item in one.items}, embedding=embedding))
             else:
-                self.append(Prediction(text=one.text))
+                self.append(Prediction(text=None if embedding else one.text, embedding=embedding))

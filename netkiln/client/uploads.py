@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
 
 from netkiln.client.channels import Channel
-from netkiln.client.records import as_json_lines
+from netkiln.client.records import as_records, json_lines
 from netkiln.data.packing import pack_folder
 from netkiln.errors import NotFound, unreadable
 from netkiln.limits import CHUNK_BYTES
@@ -82,8 +82,8 @@ def _as_file(data: Data) -> tuple[str, BinaryIO]:
             return path.resolve().name, _temporary(lambda file: pack_folder(path, file))
         except OSError as error:
             raise unreadable(error) from None
-    if rows := as_json_lines(data):
-        return "rows.jsonl", BytesIO(rows)
+    if rows := as_records(data):
+        return "rows.jsonl", BytesIO(json_lines(rows))
     import numpy as np  # Slow to import, and the CLI has no use for it.
 
     from netkiln.client.inputs import as_array

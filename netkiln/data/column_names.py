@@ -12,11 +12,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[str | None]:
+    if (exact := set(names)).issuperset(wanted):
+        return list(wanted)
+    alike: dict[str, str | None] = {}
+    for name in names:
+        alike[plain_name(name)] = None if plain_name(name) in alike else name
+    return [one if one in exact else alike.get(plain_name(one)) for one in wanted]
+
+
 def match_name(wanted: str, names: Sequence[str]) -> str | None:
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if plain_name(name) == plain_name(wanted)]
-    return alike[0] if len(alike) == 1 else None
+    return wanted if wanted in names else match_names([wanted], names)[0]
 
 
 def find_column(wanted: str, names: Sequence[str], file: str, key: str) -> str:

@@ -40,7 +40,7 @@ class DocumentSource:
         """A table of one column, as labels for the rows of an array."""
         from netkiln.data.tables.columns import label_column
 
-        labels, known = label_column(self.table.columns[0], self.name)
+        labels, known = label_column(self.table[self.table.names[0]], self.name)
         if not known.all():
             raise InvalidInput("LABELS_MISSING", f"Row {known.argmin() + 1:,} of {self.name} has no label.")
         return labels

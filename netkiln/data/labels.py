@@ -1,7 +1,9 @@
 """Labels are text, exactly as written. Numbers become text without a decimal point."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,32 @@ import numpy as np
 from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.limits import MAX_CLASSES
 from netkiln.tensors import Array
+
+
+class Matcher:
+    """Finds a value as written; or else the only one that differs in letter case or by a trailing .0, as 6 and 6.00."""
+
+    def __init__(self, values: Iterable[str], loose_zeros: bool = False) -> None:
+        """With `loose_zeros`, leading zeros may differ too, since spreadsheets and JSON drop them."""
+        self.exact = {value: position for position, value in enumerate(values)}
+        self._number = re.compile(r"0*([0-9]+?)(?:\.0+)?" if loose_zeros else r"(-?[0-9]+)\.0+")
+
+    def position(self, value: str) -> int:
+        """-1 if there is none."""
+        found = self.exact.get(value)
+        return self._alike.get(self._plain(value), -1) if found is None else found
+
+    @cached_property
+    def _alike(self) -> dict[str, int]:
+        alike: dict[str, int] = {}
+        for value, position in self.exact.items():
+            plain = self._plain(value)
+            alike[plain] = -1 if plain in alike else position
+        return alike
+
+    def _plain(self, value: str) -> str:
+        number = len(value) < 40 and self._number.fullmatch(value)
+        return number[1] if number else unicodedata.normalize("NFC", value).casefold()
 
 
 class Labels(NamedTuple):
@@ -40,15 +68,14 @@ class Labels(NamedTuple):
 
     def codes_in(self, classes: Iterable[str]) -> Array:
         """Each row's position in another list of classes, or -1."""
-        positions = {label: position for position, label in enumerate(classes)}
-        return np.array([positions.get(label, -1) for label in self.classes], np.int64)[self.codes]
+        return np.array(list(map(Matcher(classes).position, self.classes)), np.int64)[self.codes]
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.classes, np.bincount(self.codes, minlength=len(self.classes)).tolist(), strict=True))
 
 
 def check_some_known(found: Sequence[str], data: str, classes: Sequence[str], model: str) -> None:
-    if set(found).isdisjoint(classes):
+    if max(map(Matcher(classes).position, found), default=-1) < 0:
         raise InvalidInput(
             "LABELS_MISMATCH", f"{data} has the labels {listing(found)}, but {model} knows only {listing(classes)}."
         )

@@ -1,54 +1,117 @@
 """What kind of job a spec and a data set make. It goes by the data's description, so it can run at submission."""
 
-from collections.abc import Sequence
-from itertools import takewhile
-from typing import Literal
+from typing import NamedTuple
 
-from netkiln.data.column_names import find_column, match_name
-from netkiln.errors import InvalidInput, listing
-from netkiln.specs import Rnn, TrainingSpec
-from netkiln.v1.datasets_pb2 import Column, Dataset
+from netkiln.data.table_plans import Kind, plan_table
+from netkiln.errors import InvalidInput
+from netkiln.specs import Mlp, Rnn, TrainingSpec
+from netkiln.specs.presets import presets
+from netkiln.v1.datasets_pb2 import Dataset
+from netkiln.v1.models_pb2 import Manifest
 
-Kind = Literal["images", "corpus", "texts", "series"]
-
-MAX_WHOLE_CLASSES = 20
 MIN_CORPUS_CHARACTERS = 20
-_CALENDAR = ("year", "month", "day", "hour", "minute")
-# For each kind: its name in messages, its tasks, and the keys that only some kinds take.
+_RECURRENT = ("lstm", "gru", "rnn")
+_TEXT_KEYS = {"window", "tokens", "vocabulary_size"}
+_COLUMN_KEYS = {"target", "inputs", "roles", "ensemble"}
+
+
+class _Rules(NamedTuple):
+    title: str
+    tasks: tuple[str, ...]
+    networks: tuple[str, ...]
+    keys: set[str]
+    """Those that only some kinds take."""
+
+
 _KINDS = {
-    "images": ("images", {"classify"}, {"augmentation", "image_shape", "label_smoothing"}),
-    "corpus": ("generate", {"generate"}, {"window", "tokens", "vocabulary_size"}),
-    "texts": (
-        "a text column",
-        {"classify", "regress"},
-        {"target", "inputs", "window", "tokens", "vocabulary_size", "label_smoothing"},
+    "images": _Rules(
+        "images",
+        ("classify",),
+        ("mlp", "cnn", "perceptron"),
+        {"augmentation", "image_shape", "standardise", "ensemble"},
     ),
-    "series": ("forecast", {"forecast"}, {"target", "inputs", "window", "time_column", "series_column", "horizon"}),
+    "corpus": _Rules("generate", ("generate",), _RECURRENT, _TEXT_KEYS),
+    "texts": _Rules("a text column", ("classify", "regress"), _RECURRENT, _COLUMN_KEYS | _TEXT_KEYS),
+    "table": _Rules("a table", ("classify", "regress"), ("mlp", "perceptron"), {*_COLUMN_KEYS, "standardise"}),
+    "ratings": _Rules("rate", ("rate",), ("factors",), _COLUMN_KEYS),
+    "series": _Rules(
+        "forecast", ("forecast",), _RECURRENT, {*_COLUMN_KEYS, "window", "time_column", "series_column", "horizon"}
+    ),
 }
+_INHERITED = ("task", "network", "ensemble", "standardise", "tokens", "window", "horizon", "vocabulary_size")
 
 
-def plan(dataset: Dataset, spec: TrainingSpec) -> tuple[Kind, TrainingSpec]:
-    """The spec comes back with its task, and with its columns by their exact names."""
+def plan(dataset: Dataset, spec: TrainingSpec, earlier: Manifest | None = None) -> tuple[Kind, TrainingSpec]:
+    """The spec comes back with its task, and with its columns by their exact names. `earlier` is of `start_from`."""
+    spec = _following(earlier, spec, dataset) if earlier else spec
     kind, planned = _plan(dataset, spec)
-    title, tasks, keys = _KINDS[kind]
+    title, tasks, networks, keys = _KINDS[kind]
     if planned.task not in tasks:
-        raise InvalidInput("BAD_SPEC", f"The task {planned.task} needs text or a table, but {dataset.name} is not one.")
-    for key in sorted({key for *_, some in _KINDS.values() for key in some} - keys):
-        if getattr(spec, key) not in (None, ()):
-            raise InvalidInput("BAD_SPEC", f"spec.{key} has no meaning for {title}. Leave it out.")
-    if spec.network and isinstance(spec.network, Rnn) == (kind == "images"):
-        choices = "mlp or cnn" if kind == "images" else "lstm, gru or rnn"
-        raise InvalidInput("BAD_SPEC", f"spec.network cannot be {spec.network.kind} for {title}. Use {choices}.")
-    if kind == "corpus" and isinstance(spec.network, Rnn) and spec.network.bidirectional:
-        raise InvalidInput("BAD_SPEC", "spec.network.bidirectional would let a model read the text it should predict.")
-    if spec.tokens == "characters" and spec.vocabulary_size:
-        raise InvalidInput("BAD_SPEC", "spec.vocabulary_size is for subwords. Leave it out.")
+        raise _bad(f"The task {planned.task} does not fit {title}, which is what {dataset.name} holds.")
+    keys = keys | (_COLUMN_KEYS if dataset.parts[0].columns and kind == "images" else set())
+    for key in sorted({key for rules in _KINDS.values() for key in rules.keys} - keys):
+        if not spec.is_open(key):
+            raise _bad(f"spec.{key} has no meaning for {title}. Leave it out.")
+    if spec.network and spec.network.kind not in networks:
+        raise _bad(f"spec.network cannot be {spec.network.kind} for {title}. Use one of: {', '.join(networks)}.")
+    _check_methods(kind, planned)
     return kind, planned
+
+
+def _bad(message: str) -> InvalidInput:
+    return InvalidInput("BAD_SPEC", message)
+
+
+def _check_methods(kind: Kind, spec: TrainingSpec) -> None:
+    network, method = spec.network, spec.ensemble and spec.ensemble.method
+    is_perceptron = bool(network and network.kind == "perceptron")
+    wrong = {
+        "network.bidirectional would let a model read the text it should predict": kind == "corpus"
+        and isinstance(network, Rnn)
+        and network.bidirectional,
+        "vocabulary_size is for subwords": spec.tokens == "characters" and spec.vocabulary_size,
+        "network.bins is for a table's numbers": kind == "images" and isinstance(network, Mlp) and network.bins,
+        "ensemble.method folds is for images and tables": method == "folds" and kind not in ("images", "table"),
+        "ensemble.method boosting is not for forecast": method == "boosting" and kind == "series",
+        "network perceptron only classifies": is_perceptron and spec.task != "classify",
+        "loss is fixed by the perceptron's rule": is_perceptron and spec.loss,
+        f"loss cannot be {spec.loss} for {spec.task}": spec.task != "classify"
+        and spec.loss not in (None, "cross_entropy" if spec.task == "generate" else "squared_error"),
+        "label_smoothing is for classify": spec.label_smoothing and spec.task != "classify",
+        "class_weights is for classify": spec.class_weights and spec.task != "classify",
+        "momentum has no meaning for adagrad": spec.momentum and spec.optimiser == "adagrad",
+        "initial_range needs initialisation uniform or normal": spec.initial_range
+        and spec.initialisation not in (None, "uniform", "normal"),
+    }
+    for problem in [problem for problem, found in wrong.items() if found]:
+        raise _bad(f"spec.{problem}. Leave it out.")
+
+
+def _following(earlier: Manifest, spec: TrainingSpec, dataset: Dataset) -> TrainingSpec:
+    if not earlier.task or earlier.quantised_from:
+        raise _bad(f"{spec.start_from} was imported or quantised, so it has no weights to start from.")
+    before = TrainingSpec.parse(earlier.spec)
+    if earlier.HasField("image") != (dataset.parts[0].element_type != "cell" or bool(before.image_shape)):
+        raise _bad(f"{spec.start_from} was trained on another kind of data than {dataset.name}.")
+    choices = {key: getattr(before, key) for key in _INHERITED}
+    if dataset.parts[0].columns and earlier.task != "generate":
+        choices |= {key: getattr(before, key) for key in ("target", "inputs", "time_column", "series_column")}
+    if earlier.HasField("image"):
+        image = earlier.image
+        choices["image_shape"] = f"{image.height}x{image.width}" + f"x{image.channels}" * (image.channels in (1, 3))
+    if spec.network and before.network and spec.network.kind == before.network.kind:
+        spec = spec.but(
+            network=before.network.but(**{key: getattr(spec.network, key) for key in spec.network.model_fields_set})
+        )
+    return spec.filled(**choices)
 
 
 def _plan(dataset: Dataset, spec: TrainingSpec) -> tuple[Kind, TrainingSpec]:
     part = dataset.parts[0]
     if part.element_type != "cell":
+        of_preset = spec.preset and spec.image_shape == presets()[spec.preset]["spec"].get("image_shape")
+        if of_preset and part.element_type != "file" and len(part.row_shape) > 1:  # Arrays keep their own size.
+            spec = spec.but(image_shape=None)
         return "images", spec.filled(task="classify")
     if spec.task == "generate" or not (spec.task or spec.target or spec.horizon or _is_table(dataset)):
         if part.characters < MIN_CORPUS_CHARACTERS:
@@ -60,73 +123,8 @@ def _plan(dataset: Dataset, spec: TrainingSpec) -> tuple[Kind, TrainingSpec]:
         return "corpus", spec.filled(task="generate")
     if part.table_problem:
         raise InvalidInput("BAD_TABLE", part.table_problem)
-    columns = {column.name: column for column in part.columns}
-
-    def named(key: str, wanted: Sequence[str]) -> tuple[str, ...]:
-        if len(wanted) == 1 and not match_name(wanted[0], list(columns)):
-            wanted = wanted[0].split(",")
-        return tuple(dict.fromkeys(find_column(one.strip(), list(columns), dataset.name, key) for one in wanted))
-
-    exact: dict[str, object] = {key: named(key, getattr(spec, key)) for key in ("target", "inputs", "time_column")}
-    exact["series_column"] = spec.series_column and named("series_column", [spec.series_column])[0]
-    spec = spec.model_copy(update=exact)
-    if both := set(spec.target) & {*spec.inputs, *spec.time_column, spec.series_column}:
-        raise InvalidInput("BAD_SPEC", f"{listing(both)} is the target, so it cannot be an input too.")
-    roles = {column.role for column in columns.values() if column.name not in spec.target and column.role != "id"}
-    if spec.task == "forecast" or (not spec.task and (spec.horizon or spec.time_column or roles == {"date"})):
-        return "series", _series(dataset.name, columns, spec)
-    return "texts", _texts(dataset.name, columns, spec)
+    return plan_table(dataset.name, part, spec)
 
 
 def _is_table(dataset: Dataset) -> bool:
     return len(dataset.parts[0].columns) > 1 or dataset.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
-
-
-def _texts(file: str, columns: dict[str, Column], spec: TrainingSpec) -> TrainingSpec:
-    if len(spec.target) != 1:
-        raise InvalidInput(
-            "NO_TARGET",
-            f"{file} is a table, so it needs one column to predict. Set target to one of: {listing(columns, 30)}. "
-            "To learn to write such text instead, set task to generate.",
-        )
-    target = columns[spec.target[0]]
-    others = [column for column in columns.values() if column is not target]
-    texts = [one.name for one in others if one.role == "text" or (len(others) == 1 and one.role in ("category", "id"))]
-    if len(inputs := spec.inputs or texts) != 1:
-        found = f"has the text columns {listing(inputs)}" if inputs else "seems to have no column of text"
-        raise InvalidInput(
-            "NO_INPUT",
-            f"From a table, netkiln reads one column of text or forecasts a series, but {file} {found}. Set task to "
-            f"forecast, or inputs to one of: {listing(one.name for one in others)}.",
-        )
-    is_quantity = target.role == "number" and (not target.whole or target.distinct > MAX_WHOLE_CLASSES)
-    spec = spec.filled(task="regress" if is_quantity else "classify", inputs=tuple(inputs))
-    if spec.task == "regress":
-        _check_numbers(file, [target])
-    return spec
-
-
-def _series(file: str, columns: dict[str, Column], spec: TrainingSpec) -> TrainingSpec:
-    free = [name for name in columns if name not in (*spec.target, *spec.inputs, spec.series_column)]
-    calendar = list(takewhile(bool, (match_name(part, free) or "" for part in _CALENDAR)))
-    dates = [name for name in free if columns[name].role == "date"]
-    counters = [name for part in ("date", "time", "timestamp", "ds", "t", "step") if (name := match_name(part, free))]
-    if len(dates) > 1 and not spec.time_column:
-        raise InvalidInput("BAD_SPEC", f"{file} has the dates {listing(dates)}. Set time_column to one of them.")
-    time = spec.time_column or tuple(dates or calendar or counters[:1])
-    numbers = [name for name in free if name not in time and columns[name].role == "number"]
-    target = spec.target or tuple(numbers)
-    if not target:
-        raise InvalidInput("NO_TARGET", f"{file} has no column of numbers to forecast.")
-    inputs = spec.inputs or tuple(name for name in numbers if name not in target)
-    _check_numbers(file, [columns[name] for name in (*target, *inputs)])
-    return spec.filled(task="forecast", target=target, inputs=inputs, time_column=time, horizon=1)
-
-
-def _check_numbers(file: str, columns: Sequence[Column]) -> None:
-    for column in columns:
-        if column.role != "number" and not column.whole:
-            raise InvalidInput(
-                "BAD_VALUES",
-                f"{column.name!r} in {file} must hold numbers, not {listing(column.examples) or 'blanks'}.",
-            )

@@ -68,10 +68,10 @@ class Selection:
         """The channels, height and width that a network trained on these images takes."""
         stored = tuple(self.part.row_shape)
         if asked:
-            height, width, *given = map(int, asked.split("x"))
             if self.has_files:
+                height, width, *given = map(int, asked.split("x"))
                 return (given or stored)[0], height, width
-            shape = given[0] if given else max(1, int(np.prod(stored)) // (height * width)), height, width
+            shape = image_arrays.flat_shape(int(np.prod(stored)), asked, self.dataset.name)
             image_arrays.check_fit(stored, shape, self.dataset.name)
             return shape
         if not self.has_files:

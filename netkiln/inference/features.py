@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,29 @@ FILE_INPUT = "@file"
 
 # Tiny files can decode to large tensors.
 MAX_DECODED_BYTES = 1 << 30
+DEFAULT_TOP, MAX_TOP = 10, 1000
+
+
+class Asked(NamedTuple):
+    """How a request wants to be answered."""
+
+    strict: bool = False
+    """Types are not converted, and a bad row fails the request."""
+    embedding: bool = False
+    top: int = 0
 
 
 class Inputs(dict[str, Array]):
     """Contiguous arrays, in the graph's order."""
 
     more_outputs: Sequence[Array] = ()
-    """What the reply holds after the graph's outputs."""
+    """What the reply holds after the graph's first output."""
+    errors: Mapping[int, str] = {}
+    """The rows that only hold a place, and why."""
+
+    def failing(self, errors: Mapping[int, str]) -> "Inputs":
+        self.errors = errors
+        return self
 
 
 def as_texts(array: Array, name: str) -> list[str]:
@@ -39,12 +56,13 @@ class Features:
     def __init__(self, manifest: Manifest) -> None:
         self.inputs = {info.name: info for info in manifest.inputs}
 
-    def is_slow(self, size_bytes: int, given: Given) -> bool:
+    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
         """Whether `prepare` should have a thread."""
         return False
 
-    def prepare(self, given: Given, *, strict: bool = False) -> Inputs:
-        """Unless `strict`, types are converted and a lone name is implied."""
+    def prepare(self, given: Given, asked: Asked) -> Inputs:
+        """A lone tensor's name is implied."""
+        strict = asked.strict
         arrays = {name or next(iter(self.inputs), ""): array for name, array in given}
         if len(arrays) != len(given) or arrays.keys() != self.inputs.keys():
             found = listing(name[:80] for name, _ in given) or "none"
@@ -83,11 +101,11 @@ class ImageFeatures(Features):
     """A BYTES tensor holds image files."""
 
     def __init__(self, manifest: Manifest) -> None:
-        super().__init__(manifest)
+        Features.__init__(self, manifest)
         self._format = manifest.image
         self._shape = image_arrays.shape_in(self._format)
 
-    def is_slow(self, size_bytes: int, given: Given) -> bool:
+    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
         return any(array.dtype.hasobject for _, array in given)
 
     def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:

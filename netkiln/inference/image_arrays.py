@@ -32,6 +32,14 @@ def infer_shape(row_shape: tuple[int, ...], name: str) -> Chw:
     raise InvalidInput("WRONG_SHAPE", f"{name} has rows of shape {list(row_shape)}, which are not images.")
 
 
+def flat_shape(size: int, asked: str, name: str) -> Chw:
+    """`asked` is an image_shape, for rows of `size` numbers."""
+    height, width, *channels = map(int, asked.split("x"))
+    shape = channels[0] if channels else max(1, size // (height * width)), height, width
+    check_fit((size,), shape, name)
+    return shape
+
+
 def fits(row_shape: tuple[int, ...], shape: Chw) -> bool:
     channels, height, width = shape
     grey = channels == 1 and row_shape == (height, width)

@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,13 @@ with needs_extras("service,workers,cpu"):
 
 Device = Literal["auto", "cpu", "cuda"]
 _CUDA = "CUDAExecutionProvider"
+# A ModelProto of just `graph { output { name: "embedding" } }`. Joined messages merge, so this needs no onnx package.
+_EMBEDDING_OUTPUT = b"\x3a\x0d\x62\x0b\x0a\x09embedding"
+
+
+def with_embedding(graph: bytes) -> bytes:
+    """Makes an output of what a trained model's graph computes under that name."""
+    return graph + _EMBEDDING_OUTPUT
 
 
 def has_cuda() -> bool:
@@ -55,16 +63,17 @@ class Session:
         if device == "cuda" and _CUDA not in self._session.get_providers():
             raise no_cuda()
         self.device = device
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._all_outputs = [output.name for output in self._session.get_outputs()]
+        self._outputs = self._all_outputs[:-1] if graph.endswith(_EMBEDDING_OUTPUT) else self._all_outputs
         ends = [*self._session.get_inputs(), *self._session.get_outputs()]
         bound = device == "cuda" and all(end.type != "tensor(string)" for end in ends)
         self._run = BoundRun(self._session, device) if bound else self._session.run
         self._binding = self._session.io_binding() if bound else None
 
-    def run(self, inputs: Mapping[str, Array]) -> list[Array]:
-        """One call at a time."""
+    def run(self, inputs: Mapping[str, Array], embedding: bool = False) -> list[Array]:
+        """An `embedding` comes last, and needs a graph from `with_embedding`."""
         try:
-            outputs: list[Array] = self._run(self._outputs, inputs)
+            outputs: list[Array] = self._run(self._all_outputs if embedding else self._outputs, inputs)
         except Exception as error:
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
@@ -109,16 +118,19 @@ class BoundRun:
             return binding, buffers
 
         self._session, self._device, self._bind = session, device, lru_cache(32)(bind)
+        self._lock = threading.Lock()
 
     def __call__(self, outputs: Sequence[str], inputs: Mapping[str, Array]) -> Any:
         layout: Any = tuple((name, array.shape, array.dtype.type) for name, array in inputs.items())
-        binding, buffers = self._bind(layout)
-        for buffer, array in zip(buffers, inputs.values(), strict=True):
-            buffer.update_inplace(array)
-        for name in outputs:  # Anew each time, since an output's shape may depend on the values.
-            binding.bind_output(name, self._device)
-        self._session.run_with_iobinding(binding)
-        return binding.copy_outputs_to_cpu()
+        with self._lock:
+            binding, buffers = self._bind(layout)
+            for buffer, array in zip(buffers, inputs.values(), strict=True):
+                buffer.update_inplace(array)
+            binding.clear_binding_outputs()
+            for name in outputs:  # Anew each time, since an output's shape may depend on the values.
+                binding.bind_output(name, self._device)
+            self._session.run_with_iobinding(binding)
+            return binding.copy_outputs_to_cpu()
 
 
 def place(graph: bytes, device: Device, trials: Sequence[Mapping[str, Array]], threads: int | None = None) -> Session:

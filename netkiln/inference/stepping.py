@@ -1,5 +1,6 @@
 """Advances many streams of a language model together, in one onnxruntime step for each token."""
 
+import math
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any
@@ -54,6 +55,12 @@ class Stepper:
                 stream.state = self._session.run({"tokens": chunk[:, None], "state": state})[1]
                 if monotonic() > until:
                     return
+
+    def embedding(self, tokens: Array, slot: int) -> Array:
+        """The part of the state at `slot`, once `tokens` are read. It may run beside a burst."""
+        self.read_prompts([stream := Stream(np.append(tokens, 0), Sampling(0, 0, 1, 0), 0, None)], math.inf)
+        assert stream.state is not None
+        return np.asarray(stream.state[slot, 0])
 
     def burst(self, streams: list[Stream], goes_on: Callable[[bool], bool]) -> list[Drawn]:
         """Draws while `goes_on`, which is told whether any stream has all its tokens. Surplus tokens are dropped."""

@@ -1,18 +1,15 @@
-"""The inputs of models that were trained on a table. They come as one tensor for each column, or as a file."""
+"""The inputs of models that were trained on a table: what they share, and those for texts and for series."""
 
-from collections.abc import Sequence
-from io import BytesIO
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netkiln.data.column_names import match_name
-from netkiln.data.documents import DocumentSource
-from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, OverLimit
-from netkiln.inference.features import FILE_INPUT, MAX_DECODED_BYTES, Features, Given, Inputs, as_texts
+from netkiln.inference.features import MAX_DECODED_BYTES, Asked, Features, Given, Inputs, as_texts
+from netkiln.inference.table_input import given_document, given_table, may_be_packed
 from netkiln.inference.vocabulary import Tokens
-from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.v1.models_pb2 import Manifest
 
 if TYPE_CHECKING:
@@ -21,40 +18,45 @@ if TYPE_CHECKING:
 _QUICK_BYTES = 2000
 
 
-def _document(given: Given) -> DocumentSource | None:
-    if [(name, array.dtype.hasobject, array.shape) for name, array in given] != [(FILE_INPUT, True, (2,))]:
-        return None
-    name, content = given[0][1]
-    name = name.decode(errors="replace") or "The table"
-    with open_source(BytesIO(content), name, 4 * MAX_MESSAGE_BYTES) as source:
-        if not isinstance(source, DocumentSource):
-            raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
-        return source
-
-
-def _table(given: Given, manifest: Manifest, needed: Sequence[str]) -> "Table":
-    from netkiln.data.tables.columns import aligned, from_arrays  # Arrow takes 40 MB, and plain texts need none.
-
-    document = _document(given)
-    table = document.table if document else from_arrays(given)
-    if not len(table):
-        raise InvalidInput("NO_INPUT", "The input has no rows.")
-    return aligned(table, manifest, needed)
-
-
-class TextFeatures(Features):
-    def __init__(self, manifest: Manifest) -> None:
+class ColumnFeatures(Features):
+    def __init__(self, manifest: Manifest, columns: Sequence[str]) -> None:
         super().__init__(manifest)
-        self._manifest, self._tokens = manifest, Tokens(manifest.vocabulary)
-        [self._column] = manifest.spec.inputs
+        self._manifest, self.columns = manifest, list(columns)
 
-    def is_slow(self, size_bytes: int, given: Given) -> bool:
-        return size_bytes > _QUICK_BYTES or any(name == FILE_INPUT for name, _ in given)
+    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
+        return size_bytes > _QUICK_BYTES or may_be_packed(given)
 
-    def prepare(self, given: Given, *, strict: bool = False) -> Inputs:
+    def aligned(self, table: "Table", asked: Asked = Asked(), also: tuple[str, ...] = ()) -> "Table":  # noqa: B008
+        """The columns that `from_table` needs, and `also` those, under the names that training used."""
+        return self.lined_up(table, [*self.columns, *also])
+
+    def lined_up(self, table: "Table", names: Sequence[str]) -> "Table":
+        from netkiln.data.tables.columns import aligned
+
+        return aligned(table, self._manifest, names)
+
+    def from_table(self, table: "Table", asked: Asked) -> Inputs:
+        raise NotImplementedError
+
+    def in_blocks(self, table: "Table", asked: Asked = Asked()) -> Iterator[tuple[int, Inputs]]:  # noqa: B008
+        """A large table's inputs, each with the number of its first row."""
+        rows = 64 if self._manifest.HasField("vocabulary") else max(1024, 4_000_000 // len(self.columns))
+        for first in range(0, len(table), rows):
+            yield first, self.from_table(table.take(slice(first, first + rows)), asked)
+
+    def prepare(self, given: Given, asked: Asked) -> Inputs:
+        return self.from_table(self.aligned(given_table(given), asked), asked)
+
+
+class TextFeatures(ColumnFeatures):
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest, manifest.spec.inputs)
+        self._tokens, [self._column] = Tokens(manifest.vocabulary), self.columns
+
+    def prepare(self, given: Given, asked: Asked) -> Inputs:
         if len(given) == 1 and given[0][0] in ("", self._column):
             return self.from_texts(as_texts(given[0][1], self._column))
-        document = _document(given)
+        document = given_document(given)
         if (
             document
             and document.format == "text"
@@ -63,7 +65,10 @@ class TextFeatures(Features):
         ):
             lines = [line for line in document.text.split("\n") if line.strip()]
             return self.from_texts(lines[bool(lines and match_name(lines[0], [self._column])) :])
-        return self.from_texts(_table(given, self._manifest, [self._column])[self._column].to_pylist())
+        return super().prepare(given, asked)
+
+    def from_table(self, table: "Table", asked: Asked) -> Inputs:
+        return self.from_texts(table[self._column].to_pylist())
 
     def from_texts(self, texts: Sequence[str]) -> Inputs:
         if not texts:
@@ -76,22 +81,23 @@ class TextFeatures(Features):
         return self.from_texts(["a"] * rows)
 
 
-class SeriesFeatures(Features):
+class SeriesFeatures(ColumnFeatures):
     """Rows of history go in, and one forecast for each series comes out."""
 
     def __init__(self, manifest: Manifest) -> None:
-        super().__init__(manifest)
-        self._manifest = manifest
+        from netkiln.inference.series import columns_of
 
-    def is_slow(self, size_bytes: int, given: Given) -> bool:
+        super().__init__(manifest, columns_of(manifest))
+
+    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
         return True
 
-    def prepare(self, given: Given, *, strict: bool = False) -> Inputs:
+    def from_table(self, table: "Table", asked: Asked) -> Inputs:
         from netkiln.inference import series
 
         manifest, spec, format = self._manifest, self._manifest.spec, self._manifest.series
         windows, moments, names = [], [], []
-        found = series.read_series(_table(given, manifest, series.columns_of(manifest)), manifest)
+        found = series.read_series(table, manifest)
         if len(found) > (most := MAX_DECODED_BYTES // self.examples(1)["history"].nbytes):
             raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} series a request at most.")
         for one in found:

@@ -72,11 +72,13 @@ class ModelStore:
     def graph(self, ref: ModelRef) -> bytes:
         """What onnxruntime should run for a version."""
         try:
-            file = self.open(ref, SERVED_FILE)
+            return self.read(ref, SERVED_FILE)
         except NotFound:
-            file = self.open(ref, GRAPH_FILE)
-        with file:
-            return file.read()
+            return self.read(ref, GRAPH_FILE)
+
+    def read(self, ref: ModelRef, file: str) -> bytes:
+        with self.open(ref, file) as opened:
+            return opened.read()
 
     def get(self, ref: ModelRef) -> ModelVersion:
         with self._database.read() as connection:
@@ -95,8 +97,8 @@ class ModelStore:
         with self._database.read() as connection:
             rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
             for row in rows:
-                row.manifest.ClearField("classes")
-                row.manifest.ClearField("vocabulary")
+                for name in ("classes", "per_class", "table", "vocabulary"):
+                    row.manifest.ClearField(name)
             return _versions(connection, rows), token
 
     def snapshot(self) -> Snapshot:

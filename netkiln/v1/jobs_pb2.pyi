@@ -1,5 +1,6 @@
 from google.protobuf import empty_pb2 as _empty_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from netkiln.v1 import models_pb2 as _models_pb2
 from netkiln.v1 import specs_pb2 as _specs_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -121,7 +122,7 @@ class Progress(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., fraction: _Optional[float] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., samples_per_s: _Optional[float] = ..., remaining_s: _Optional[float] = ...) -> None: ...
 
 class JobResult(_message.Message):
-    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels")
+    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -142,13 +143,15 @@ class JobResult(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_LABELS_FIELD_NUMBER: _ClassVar[int]
+    PER_CLASS_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     promoted: bool
     rows: int
     metrics: _containers.ScalarMap[str, float]
     unknown_labels: _containers.ScalarMap[str, int]
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    per_class: _containers.RepeatedCompositeFieldContainer[_models_pb2.ClassFigures]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ...) -> None: ...
 
 class JobError(_message.Message):
     __slots__ = ("reason", "message")

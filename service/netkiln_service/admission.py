@@ -34,11 +34,18 @@ def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
 
 def _training(store: Store, work: Training) -> list[str]:
     check_name(work.name)
-    kind, spec = plan(dataset := store.datasets.get(work.dataset), TrainingSpec.parse(work.spec))
-    if kind != "images":
+    earlier = store.models.get(ModelRef.parse(name)) if (name := work.spec.start_from) else None
+    if earlier:
+        work.spec.start_from = str(ModelRef(earlier.name, earlier.version))
+    dataset = store.datasets.get(work.dataset)
+    kind, spec = plan(dataset, TrainingSpec.parse(work.spec), earlier.manifest if earlier else None)
+    members = spec.ensemble.size if spec.ensemble else 1
+    if dataset.parts[0].element_type == "cell":
         if isinstance(spec.network, Rnn):
-            check_size(recurrent_cost(spec.network, spec.network.embedding or 1, 1).parameters)
-        return _one_document(work, dataset)
+            check_size(members * recurrent_cost(spec.network, spec.network.embedding or 1, 1).parameters)
+        elif kind == "table" and isinstance(spec.network, Mlp):
+            check_size(members * cost(spec.network, (len(spec.inputs),), 1).parameters)
+        return [*_one_document(work, dataset), work.spec.start_from]
     selection = store.datasets.select(work, TRAINING)
     shape = selection.image_shape(spec.image_shape)
     if len(selection.classes) < 2:
@@ -46,8 +53,8 @@ def _training(store: Store, work: Training) -> list[str]:
             "ONE_CLASS", f"Every row of {selection} has the label {listing(selection.classes)}. A classifier needs two."
         )
     if isinstance(spec.network, Mlp | Cnn):
-        check_size(cost(spec.network, shape, len(selection.classes)).parameters)
-    return [work.dataset, work.labels]
+        check_size(members * cost(spec.network, shape, len(selection.classes)).parameters)
+    return [work.dataset, work.labels, work.spec.start_from]
 
 
 def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[str]) -> list[str]:
@@ -55,10 +62,10 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
     work.model, manifest = str(ModelRef(version.name, version.version)), version.manifest
     if isinstance(work, Quantisation) and manifest.quantised_from:
         raise InvalidInput("ALREADY_QUANTISED", f"{work.model} is already int8. Quantise {manifest.quantised_from}.")
-    if reads_documents(manifest):
+    part = (dataset := store.datasets.get(work.dataset)).parts[0]
+    if reads_documents(manifest) or (manifest.columns and part.columns):
         if isinstance(work, Quantisation):
-            raise InvalidInput("CANNOT_QUANTISE", "Only image models and imported ones can be quantised.")
-        part = (dataset := store.datasets.get(work.dataset)).parts[0]
+            raise InvalidInput("CANNOT_QUANTISE", "Only models of images or arrays can be quantised, on such data.")
         if not (part.characters if manifest.task == "generate" else part.columns):
             needed = "plain text" if manifest.task == "generate" else "a table"
             raise InvalidInput(

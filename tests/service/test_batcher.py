@@ -17,7 +17,7 @@ class Doubler:
         self.release.set()
         self.batcher = Batcher(self.run, max_rows, max_requests)
 
-    def run(self, inputs):
+    def run(self, inputs, embedding):
         assert self.release.wait(10)
         self.sizes.append(len(inputs["x"]))
         if (inputs["x"] < 0).any():

@@ -3,9 +3,15 @@
 import os
 from io import BytesIO
 
+import numpy as np
+
+from netkiln.inference.features import Asked
+from netkiln.inference.kinds import features_of
+from netkiln.inference.sessions import Session
+from netkiln.names import ModelRef
 from netkiln.specs import TrainingSpec
 from netkiln.store.leases import Lease
-from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Training
+from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
 from netkiln_service.admission import admit
 from netkiln_workers.attempt import Attempt
 from tests.support.samples import QUICK, digits, npz
@@ -41,3 +47,39 @@ def train(store, data=None, **options):
 def evaluate(store, model, data):
     dataset = store.datasets.add(BytesIO(data), "held-out").id
     return work_on(store, create(store, evaluation=Evaluation(model=model, dataset=dataset)))
+
+
+def file_of(store, job, name="weights.safetensors"):
+    assert job.state == Job.SUCCEEDED, job.error
+    with store.models.open(ModelRef(job.result.model, job.result.version), name) as file:
+        return file.read()
+
+
+def stop_after(store, job, steps):
+    attempt, beats = claim(store, job), iter(range(steps - 1, -1, -1))
+    attempt.beat = lambda: setattr(attempt, "stop_asked", not next(beats, 0))
+    assert work_on(store, job, attempt).state == Job.QUEUED
+
+
+def weights_of(store, job, member=0):
+    import safetensors.torch
+
+    weights = safetensors.torch.load(file_of(store, job)).items()
+    return {name.partition(".")[2]: one for name, one in weights if name.startswith(f"{member}.")}
+
+
+def served(store, job):
+    assert job.state == Job.SUCCEEDED, job.error
+    ref = ModelRef(job.result.model, job.result.version)
+    return store.models.get(ref).manifest, Session(store.models.graph(ref))
+
+
+def predict(store, job, **columns):
+    manifest, session = served(store, job)
+    given = [(name, np.array([str(one).encode() for one in values], object)) for name, values in columns.items()]
+    inputs = features_of(manifest, lambda name: file_of(store, job, name)).prepare(given, Asked())
+    return [*session.run(inputs), *inputs.more_outputs]
+
+
+def history(store, job):
+    return " ".join(event.message for event in store.jobs.events(job.id, 0)[0])

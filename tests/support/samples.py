@@ -1,11 +1,12 @@
 """Small data for the tests: scikit-learn's bundled digits, and writers for each format."""
 
+import csv
 import json
 import struct
 import tarfile
 import zipfile
 from functools import cache
-from io import BytesIO
+from io import BytesIO, StringIO
 
 import numpy as np
 from PIL import Image
@@ -118,3 +119,39 @@ def sales(days=300):
 
 def json_lines(rows):
     return "\n".join(map(json.dumps, rows)).encode()
+
+
+def customers(rows=400, seed=0):
+    """Every role of column, with gaps. Those on the plan 007 leave, and so do the young."""
+    chance = np.random.default_rng(seed)
+
+    def customer(number):
+        age, plan = int(chance.integers(18, 80)), str(chance.choice(["007", "Basic", "Gold é"]))
+        return {
+            "customer_id": f"c{seed}-{number}",
+            "age": age,
+            "plan": plan,
+            "spend": None if number % 9 == 3 else round(chance.normal(1e9, 30), 2),
+            "joined": str(np.datetime64("2020-01-13") + chance.integers(900)),
+            "churned": "é" if plan == "007" or age < 30 else "007",
+        }
+
+    return [customer(number) for number in range(rows)]
+
+
+def ratings():
+    """Even users like even items. Each has rated two thirds of the items."""
+    return [
+        {"user": user, "movie": f"m{item}", "rating": 5 if (user + item) % 2 == 0 else 1}
+        for user in range(40)
+        for item in range(30)
+        if (user + item) % 3
+    ]
+
+
+def csv_text(rows, **options):
+    file = StringIO()
+    writer = csv.DictWriter(file, list(rows[0]), **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return file.getvalue()

@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
 from netkiln.costs import recurrent_cost
-from netkiln.inference.kinds import features_of
 from netkiln.inference.sampling import Sampling
-from netkiln.inference.sessions import Session
 from netkiln.inference.stepping import Stepper, Stream
 from netkiln.inference.vocabulary import Tokens
 from netkiln.names import ModelRef
@@ -15,26 +12,11 @@ from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers.networks.rnn import LanguageModel, Stack
 from netkiln_workers.problems.corpus import Served
 from tests.support.checks import refused
-from tests.support.jobs import evaluate, submit, train, work_on
+from tests.support.jobs import evaluate, file_of, predict, served, stop_after, submit, train, weights_of, work_on
 from tests.support.samples import json_lines, reviews, sales, story
-from tests.workers.test_training import file_of, stop_after
 
 CELLS = pytest.mark.parametrize("cell", ["rnn", "gru", "lstm"])
 REF = ModelRef("m")
-
-
-def served(store, job):
-    assert job.state == Job.SUCCEEDED, job.error
-    ref = ModelRef("m", job.result.version)
-    return store.models.get(ref).manifest, Session(store.models.graph(ref))
-
-
-def predict(store, job, **columns):
-    manifest, session = served(store, job)
-    inputs = features_of(manifest).prepare(
-        [(name, np.array([str(one).encode() for one in values], object)) for name, values in columns.items()]
-    )
-    return [*session.run(inputs), *inputs.more_outputs]
 
 
 def run_to_end(stepper, streams):
@@ -56,7 +38,7 @@ def test_greedy_text_is_pytorchs_alone_and_among_others(store, cell):
     manifest, session = served(store, job)
     tokens = Tokens(manifest.vocabulary)
     model = Served(LanguageModel(TrainingSpec.parse(manifest.spec).network, len(tokens))).eval()
-    model.load_state_dict(safetensors.torch.load(file_of(store, job)))
+    model.load_state_dict({name: one for name, one in weights_of(store, job).items() if name != "state"})
 
     def streams():
         prompts = [tokens.encode(story()[n : n + (1, 5, 200)[n % 3]]) for n in range(64)]
@@ -160,7 +142,9 @@ def test_recurrent_costs_are_pytorchs(cell):
 
 def test_text_regression_reports_rows_without_a_target(store):
     job = train(
-        store, json_lines([*reviews(), {"text": "no stars were given here"}]), spec={"target": "stars", "epochs": 15}
+        store,
+        json_lines([*reviews(), {"text": "no stars were given here"}]),
+        spec={"target": "stars", "inputs": "text", "epochs": 15},
     )
     assert job.resolved_spec.task == "regress"
     assert any("left out: 401" in event.message for event in store.jobs.events(job.id, 0)[0])

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netkiln.inference.sessions import Session
-from netkiln.names import ModelRef
 from netkiln.specs import Augmentation, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers import export
@@ -16,17 +15,11 @@ from netkiln_workers.training import loop
 from netkiln_workers.training.batches import RowBatches, resident, split_rows
 from netkiln_workers.training.images import warp
 from tests.support.checks import refused
-from tests.support.jobs import claim, evaluate, submit, train, work_on
+from tests.support.jobs import evaluate, file_of, stop_after, submit, train, work_on
 from tests.support.samples import QUICK, class_folders, digits, npz, picture, zipped
 
 X, Y, HELD_X, HELD_Y = digits()
 CPU = torch.device("cpu")
-
-
-def file_of(store, job, name="weights.safetensors"):
-    assert job.state == Job.SUCCEEDED, job.error
-    with store.models.open(ModelRef(job.result.model, job.result.version), name) as file:
-        return file.read()
 
 
 def assert_failed(store, job, reason, *words):
@@ -72,12 +65,6 @@ def test_the_seed_fixes_the_weights(store):
     assert first == again != other
 
 
-def stop_after(store, job, steps):
-    attempt, beats = claim(store, job), iter(range(steps - 1, -1, -1))
-    attempt.beat = lambda: setattr(attempt, "stop_asked", not next(beats, 0))
-    assert work_on(store, job, attempt).state == Job.QUEUED
-
-
 @pytest.mark.parametrize("damaged", [False, True])
 def test_a_resumed_run_gives_the_weights_of_an_unbroken_one(store, damaged):
     spec = {"network": {"kind": "cnn", "dropout": 0.1}, "epochs": 3, "device": "cpu"}
@@ -100,8 +87,11 @@ def test_a_diverged_job_fails_and_publishes_nothing(store, network, rate):
 
 
 def test_an_export_that_disagrees_is_not_published(store, monkeypatch):
+    def without_softmax(module):
+        return type(module)(module.module[0]).eval()
+
     faithful = export._to_onnx
-    monkeypatch.setattr(export, "_to_onnx", lambda module, *rest: faithful(module[0], *rest))  # Drops the softmax.
+    monkeypatch.setattr(export, "_to_onnx", lambda module, *rest: faithful(without_softmax(module), *rest))
     assert_failed(store, train(store), "EXPORT_MISMATCH")
 
 

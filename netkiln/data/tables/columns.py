@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from netkiln.data.column_names import match_name
+from netkiln.data.column_names import match_names
 from netkiln.data.labels import Labels
 from netkiln.data.tables.roles import describe_column
-from netkiln.data.tables.table import Cells, Table, cells, unique_names
-from netkiln.data.tables.values import Parsed, flags, is_missing, numbers
-from netkiln.errors import InvalidInput, listing
+from netkiln.data.tables.table import Cells, Table, cells, is_typed, stored, unique_names
+from netkiln.data.tables.values import Parsed, flags, is_missing, numbers, typed_numbers
+from netkiln.errors import InvalidInput, listing, refuse_bad_rows
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 
@@ -27,12 +27,12 @@ def aligned(table: Table, manifest: Manifest, needed: Sequence[str]) -> Table:
         # Among words alone, a header cannot be told from a row. Training's file had none.
         rows = [pa.concat_arrays([cells([name]), table[name]]) for name in table.names]
         table = replace(table, names=unique_names([""] * len(rows)), columns=rows, has_header=False)
-    found: Mapping[str, str | None] = {name: match_name(name, table.names) for name in needed}
+    found: Mapping[str, str | None] = dict(zip(needed, match_names(needed, table.names), strict=True))
     if manifest.headerless or not table.has_header:
-        without_target = [name for name in manifest.columns if name not in manifest.spec.target or name in needed]
-        order = next(
-            (names for names in (manifest.columns, without_target, needed) if len(names) == len(table.names)), []
-        )
+        wanted, targets = set(needed), set(manifest.spec.target)
+        without_target = [name for name in manifest.columns if name not in targets or name in wanted]
+        orders = manifest.columns, without_target, [name for name in manifest.columns if name in wanted]
+        order = next((names for names in orders if len(names) == len(table.names)), [])
         by_position = dict(zip(order, table.names, strict=False))
         found = found if table.has_header and all(found.values()) else {name: by_position.get(name) for name in needed}
     if lacking := [name for name, match in found.items() if not match]:
@@ -42,7 +42,7 @@ def aligned(table: Table, manifest: Manifest, needed: Sequence[str]) -> Table:
             else f"It has {len(table.names)} columns and no header"
         )
         raise InvalidInput("NO_SUCH_COLUMN", f"{table.name} has no column {listing(lacking)}. {has}.")
-    return replace(table, names=list(needed), columns=[table[str(found[name])] for name in needed])
+    return replace(table, names=list(needed), columns=[table.column(str(found[name])) for name in needed])
 
 
 def from_arrays(given: Sequence[tuple[str, Array]]) -> Table:
@@ -53,26 +53,44 @@ def from_arrays(given: Sequence[tuple[str, Array]]) -> Table:
         raise InvalidInput("WRONG_SHAPE", "Each column must be a tensor of shape [rows], with the same rows.")
     try:
         columns = [
-            cells(pa.array(array.ravel(), pa.large_binary() if array.dtype.hasobject else None)) for _, array in given
+            stored(pa.array(array.ravel(), pa.large_binary() if array.dtype.hasobject else None)) for _, array in given
         ]
     except pa.ArrowException:
         raise InvalidInput("BAD_TENSOR", "A column must hold numbers, or text in UTF-8.") from None
-    return Table("the input", [name for name, _ in given], columns)
+    names = [name for name, _ in given]
+    return Table("the input", unique_names(names), columns, has_header=any(names))
+
+
+def complaints(table: Table, name: str, bad: Array, kind: str) -> dict[int, str]:
+    """By row."""
+    rows = np.flatnonzero(bad)
+    texts = cells(table.column(name).take(rows)).to_pylist() if len(rows) else []
+    return {row: f"{text[:80]!r} in {name!r} is not {kind}." for row, text in zip(rows.tolist(), texts, strict=True)}
 
 
 def checked(table: Table, name: str, parsed: Parsed, kind: str) -> Array:
-    if parsed.bad.any():
-        row = int(parsed.bad.argmax())
-        raise InvalidInput(
-            "BAD_VALUES",
-            f"Row {row + 1:,} of {table.name} has {table[name][row].as_py()[:80]!r} for {name!r}, which is not {kind}.",
-        )
+    refuse_bad_rows(table.name, complaints(table, name, parsed.bad, kind))
     return parsed.values
+
+
+def parsed_numbers(table: Table, name: str) -> Parsed:
+    column = table.column(name)
+    return typed_numbers(column) if is_typed(column) else numbers(column, table.decimal_comma)
 
 
 def number_column(table: Table, name: str) -> Array:
     """NaN where a value is missing."""
-    return checked(table, name, numbers(table[name], table.decimal_comma), "a number")
+    return checked(table, name, parsed_numbers(table, name), "a number")
+
+
+def pixel_rows(table: Table, names: Sequence[str]) -> tuple[Array, dict[int, str]]:
+    pixels = np.empty((len(names), len(table)), np.float32)
+    errors: dict[int, str] = {}
+    for name, target in zip(names, pixels, strict=True):
+        with np.errstate(over="ignore"):
+            target[:] = parsed_numbers(table, name).values
+        errors = complaints(table, name, ~np.isfinite(target), "a pixel's value") | errors
+    return np.ascontiguousarray(pixels.T), errors
 
 
 def label_column(column: Cells, name: str) -> tuple[Labels, Array]:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from datetime import date
 from io import BytesIO
 from typing import Any
 
@@ -13,19 +12,9 @@ from netkiln.data.archives import check_size
 from netkiln.data.column_names import plain_name
 from netkiln.data.tables.delimited import read_delimited
 from netkiln.data.tables.grids import table_in
-from netkiln.data.tables.table import MAX_COLUMNS, Table, cells, unique_names
+from netkiln.data.tables.table import MAX_COLUMNS, Table, cells, stored, unique_names
+from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput
-
-
-def cell_text(value: Any) -> str:
-    """A typed value, as it would stand in a CSV file."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
-    if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return value.isoformat() if isinstance(value, date) else str(value).encode(errors="replace").decode()
 
 
 def read_text(text: str, name: str) -> Table:
@@ -78,12 +67,16 @@ def read_parquet(content: bytes, name: str, max_bytes: int) -> Table:
         check_size(8 * file.metadata.num_rows * file.metadata.num_columns, max_bytes)
         check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)), max_bytes)
         table = file.read(use_threads=False)
-        columns = [
-            cells(list(map(cell_text, one.to_pylist())) if pa.types.is_nested(one.type) else one)
-            for one in table.columns
-        ]
+        return from_arrow(table, name)
     except pa.ArrowException as error:
         raise InvalidInput("BAD_TABLE", f"{name} cannot be read as Parquet: {error}") from None
+
+
+def from_arrow(table: Any, name: str) -> Table:
+    columns = [
+        cells(list(map(cell_text, one.to_pylist()))) if pa.types.is_nested(one.type) else stored(one)
+        for one in table.columns
+    ]
     return Table(name, unique_names(table.column_names), columns)
 
 

@@ -10,7 +10,8 @@ from netkiln.data.tables.times import share_of_times
 from netkiln.data.tables.values import is_missing, numbers
 from netkiln.v1.datasets_pb2 import Column
 
-_ID_NAME = re.compile(r"(?i:^(id|no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__)$|[ _.-]id$)|[a-z]I[dD]$")
+_KEY_NAME = r"(?i:(^|[ _.-])id$)|[a-z]I[dD]$"
+_ID_NAME = re.compile(rf"(?i:^(no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__)$)|{_KEY_NAME}")
 # A few cells that are not numbers make mistakes in a column of numbers, not a column of something else.
 _MOSTLY = 0.9
 MAX_LISTED = 5
@@ -23,6 +24,9 @@ def describe_column(table: Table, name: str) -> Column:
     column = Column(name=name, distinct=len(distinct), missing=len(cells) - len(present))
     column.examples.extend(text[:80] for text in distinct[:MAX_LISTED].to_pylist())
     column.role = _role(name, present, len(distinct), table.decimal_comma)
+    # pandas and R save their row numbers in a first column without a name.
+    if table.has_header and name == "1" == table.names[0] and len(distinct) == len(cells) and "2" not in table.names:
+        column.role = "id"
     if column.role != "text" and len(distinct):
         parsed = numbers(distinct, table.decimal_comma)
         column.whole = not parsed.bad.all() and bool((np.nan_to_num(parsed.values) % 1 == 0).all())
@@ -32,8 +36,10 @@ def describe_column(table: Table, name: str) -> Column:
 def _role(name: str, present: Cells, distinct: int, decimal_comma: bool) -> str:
     if not len(present):
         return "category"
-    if _ID_NAME.search(name) and distinct == len(present) > 1:
+    if _ID_NAME.search(name) and distinct > max(1, 0.95 * len(present)):
         return "id"
+    if re.search(_KEY_NAME, name):  # Such as store_id, whose size means nothing.
+        return "category"
     if share_of_times(present, name) >= _MOSTLY:
         return "date"
     sample = present[:: max(1, len(present) // 5000)]

@@ -1,5 +1,6 @@
 """Numbers and missing values, in their usual spellings."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import pyarrow.compute as pc
 from netkiln.data.tables.table import Cells
 from netkiln.tensors import Array
 
-_MISSING = pa.array(
+MISSING = frozenset(
     ["", "?", "-", "--", ".", "—", "na", "n/a", "n.a.", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"]
 )
+_MISSING = pa.array(sorted(MISSING))
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # By whether the comma is the decimal mark. Thousands may be parted by the other mark, a space or an apostrophe.
 _GROUPED = {
@@ -35,8 +37,17 @@ def is_missing(cells: Cells) -> Array:
     return flags(pc.is_in(pc.utf8_lower(cells), _MISSING))
 
 
+def typed_numbers(array: Any) -> Parsed:
+    values = np.array(array.to_numpy(zero_copy_only=False), float)
+    values[bad := np.isinf(values)] = np.nan
+    return Parsed(values, bad)
+
+
 def numbers(cells: Cells, decimal_comma: bool = False) -> Parsed:
     """The decimal mark is the one that fits more of the column. `decimal_comma` settles a tie, such as 1,234."""
+    if not decimal_comma:
+        with suppress(pa.ArrowInvalid):  # Most columns are plain, and this is many times quicker.
+            return typed_numbers(pc.cast(cells, pa.float64()))
     missing = is_missing(cells)
     fits = flags(pc.match_substring_regex(cells, _PLAIN))
     if decimal_comma or not (fits | missing).all():

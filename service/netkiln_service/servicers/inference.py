@@ -1,6 +1,6 @@
 """The Open Inference Protocol."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 from importlib.metadata import version
@@ -9,7 +9,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from netkiln.errors import InvalidInput, NetkilnError
-from netkiln.inference.features import Given
+from netkiln.inference.features import Asked, Given
+from netkiln.tensors import Array
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_service.calls import DirectMethod, public, serialised
@@ -38,8 +39,6 @@ def parsed(form: pb.ModelInferRequest, raw: list[bytes]) -> Parsed:
 
 
 class Inference:
-    strict = True
-
     def __init__(self, catalog: Catalog, max_detours: int) -> None:
         self._catalog = catalog
         self.predictor = Predictor(self, catalog, max_detours)
@@ -75,8 +74,18 @@ class Inference:
             raise InvalidInput("BAD_TENSOR", "Shared memory is not supported. Send the tensors in the request.")
         return form.inputs
 
+    def asked(self, form: pb.ModelInferRequest, model: ServedModel) -> Asked:
+        return inference_tensors.asked(form, model)
+
     def encoder(self, form: pb.ModelInferRequest, model: ServedModel) -> Encode:
         return inference_tensors.encoder(form, model)
+
+    def with_errors(self, reply: bytes, errors: Mapping[int, str]) -> bytes:
+        raise AssertionError("This protocol is strict.")
+
+    def embeddings(self, form: pb.ModelInferRequest, model: ServedModel, rows: Array) -> bytes:
+        only = pb.ModelInferRequest(inputs=form.inputs, outputs=[{"name": "embedding"}])
+        return bytes(inference_tensors.encoder(only, model)([rows] * 2))
 
     async def ServerLive(self, request: object) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from netkiln.errors import InvalidInput, listing
+from netkiln.inference.features import DEFAULT_TOP, Asked
 from netkiln.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
+from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.wire import field_start, tensor_encoder
@@ -34,8 +36,25 @@ def take_contents(request: pb.ModelInferRequest) -> list[bytes]:
     return raw
 
 
+def asked(form: pb.ModelInferRequest, model: ServedModel) -> Asked:
+    """A trained model's embedding is only sent if it is asked for by name."""
+    names = {output.name for output in form.outputs}
+    top = form.parameters["top"].int64_param if "top" in form.parameters else 0
+    if model.manifest.task != "rate":
+        top = 0
+    elif len(form.inputs) == 1 or names & {"items", "ratings"}:
+        top = top or DEFAULT_TOP
+    return Asked(strict=True, embedding=bool(model.manifest.task) and "embedding" in names, top=top)
+
+
+def _outputs(manifest: Manifest, asked: Asked) -> list[TensorInfo]:
+    infos = [*manifest.outputs]
+    infos += [TensorInfo(name="items", datatype="BYTES"), TensorInfo(name="ratings", datatype="FP64")] * bool(asked.top)
+    return infos + [TensorInfo(name="embedding", datatype="FP32")] * asked.embedding
+
+
 def encoder(form: pb.ModelInferRequest, model: ServedModel) -> Encode:
-    infos, classes = model.manifest.outputs, model.manifest.classes
+    infos, classes = _outputs(model.manifest, asked(form, model)), model.manifest.classes
     positions = {info.name: position for position, info in enumerate(infos)}
     if unknown := [output.name[:80] for output in form.outputs if output.name not in positions]:
         raise InvalidInput("WRONG_OUTPUTS", f"There is no output {unknown[0]!r}. The model has {listing(positions)}.")

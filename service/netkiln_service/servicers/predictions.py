@@ -1,29 +1,25 @@
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 import numpy as np
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.struct_pb2 import Struct
 
-from netkiln.errors import InvalidInput, OverLimit
-from netkiln.inference.features import FILE_INPUT, Given, as_texts
-from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.tensors import Array, to_bytes
+from netkiln.errors import InvalidInput
+from netkiln.inference.features import FILE_INPUT, Asked, Given, as_texts
+from netkiln.tensors import to_bytes
 from netkiln.v1 import predictions_pb2 as pb
 from netkiln_service.calls import DirectMethod, public, serialised
-from netkiln_service.serving.batcher import Encode
+from netkiln_service.servicers import prediction_replies
 from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.predictor import Parsed, Predictor
-from netkiln_service.serving.wire import field, field_start, tensor_encoder
 
 
 class Predictions:
-    strict = False
-
     def __init__(self, catalog: Catalog, max_detours: int) -> None:
         self._catalog = catalog
         self.Predict = DirectMethod(Predictor(self, catalog, max_detours).answer)
@@ -75,22 +71,12 @@ class Predictions:
             tensor.datatype = tensor.datatype or "FP32"
         return form.tensors
 
-    def encoder(self, form: pb.PredictRequest, model: ServedModel) -> Encode:
-        reply = pb.PredictResponse(model=model.ref.name, version=model.ref.version)
-        if model.manifest.task in ("regress", "forecast"):
-            reply.targets.extend(model.manifest.spec.target)
-            return partial(_encode_values, reply.SerializeToString())
-        if model.manifest.task:
-            reply.classes.extend(model.manifest.classes)
-            return _label_encoder(reply.SerializeToString(), reply.classes)
-        infos = model.manifest.outputs
+    def asked(self, form: pb.PredictRequest, model: ServedModel) -> Asked:
+        return Asked(embedding=form.embedding, top=form.top)
 
-        def before(position: int, output: Array, size_bytes: int) -> bytes:
-            tensor = pb.Tensor(name=infos[position].name, datatype=infos[position].datatype, shape=output.shape)
-            start = tensor.SerializeToString() + field_start(pb.Tensor.DATA_FIELD_NUMBER, size_bytes)
-            return field_start(reply.TENSORS_FIELD_NUMBER, len(start) + size_bytes) + start
-
-        return tensor_encoder(reply.SerializeToString(), [(n, info.datatype) for n, info in enumerate(infos)], before)
+    encoder = staticmethod(prediction_replies.encoder)
+    with_errors = staticmethod(prediction_replies.with_errors)
+    embeddings = staticmethod(prediction_replies.embeddings)
 
 
 def _take_values(tensor: pb.Tensor) -> bytes:
@@ -101,6 +87,10 @@ def _take_values(tensor: pb.Tensor) -> bytes:
     return data
 
 
+def _as_json(row: Struct) -> str:
+    return json.dumps(dict(row.items()), default=MessageToDict)
+
+
 def _take_other(request: pb.PredictRequest) -> bytes:
     """Makes the request's images, texts, rows or table a BYTES tensor."""
     items: Sequence[str | bytes]
@@ -108,7 +98,7 @@ def _take_other(request: pb.PredictRequest) -> bytes:
         key, name = "images" if request.images else "texts", ""
         items = getattr(request, key)[:]
     elif request.rows:
-        key, name, items = "rows", FILE_INPUT, ["the input", json.dumps([MessageToDict(row) for row in request.rows])]
+        key, name, items = "rows", FILE_INPUT, ["the input", "\n".join(map(_as_json, request.rows))]
     elif request.HasField("table"):
         key, name, items = "table", FILE_INPUT, [request.table.name, request.table.data]
     else:
@@ -116,36 +106,3 @@ def _take_other(request: pb.PredictRequest) -> bytes:
     request.ClearField(key)
     request.tensors.add(name=name, datatype="BYTES", shape=[len(items)])
     return to_bytes(np.array(items, object), "BYTES")
-
-
-def _encode_values(head: bytes, outputs: Sequence[Array]) -> bytes:
-    """A forecast has a row of values for each step of each series, and their times and names after them."""
-    reply, values = pb.PredictResponse(), outputs[0]
-    for row in values.reshape(-1, values.shape[-1]).tolist():
-        reply.predictions.add(values=row)
-    if len(outputs) > 1:
-        for one, time, series in zip(
-            reply.predictions, outputs[1].flat, outputs[2].repeat(values.shape[1]), strict=True
-        ):
-            one.time, one.series = time, series
-    return head + reply.SerializeToString()
-
-
-def _label_encoder(head: bytes, classes: Sequence[str]) -> Encode:
-    """A prediction is one of these prefixes, chosen by its label, and then its row of probabilities as they lie."""
-    row_bytes = 4 * len(classes)
-    packed = field_start(pb.Prediction.PROBABILITIES_FIELD_NUMBER, row_bytes)
-    starts = [field(pb.Prediction.LABEL_FIELD_NUMBER, label.encode()) + packed for label in classes]
-    prefixes = [field_start(pb.PredictResponse.PREDICTIONS_FIELD_NUMBER, len(one) + row_bytes) + one for one in starts]
-    most_rows = (MAX_MESSAGE_BYTES - len(head)) // (row_bytes + max(map(len, prefixes)))
-
-    def encode(outputs: Sequence[Array]) -> bytes:
-        rows = outputs[0]
-        if len(rows) == 1:
-            return head + prefixes[rows.argmax()] + rows.tobytes()
-        if len(rows) > most_rows:
-            raise OverLimit("TOO_MANY_ROWS", f"The reply would be too large. Send {most_rows:,} rows at most.")
-        data, bests = rows.tobytes(), enumerate(rows.argmax(axis=1).tolist())
-        return head + b"".join([prefixes[best] + data[n * row_bytes : (n + 1) * row_bytes] for n, best in bests])
-
-    return encode

@@ -27,8 +27,10 @@ Encode = Callable[[Sequence[Array]], Any]
 class Lane:
     """Requests whose inputs are alike but for their rows, and which may therefore share a batch."""
 
-    def __init__(self, inputs: Mapping[str, Array], merges: bool, cost_varies: bool = False) -> None:
-        self.merges, self.cost_varies = merges, cost_varies
+    def __init__(
+        self, inputs: Mapping[str, Array], merges: bool, cost_varies: bool = False, embeds: bool = False
+    ) -> None:
+        self.merges, self.cost_varies, self.embeds = merges, cost_varies, embeds
         self.row_s = math.inf
         self._layout = [(name, a.dtype, (-1, *a.shape[1:]) if merges else a.shape) for name, a in inputs.items()]
 
@@ -60,7 +62,7 @@ Request = tuple[Plan, Sequence[Any], Caller, Encode | None]
 class Batcher:
     def __init__(
         self,
-        run: Callable[[Mapping[str, Array]], list[Array]],
+        run: Callable[[Mapping[str, Array], bool], list[Array]],
         max_rows: int,
         max_requests: int,
         observe: Callable[[int, int, float], None] = lambda requests, rows, seconds: None,
@@ -129,7 +131,8 @@ class Batcher:
     def _timed(self, batch: list[Request], rows: int) -> tuple[list[Array] | Exception, float]:
         start = monotonic()
         try:
-            outputs = self._run(batch[0][0].lane.join([request[1] for request in batch]))
+            lane = batch[0][0].lane
+            outputs = self._run(lane.join([request[1] for request in batch]), lane.embeds)
             if len(batch) > 1 and any(output.shape[:1] != (rows,) for output in outputs):
                 raise ValueError("The outputs cannot be told apart by row.")
         except Exception as error:

@@ -7,7 +7,7 @@ holds up nobody; one that falls far behind leaves the batch until it has caught 
 import asyncio
 import math
 import secrets
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from time import monotonic
 
 import numpy as np
@@ -18,6 +18,7 @@ from netkiln.inference.sampling import Sampling
 from netkiln.inference.stepping import Detail, Drawn, Stepper, Stream
 from netkiln.inference.vocabulary import Tokens
 from netkiln.names import ModelRef
+from netkiln.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.batcher import THREADS, overloaded
 
@@ -109,19 +110,21 @@ class Generator:
         }
         for rule in [rule for rule, kept in rules.items() if not kept]:
             raise InvalidInput("BAD_SAMPLING", f"{rule}.")
-        if len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise OverLimit("PROMPT_TOO_LONG", f"A prompt may have {MAX_PROMPT_CHARACTERS:,} characters at most.")
-        prompt = prompt.replace("\r\n", "\n")  # As in training.
-        tokens = (
-            await asyncio.to_thread(self._tokens.encode, prompt) if len(prompt) > 2000 else self._tokens.encode(prompt)
-        )
+        tokens = await asyncio.to_thread(self._read, prompt) if len(prompt) > 2000 else self._read(prompt)
         sampling = Sampling(
             temperature, request.top_k, top_p, request.seed if request.HasField("seed") else secrets.randbits(64)
         )
         alternatives = request.alternatives if request.log_probabilities or request.alternatives else None
-        return Stream(
-            tokens if len(tokens) else np.array([self._tokens.vocabulary.start]), sampling, max_tokens, alternatives
-        )
+        return Stream(tokens, sampling, max_tokens, alternatives)
+
+    def _read(self, prompt: str) -> Array:
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            raise OverLimit("PROMPT_TOO_LONG", f"A prompt may have {MAX_PROMPT_CHARACTERS:,} characters at most.")
+        tokens = self._tokens.encode(prompt.replace("\r\n", "\n"))  # As in training.
+        return tokens if len(tokens) else np.array([self._tokens.vocabulary.start])
+
+    def embeddings(self, texts: Sequence[str], slot: int) -> Array:
+        return np.stack([self._stepper.embedding(self._read(text), slot) for text in texts])
 
     def _describe(self, reply: GenerateResponse, token: int, detail: Detail) -> None:
         described = reply.tokens.add(text=self._spellings[token].decode(errors="replace"), log_probability=detail[0])

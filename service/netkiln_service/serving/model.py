@@ -1,12 +1,14 @@
 """One version, loaded and warm."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from netkiln.errors import InvalidInput
+from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
-from netkiln.inference.sessions import place
+from netkiln.inference.sessions import place, with_embedding
 from netkiln.inference.stepping import Stepper, step_example
 from netkiln.inference.vocabulary import Tokens
 from netkiln.machine import cpu_count
@@ -28,19 +30,20 @@ class ServedModel:
         settings, graph = store.settings, store.models.graph(ref)
         self.ref = ref
         self.manifest = store.models.get(ref).manifest
-        self.features = features = features_of(self.manifest)
+        self.features = features = features_of(self.manifest, partial(store.models.read, ref))
         # onnxruntime keeps the file, and the weights packed for its kernels.
         self.size_bytes = 2 * len(graph) + _SESSION_BYTES
         state_shape = self.manifest.state_shape
+        graph = with_embedding(graph) if self.manifest.embedding_size and not state_shape else graph
         trials = [step_example(state_shape, rows) if state_shape else features.examples(rows) for rows in _TRIAL_ROWS]
         session = place(graph, settings.serving_device, trials, max(1, cpu_count() // (settings.processes or 1)))
         self.device = session.device
         with suppress(InvalidInput):  # An imported model may well refuse made-up inputs.
             session.run(trials[0])
 
-        def run(inputs: Mapping[str, Array]) -> list[Array]:
+        def run(inputs: Mapping[str, Array], embedding: bool) -> list[Array]:
             features.check_values(inputs)
-            return session.run(inputs)
+            return session.run(inputs, embedding)
 
         observe = metrics.batch_observer(ref, self.device)
         self.batcher = Batcher(run, settings.max_batch_rows, settings.max_queued_requests, observe)
@@ -57,13 +60,26 @@ class ServedModel:
     def last_used(self) -> float:
         return (self.generator or self.batcher).last_used
 
-    def plan(self, inputs: Mapping[str, Array], encode: Encode) -> Plan:
+    def check(self, asked: Asked) -> None:
+        if asked.embedding and not self.manifest.embedding_size:
+            raise InvalidInput("NO_EMBEDDING", f"{self.ref} was imported, so its last hidden layer is not known.")
+        if asked.top and self.manifest.task != "rate":
+            raise InvalidInput("WRONG_TASK", f"{self.ref} does not rate items, so it takes no top.")
+
+    def embed_texts(self, texts: Sequence[str]) -> Array:
+        """For a model that generates: its top layer's output after each text."""
+        assert self.generator
+        return self.generator.embeddings(texts, -2 if self.manifest.spec.network.HasField("lstm") else -1)
+
+    def plan(self, inputs: Mapping[str, Array], encode: Encode, embeds: bool) -> Plan:
         shapes = [array.shape for array in inputs.values()]
         merges = not self.manifest.unbatched_because and all(
             shape[:1] == shapes[0][:1] and all(shape) for shape in shapes
         )
-        key = merges, *(shape[merges:] for shape in shapes)
-        lane = self._lanes.get(key) or remember(self._lanes, key, Lane(inputs, merges, self.manifest.cost_varies))
+        key = merges, embeds, *(shape[merges:] for shape in shapes)
+        lane = self._lanes.get(key) or remember(
+            self._lanes, key, Lane(inputs, merges, self.manifest.cost_varies, embeds)
+        )
         return Plan(lane, shapes[0][0] if merges else 1, sum(array.nbytes for array in inputs.values()), encode)
 
 

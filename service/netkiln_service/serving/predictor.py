@@ -6,7 +6,7 @@ with its one tensor's elements, as most do, the next ones are recognised by thei
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from netkiln.errors import FailedPrecondition, InvalidInput
-from netkiln.inference.features import Given, Inputs
+from netkiln.errors import FailedPrecondition, InvalidInput, refuse_bad_rows
+from netkiln.inference.features import Asked, Given, Inputs, as_texts
 from netkiln.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
@@ -42,14 +42,21 @@ class Parsed(NamedTuple):
 class Dialect(Protocol):
     """What differs between protocols."""
 
-    strict: bool
-
     def parse(self, message: bytes) -> Parsed: ...
 
     def tensors(self, form: Any) -> Sequence[Any]:
         """Each has a name, a datatype and a shape."""
 
-    def encoder(self, form: Any, model: ServedModel) -> Encode: ...
+    def asked(self, form: Any, model: ServedModel) -> Asked: ...
+
+    def encoder(self, form: Any, model: ServedModel) -> Encode:
+        """It is given the graph's first output, then any that the features add, and then any embedding."""
+
+    def with_errors(self, reply: bytes, errors: Mapping[int, str]) -> bytes:
+        """For a request that is not strict."""
+
+    def embeddings(self, form: Any, model: ServedModel, rows: Array) -> bytes:
+        """A reply of nothing else."""
 
     def generation(self, form: Any, given: Given) -> tuple[GenerateRequest, Callable[[GenerateResponse], bytes]]:
         """For a model that generates: what is asked of it, and how to encode its text."""
@@ -112,9 +119,13 @@ class Predictor:
                 "BAD_TENSOR", f"The request has {len(tensors)} tensors, but raw contents for {len(raw)}."
             )
         given = [(one.name, from_bytes(data, one.datatype, one.shape)) for one, data in zip(tensors, raw, strict=True)]
+        model.check(asked := self._dialect.asked(form, model))
+        if model.generator and asked.embedding:
+            self._detour(self._embed_texts(model, request, given, caller), caller)
+            return
         if model.generator:
-            asked, write = self._dialect.generation(form, given)
-            self._detour(_generate(model.generator.generate(asked), lambda reply: write(reply) + tail, caller), caller)
+            wanted, write = self._dialect.generation(form, given)
+            self._detour(_generate(model.generator.generate(wanted), lambda reply: write(reply) + tail, caller), caller)
             return
         known = model.known_forms.get(key)
         encode = known[1].encode if known else self._dialect.encoder(form, model)
@@ -122,12 +133,18 @@ class Predictor:
         def prepare() -> Inputs:
             if caller.deadline < monotonic():
                 raise expired()
-            return model.features.prepare(given, strict=self._dialect.strict)
+            inputs = model.features.prepare(given, asked)
+            refuse_bad_rows("the input", inputs.errors if asked.strict else {})
+            return inputs
 
         def enqueue(inputs: Inputs) -> None:
-            plan, finish = model.plan(inputs, encode), partial(_with_tail, encode, tail, more=inputs.more_outputs)
+            def finish(outputs: Sequence[Array]) -> Any:
+                reply = encode([outputs[0], *inputs.more_outputs, *outputs[1:]])
+                return (self._dialect.with_errors(reply, inputs.errors) if inputs.errors else reply) + tail
+
+            plan = model.plan(inputs, encode, asked.embedding)
             if plan.rows > model.batcher.max_rows:
-                self._detour(_in_pieces(model, inputs, plan.rows, finish, caller), caller)
+                self._detour(_in_pieces(model, inputs, plan, finish, caller), caller)
                 return
             if len(key[1]) <= _MAX_FORM_BYTES:
                 in_order = len(raw) == 1 or [name for name, _ in given] == list(inputs)
@@ -138,10 +155,16 @@ class Predictor:
         async def prepare_on_thread() -> None:
             enqueue(await asyncio.to_thread(prepare))
 
-        if model.features.is_slow(sum(map(len, raw)), given):
+        if model.features.is_slow(sum(map(len, raw)), given, asked):
             self._detour(prepare_on_thread(), caller)
         else:
             enqueue(prepare())
+
+    async def _embed_texts(self, model: ServedModel, request: Parsed, given: Given, caller: Caller) -> None:
+        if len(given) != 1 or not given[0][1].size:
+            raise InvalidInput("WRONG_INPUTS", "An embedding needs texts, and nothing else.")
+        rows = await asyncio.to_thread(model.embed_texts, as_texts(given[0][1], "The text"))
+        caller.succeed(self._dialect.embeddings(request.form, model, rows) + request.tail)
 
     def _detour(self, work: Coroutine[Any, Any, None], caller: Caller) -> None:
         """For a request that has to wait for something before it can join a batch."""
@@ -159,15 +182,15 @@ class Predictor:
         task.add_done_callback(done)
 
 
-async def _in_pieces(model: ServedModel, inputs: Inputs, rows: int, encode: Encode, caller: Caller) -> None:
+async def _in_pieces(model: ServedModel, inputs: Inputs, whole: Plan, encode: Encode, caller: Caller) -> None:
     """One piece at a time, so that other requests get their turn in between."""
     model.features.check_values(inputs)  # Here, so that a message counts rows from the request's first.
     pieces = []
-    for start in range(0, rows, model.batcher.max_rows):
+    for start in range(0, whole.rows, model.batcher.max_rows):
         if caller.deadline < monotonic():
             raise expired()
         piece = {name: array[start : start + model.batcher.max_rows] for name, array in inputs.items()}
-        plan = model.plan(piece, list)
+        plan = model.plan(piece, list, whole.lane.embeds)
         pieces.append(await ask(_submitter(model, plan), list(piece.values())))
         if any(output.shape[:1] != (plan.rows,) for output in pieces[-1]):
             raise FailedPrecondition("TOO_MANY_ROWS", f"Send inputs of this shape {plan.rows} rows at a time at most.")
@@ -194,8 +217,8 @@ async def _generate(
     caller.succeed(write(whole))
 
 
-def _with_tail(encode: Encode, tail: bytes, outputs: Sequence[Array], more: Sequence[Array] = ()) -> Any:
-    return encode([*outputs, *more]) + tail
+def _with_tail(encode: Encode, tail: bytes, outputs: Sequence[Array]) -> Any:
+    return encode(outputs) + tail
 
 
 def _is_view(array: Array, data: bytes) -> bool:

@@ -1,32 +1,36 @@
 """An evaluation job."""
 
+from functools import partial
 from itertools import islice
 
+import numpy as np
+
+from netkiln.data.labels import Labels
 from netkiln.data.splits import EVALUATION
+from netkiln.errors import refuse_bad_rows
+from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session, place
-from netkiln.manifests import reads_documents
+from netkiln.inference.table_features import ColumnFeatures
 from netkiln.names import ModelRef
-from netkiln.v1.jobs_pb2 import Job, JobResult
+from netkiln.v1.jobs_pb2 import Evaluation, Job, JobResult
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.scoring import Scoring
-from netkiln_workers.problems import corpus, series, texts
+from netkiln_workers.metrics import label_result, number_result
+from netkiln_workers.problems import corpus, series
+from netkiln_workers.problems.targets import read_targets
 
-_DOCUMENTS = {
-    "generate": corpus.evaluate,
-    "forecast": series.evaluate,
-    "classify": texts.evaluate,
-    "regress": texts.evaluate,
-}
+_BY_TASK = {"generate": corpus.evaluate, "forecast": series.evaluate}
+_RUN_ROWS = 128
 
 
 def evaluate(attempt: Attempt, job: Job) -> None:
-    work, models = job.evaluation, attempt.store.models
+    work, store = job.evaluation, attempt.store
     ref = ModelRef.parse(work.model)
-    manifest = attempt.patiently(lambda: models.get(ref)).manifest
-    if reads_documents(manifest):
-        result = _DOCUMENTS[manifest.task](
-            attempt, work, manifest, Session(attempt.patiently(lambda: models.graph(ref)))
-        )
+    manifest = attempt.patiently(lambda: store.models.get(ref)).manifest
+    if attempt.patiently(lambda: store.datasets.get(work.dataset)).parts[0].element_type == "cell":
+        session = Session(attempt.patiently(lambda: store.models.graph(ref)))
+        result = _BY_TASK.get(manifest.task, _on_table)(attempt, work, manifest, session)
     else:
         result = _on_arrays(attempt, job)
     result.model, result.version = ref.name, ref.version or 0
@@ -38,3 +42,23 @@ def _on_arrays(attempt: Attempt, job: Job) -> JobResult:
     trials = list(islice(scoring.batches(scoring.all_rows), 1))
     session = place(scoring.graph, attempt.store.settings.serving_device, trials)
     return scoring.result(scoring.outputs(session, scoring.all_rows), scoring.all_rows)
+
+
+def _on_table(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
+    features = features_of(manifest, partial(attempt.store.models.read, ModelRef.parse(work.model)))
+    assert isinstance(features, ColumnFeatures)
+    table = features.aligned(attempt.document(work.dataset).table, also=(names := tuple(manifest.spec.target)))
+    targets, known = read_targets(attempt, table, names, manifest.task)
+    pieces = []
+    for first, inputs in features.in_blocks(table):
+        refuse_bad_rows(table.name, {first + row: error for row, error in inputs.errors.items()})
+        features.check_values(inputs)
+        for start in range(0, len(next(iter(inputs.values()))), _RUN_ROWS):
+            attempt.tick()
+            pieces.append(session.run({name: rows[start : start + _RUN_ROWS] for name, rows in inputs.items()})[0])
+    outputs = np.concatenate(pieces)[known]
+    return (
+        label_result(outputs, targets, manifest.classes)
+        if isinstance(targets, Labels)
+        else number_result(outputs, targets, names)
+    )

@@ -55,6 +55,7 @@ def quantise(attempt: Attempt, job: Job) -> None:
 
     manifest.quantised_from = str(scoring.ref)
     manifest.metrics.clear()
+    manifest.ClearField("per_class")
     manifest.metrics.update(metrics)
     result = JobResult(model=scoring.ref.name, rows=len(compared), metrics=metrics)
     attempt.publish(result, manifest, {GRAPH_FILE: graph}, job.quantisation.promote)

@@ -1,19 +1,20 @@
 """Runs a version over a job's images or arrays, with the features and the runtime that serve it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from netkiln.errors import InvalidInput
 from netkiln.inference import image_arrays
-from netkiln.inference.features import Inputs
+from netkiln.inference.features import Asked, Inputs
 from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Quantisation
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.tasks.classify import label_result
+from netkiln_workers.metrics import label_result
 from netkiln_workers.training.progress import Pace
 
 BATCH_ROWS = 64
@@ -25,6 +26,7 @@ class Scoring:
         self.ref = ModelRef.parse(work.model)
         self.manifest = attempt.patiently(lambda: models.get(self.ref)).manifest
         self.graph = attempt.patiently(lambda: models.graph(self.ref))
+        self._features = features_of(self.manifest, partial(models.read, self.ref))
         self._selection = attempt.select(work, roles)
         attempt.report(f"Running {self.ref} on {self._selection.part.rows:,} rows from {self._selection}.")
         format = self.manifest.image if self.manifest.HasField("image") else None
@@ -34,12 +36,12 @@ class Scoring:
         self.all_rows = np.arange(len(self._rows))
 
     def batches(self, rows: Array) -> Iterator[Inputs]:
-        features, size = features_of(self.manifest), 1 if self.manifest.unbatched_because else BATCH_ROWS
+        features, size = self._features, 1 if self.manifest.unbatched_because else BATCH_ROWS
         for start in range(0, len(rows), size):
             self._attempt.tick()
             batch = self._rows[rows[start : start + size]]
             batch = image_arrays.to_units(batch, self.manifest.image) if self._selection.has_files else batch
-            yield features.prepare([("", batch)])
+            yield features.prepare([("", batch)], Asked())
 
     def outputs(self, session: Session, rows: Array) -> Array:
         """The model's first output, flat for each row."""
@@ -59,5 +61,5 @@ class Scoring:
             raise InvalidInput("NOT_A_CLASSIFIER", f"The first output of {self.ref} is not a score for each class.")
         result = label_result(outputs.astype(float), self.labels._replace(codes=self.labels.codes[rows]), classes)
         if not self.manifest.task:
-            del result.metrics["log_loss"]  # Its scores need not be probabilities.
+            del result.metrics["log_loss"], result.metrics["baseline_log_loss"]  # Its scores need not be probabilities.
         return result

@@ -10,6 +10,8 @@ _MAX_WEIGHTS = 1 << 19
 
 
 class WithCounts(nn.Module):
+    from_data = True
+
     def __init__(self, network: nn.Module, tokens: Tensor, labels: Tensor, vocabulary: int, classes: int) -> None:
         """Counts the training rows' `tokens`."""
         super().__init__()

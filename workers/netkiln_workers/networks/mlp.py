@@ -1,17 +1,34 @@
-"""The multi-layer perceptron."""
+"""The multi-layer perceptron, and the perceptron."""
 
 import math
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from netkiln.costs import Shape
-from netkiln.specs import Mlp
+from netkiln.layouts import Shape
+from netkiln.specs import Mlp, Perceptron
+from netkiln_workers.networks.parts import Dense, Dropout, activation, ending
 
 
 def mlp(spec: Mlp, shape: Shape, outputs: int) -> nn.Module:
-    sizes = [math.prod(shape), *spec.hidden]
-    layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, units in pairwise(sizes):
-        layers += [nn.Linear(inputs, units), nn.ReLU(inplace=True), nn.Dropout(spec.dropout)]
-    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
+    """Layers are named by their depth, so that the weights fit whatever the dropout."""
+    sizes, network = [math.prod(shape), *(spec.hidden or ())], nn.Sequential(nn.Flatten(-len(shape)))
+    for depth, (inputs, units) in enumerate(pairwise(sizes)):
+        if depth and spec.dropout:
+            network.add_module(f"dropout{depth}", Dropout(spec.dropout))
+        network.add_module(f"dense{depth}", nn.Sequential(Dense(inputs, units), activation(spec.activation)))
+    network.add_module("end", ending(sizes[-1], outputs, (spec.dropout or 0) * bool(spec.hidden)))
+    return network
+
+
+class _AgainstZero(nn.Module):
+    def forward(self, score: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(score), score], dim=-1)
+
+
+def perceptron(spec: Perceptron, shape: Shape, outputs: int) -> nn.Module:
+    """Two classes take one unit, which fires for the second."""
+    if outputs > 2:
+        return mlp(Mlp(), shape, outputs)
+    return nn.Sequential(mlp(Mlp(), shape, 1), _AgainstZero())

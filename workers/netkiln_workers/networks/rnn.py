@@ -4,8 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.specs import Rnn
+from netkiln_workers.networks.parts import ending
 
 _CELLS: dict[str, type[nn.RNN | nn.GRU | nn.LSTM]] = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
+
+
+def state_shape(spec: Rnn) -> tuple[int, int, int]:
+    """For one stream: each layer's output, followed in an LSTM by its memory."""
+    assert spec.hidden and spec.layers
+    return spec.layers * (2 if spec.kind == "lstm" else 1), 1, spec.hidden
 
 
 class Stack(nn.Module):
@@ -20,7 +27,7 @@ class Stack(nn.Module):
         assert spec.hidden and spec.layers
         self.width = spec.hidden * (1 + bool(spec.bidirectional))
         self.slots = 2 if spec.kind == "lstm" else 1
-        self.state_shape = spec.layers * self.slots, 1, spec.hidden
+        self.state_shape = state_shape(spec)
         widths = [inputs, *[self.width] * (spec.layers - 1)]
         self.ahead = nn.ModuleList(_cell(spec, width) for width in widths)
         self.back = nn.ModuleList(_cell(spec, width) for width in widths if spec.bidirectional)
@@ -89,7 +96,7 @@ class TextReader(nn.Module):
             nn.Dropout1d((spec.dropout or 0) / 2),
             nn.Dropout((spec.dropout or 0) / 2),
         )
-        self.scores = nn.Sequential(nn.Dropout(spec.dropout or 0), nn.Linear(2 * self.stack.width, outputs))
+        self.scores = ending(2 * self.stack.width, outputs, spec.dropout or 0)
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = tokens.transpose(0, 1)
@@ -116,7 +123,7 @@ class Forecaster(nn.Module):
         (window, width), self.values, self.targets, self.horizon = shape, values, levels.shape[1], horizon
         self.levels = nn.Buffer(levels)
         self.stack = Stack(spec, width + values + self.targets)
-        self.scores = nn.Sequential(nn.Dropout(spec.dropout or 0), nn.Linear(self.stack.width, horizon * self.targets))
+        self.scores = ending(self.stack.width, horizon * self.targets, spec.dropout or 0)
         # Most of a forecast is linear in the past values, which a recurrent network is slow to learn.
         self.linear = nn.Linear(window, horizon)
         # The pull back to what is usual for the season, which only a lone series has one level for.

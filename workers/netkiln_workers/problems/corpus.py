@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.costs import Cost, recurrent_cost
+from netkiln.costs import Cost, recurrent_cost, total
 from netkiln.inference.sessions import Session
 from netkiln.inference.vocabulary import Tokens
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.tensors import Array
-from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Training
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature
-from netkiln_workers.networks.rnn import LanguageModel
-from netkiln_workers.problems.problem import Problem
+from netkiln_workers.networks.rnn import LanguageModel, state_shape
+from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.tasks.generate import Generate, per_character
 from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
@@ -61,6 +61,8 @@ class Lanes:
 class Carrying(nn.Module):
     """In training, each step starts from the last one's state. The gradient stops there."""
 
+    from_data = True
+
     def __init__(self, model: LanguageModel, lanes: int) -> None:
         super().__init__()
         self.model = model
@@ -75,7 +77,7 @@ class Carrying(nn.Module):
 
 
 class Served(nn.Module):
-    def __init__(self, model: LanguageModel) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
@@ -84,13 +86,16 @@ class Served(nn.Module):
         return scores.log_softmax(dim=2), state
 
 
-def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device) -> Problem:
+def prepare(order: Order, spec: TrainingSpec) -> Problem:
+    attempt, work, device, earlier = order
     source = attempt.document(work.dataset)
     text = source.text
     spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)) * (len(text) >= 2000))
     spec = spec.filled(tokens="subwords" if spec.vocabulary_size else "characters")
     seen, held_out = _split(text, spec.validation_fraction or 0)
-    if spec.tokens == "characters":
+    if earlier:
+        tokens = Tokens(earlier.vocabulary)
+    elif spec.tokens == "characters":
         tokens = Tokens.of_characters([text])
     else:
         spec = spec.filled(vocabulary_size=int(np.clip(len(text) // 1000, 300, 8000)))
@@ -98,11 +103,12 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     training, validation = tokens.encode(seen), tokens.encode(held_out)
     tokens.vocabulary.start = int(tokens.encode("\n")[0]) if "\n" in text else int(np.bincount(training).argmax())
     spec, size = _resolved(spec, len(training), len(tokens), device)
-    assert isinstance(spec.network, Rnn) and spec.batch_size
+    network, lanes = spec.network, spec.batch_size
+    assert isinstance(network, Rnn) and lanes
     check_memory(spec, size, training.nbytes, device)
 
-    model = LanguageModel(spec.network, len(tokens))
-    manifest = Manifest(vocabulary=tokens.vocabulary, state_shape=model.stack.state_shape)
+    shape = state_shape(network)
+    manifest = Manifest(vocabulary=tokens.vocabulary, state_shape=shape, embedding_size=shape[2])
     manifest.unbatched_because = "its streams are batched step by step"
     manifest.inputs.add(name="text_input", datatype="BYTES", shape=[1])
     manifest.outputs.add(name="text_output", datatype="BYTES", shape=[1])
@@ -110,20 +116,20 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     def example(rows: int, steps: int) -> dict[str, Array]:
         chance = np.random.default_rng(rows)
         places = chance.integers(len(training), size=rows) + np.arange(steps)[:, None]
-        state = chance.uniform(-0.5, 0.5, model.stack.state_shape).astype(np.float32).repeat(rows, axis=1)
+        state = chance.uniform(-0.5, 0.5, shape).astype(np.float32).repeat(rows, axis=1)
         return {"tokens": training[places % len(training)], "state": state}
 
     by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
     return Problem(
         spec,
-        Carrying(model, spec.batch_size),
+        lambda: Carrying(LanguageModel(network, len(tokens)), lanes),
         Generate(tokens.spellings),
         Lanes(training, validation, spec, device.torch),
         manifest,
         Signature({"tokens": by_step, "state": by_row, "log_probabilities": by_step, "next_state": by_row}, example),
         f"{len(seen):,} training and {len(held_out):,} validation characters from {source.name}, "
         f"in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
-        served=Served(model),
+        served=lambda trained: Served(trained.get_submodule("model")),
     )
 
 
@@ -152,16 +158,17 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
     window = spec.window or (64 if large else 16)
     size, hidden = recurrent_cost(network, network.embedding or 0, window), network.hidden or 0
     ends = Cost(vocabulary * (hidden + (network.embedding or 0)), window * vocabulary * hidden, window * vocabulary)
-    size = Cost(*map(sum, zip(size, ends, strict=True)))
-    spec = spec.filled(
-        window=window, weight_decay=0.15, clip_norm=1.0, learning_rate=2e-3 if network.kind == "rnn" else 1e-2
+    size = total(size, ends)
+    spec = spec.filled(window=window, clip_norm=1.0, patience=10)
+    rows, work, rate = (
+        max(1, length // window),
+        size.multiplications / _LSTM_SPEED,
+        2e-3 if network.kind == "rnn" else 1e-2,
     )
-    spec = with_schedule(
-        spec.filled(patience=10), max(1, length // window), size.multiplications / _LSTM_SPEED, device, epochs=(1, 30)
-    )
+    spec = with_schedule(spec, rows, work, device, epochs=(1, 30), adam_rate=rate, adam_decay=0.15)
     # Text that is read many times gets learnt by heart.
     network = network.filled(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
-    return spec.model_copy(update={"network": network}), size
+    return spec.but(network=network), size
 
 
 def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:

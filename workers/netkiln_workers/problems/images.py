@@ -6,63 +6,114 @@ from collections import OrderedDict
 import numpy as np
 from torch import nn
 
-from netkiln.costs import Shape, cost
+from netkiln.costs import cost
+from netkiln.data.labels import Labels
 from netkiln.data.splits import TRAINING
-from netkiln.specs import Augmentation, Cnn, Mlp, TrainingSpec
-from netkiln.v1.jobs_pb2 import Training
-from netkiln.v1.models_pb2 import Manifest
-from netkiln_workers.attempt import Attempt
+from netkiln.data.tables.columns import pixel_rows
+from netkiln.errors import refuse_bad_rows
+from netkiln.inference import image_arrays
+from netkiln.specs import Augmentation, Cnn, Layer, Mlp, Perceptron, TrainingSpec
+from netkiln.tensors import Array
+from netkiln.v1.models_pb2 import ImageFormat, Manifest
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
-from netkiln_workers.problems.problem import Problem
-from netkiln_workers.tasks.classify import Classify
+from netkiln_workers.problems import targets as target_columns
+from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.training.batches import RowBatches, resident, split_rows
 from netkiln_workers.training.defaults import with_schedule
-from netkiln_workers.training.devices import Device, check_memory
-from netkiln_workers.training.images import Standardise, load_images, warp
+from netkiln_workers.training.devices import Device, check_data_fits, check_memory
+from netkiln_workers.training.images import Standardise, image_format, neighbour_error, warp
 
 _FIRST_CHANNELS = {"cpu": 32, "cuda": 64}
+# Images are hard if more than this share have a nearest neighbour of another class, and there are enough to tell.
+_HARD, _HARD_ROWS, _HARD_WORK = 0.15, 10_000, 4.8
+_WARPS = {"rotate_degrees": 10.0, "scale": 0.1, "shift": 0.07}
+_SHIFTS = {"rotate_degrees": 0.0, "scale": 0.0, "shift": 0.05}
 
 
-def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device) -> Problem:
-    selection = attempt.select(work, TRAINING)
-    shape, rows, classes = selection.image_shape(spec.image_shape), selection.part.rows, len(selection.classes)
-    spec = _resolved(spec, rows, shape, classes, device)
-    assert isinstance(spec.network, Mlp | Cnn) and spec.augmentation and spec.validation_fraction is not None
-    as_bytes = selection.has_files or np.dtype(selection.part.element_type) == np.uint8
-    check_memory(spec, cost(spec.network, shape, classes), rows * math.prod(shape) * (1 if as_bytes else 4), device)
+def prepare(order: Order, spec: TrainingSpec) -> Problem:
+    manifest, device = Manifest(), order.device
+    images, labels, source, are_files = _from_table(order, spec, manifest) if spec.target else _from_files(order, spec)
+    images = np.ascontiguousarray(images, np.uint8 if images.dtype == np.uint8 else np.float32)
+    manifest.image.CopyFrom(image_format(images, source, are_files))
+    shape, classes = images.shape[1:], len(labels.classes)
 
-    images, labels, format = load_images(attempt, selection, shape)
-    split = split_rows(labels.codes, spec.validation_fraction, spec.seed)
-    parts = OrderedDict(stem=Standardise(images, split[0]), network=build_network(spec.network, shape, classes))
+    spec = _resolved(spec, images, labels, device)
+    network = spec.network
+    assert isinstance(network, Mlp | Perceptron | Cnn) and spec.augmentation
+    check_memory(spec, cost(network, shape, classes), images.nbytes * device.is_gpu, device)
+    split = split_rows(labels.codes, spec.validation_fraction or 0, spec.seed)
+    stem = Standardise(images, split[0], bool(spec.standardise))
     fetch, augment = resident(images, labels.codes, device.torch), warp(spec.augmentation, shape, device.torch)
-    manifest = Manifest(classes=labels.classes, image=format)
     manifest.inputs.add(name="image", datatype="FP32", shape=[-1, *shape])
-    manifest.outputs.add(name="probabilities", datatype="FP32", shape=[-1, classes])
     axes = {"image": {0: "rows"}, "probabilities": {0: "rows"}}
     return Problem(
         spec,
-        nn.Sequential(parts),
-        Classify(spec.label_smoothing or 0, classes),
-        RowBatches(fetch, split, spec, device.torch, augment),
+        lambda: nn.Sequential(OrderedDict(stem=stem, network=build_network(network, shape, classes))),
+        target_columns.task_for(labels, split[0], spec, manifest),
+        RowBatches(fetch, split, spec, device.torch, labels.codes, augment),
         manifest,
         Signature(axes, lambda count, _: {"image": some_rows(images, count).astype(np.float32)}),
-        f"{classes:,} classes, {len(split[0]):,} training and {len(split[1]):,} validation rows from {selection}",
+        target_columns.summary(labels, spec, f"images of {shape[1]}x{shape[2]}x{shape[0]}", split, source),
     )
 
 
-def _resolved(spec: TrainingSpec, rows: int, shape: Shape, classes: int, device: Device) -> TrainingSpec:
-    side = min(shape[1:])
+def _from_files(order: Order, spec: TrainingSpec) -> tuple[Array, Labels, str, bool]:
+    selection = order.attempt.select(order.work, TRAINING)
+    shape = selection.image_shape(spec.image_shape)
+    as_bytes = selection.has_files or np.dtype(selection.part.element_type) == np.uint8
+    check_data_fits(selection.part.rows * math.prod(shape) * (1 if as_bytes else 4), order.device)
+    format = ImageFormat(channels=shape[0], height=shape[1], width=shape[2], black=0, white=255)
+    images, labels = order.attempt.load(selection, format)
+    assert labels
+    return images, labels, str(selection), selection.has_files
+
+
+def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[Array, Labels, str, bool]:
+    table = order.attempt.document(order.work.dataset).table
+    labels, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
+    assert isinstance(labels, Labels)
+    pixels, errors = pixel_rows(table, spec.inputs)
+    refuse_bad_rows(table.name, errors)
+    manifest.columns.extend(table.names)
+    manifest.headerless = not table.has_header
+    shape = image_arrays.flat_shape(len(spec.inputs), spec.image_shape or "", table.name)
+    return image_arrays.as_nchw(pixels[known], shape, table.name), labels, table.name, False
+
+
+def _resolved(spec: TrainingSpec, images: Array, labels: Labels, device: Device) -> TrainingSpec:
+    """Hard images gain from a larger network and more work, and lose by the blur of a warp."""
+    shape, side = images.shape[1:], min(images.shape[2:])
+    hard = len(images) >= _HARD_ROWS and neighbour_error(images, labels.codes) > _HARD
     network = spec.network or (Cnn() if side >= 4 else Mlp())
-    assert isinstance(network, Mlp | Cnn)
-    if isinstance(network, Cnn):
-        stages = max(3, int(math.log2(max(side, 3) / 3)))  # Each halves the image, until 3 to 5 pixels are left.
-        widths = (1, 1, 2, 4, *[8] * stages)[:stages]
-        network = network.filled(channels=tuple(_FIRST_CHANNELS[device.torch.type] * width for width in widths))
-    strength = 1 if side >= 8 else 0  # On a handful of pixels, a warp only blurs.
-    warps = {"rotate_degrees": 10.0 * strength, "scale": 0.1 * strength, "shift": 0.07 * strength}
-    spec = spec.model_copy(
-        update={"network": network, "augmentation": (spec.augmentation or Augmentation()).filled(**warps)}
-    )
-    spec = spec.filled(learning_rate=1e-2 if isinstance(network, Cnn) else 2e-3, label_smoothing=0.1)
-    return with_schedule(spec, rows, cost(network, shape, classes).multiplications, device, epochs=(5, 30))
+    assert isinstance(network, Mlp | Perceptron | Cnn)
+    rate, warps = 2e-3, _SHIFTS if hard else _WARPS
+    if isinstance(network, Mlp):
+        network = network.filled(hidden=(512, 256), dropout=0.0)
+    elif isinstance(network, Cnn):
+        network = _sized(network, side, hard, spec.effort or 1, _FIRST_CHANNELS[device.torch.type])
+        if not network.layers or any(one.type in ("batch_norm", "residual") for one in network.layers):
+            rate = 5e-3 if network.layers else 1e-2
+    if side < 8 or isinstance(network, Perceptron):  # On a handful of pixels, a warp only blurs.
+        warps = dict.fromkeys(warps, 0.0)
+    spec = spec.but(network=network, augmentation=(spec.augmentation or Augmentation()).filled(**warps))
+    spec = spec.filled(label_smoothing=0.1 * (spec.loss != "squared_error"), standardise=True)
+    work = cost(network, shape, len(labels.classes)).multiplications / (_HARD_WORK if hard else 1)
+    decay = 0.15 if hard else 0.05
+    return with_schedule(spec, len(images), work, device, epochs=(5, 30), adam_rate=rate, adam_decay=decay)
+
+
+def _sized(network: Cnn, side: int, hard: bool, effort: float, first: int) -> Cnn:
+    if network.layers or network.channels:
+        return network
+    stages = max(3, int(math.log2(max(side, 3) / 3)))  # Each halves the image, until 3 to 5 pixels are left.
+    widths = ((1, 2, 4) if hard or effort >= 4 else (1, 1, 2, 4)) + (8,) * stages
+    channels = tuple(first * width for width in widths[:stages])
+    if not hard or side < 16 or network.model_fields_set - {"kind"}:
+        return network.but(channels=channels)
+    layers: list[Layer] = []
+    for stage, size in enumerate(channels):  # The first looks at every pixel, since texture may tell classes apart.
+        layers += [Layer(type="convolution", size=size), Layer(type="max_pool"), Layer(type="batch_norm")]
+        if stage and (stage + 1 < stages or effort >= 4):
+            layers += [Layer(type="convolution", size=size), Layer(type="batch_norm")]
+    return Cnn(layers=tuple(layers), dropout=0.2)

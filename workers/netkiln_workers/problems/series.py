@@ -17,25 +17,28 @@ from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.tensors import Array
-from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Training
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature, some_rows
+from netkiln_workers.metrics import errors
 from netkiln_workers.networks.rnn import Forecaster
-from netkiln_workers.problems.problem import Problem
+from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.tasks.forecast import Forecast
-from netkiln_workers.tasks.regress import errors
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
-from netkiln_workers.training.devices import Device, check_memory
+from netkiln_workers.training.devices import check_memory
 
 # The end of each series, which evaluation needs for the first rows of data that follows on.
 RECENT_FILE = "recent.npz"
 
 
-def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device) -> Problem:
+def prepare(order: Order, spec: TrainingSpec) -> Problem:
+    attempt, work, device, before = order
     table = attempt.document(work.dataset).table
     spec, manifest, found = _read(table, spec)
+    if before:
+        manifest.series.periods[:] = before.series.periods
     horizon, targets, values = spec.horizon or 1, len(spec.target), found[0].values.shape[1]
     longest = max(len(one.steps) for one in found)
     window = spec.window or max(2, min(max(28, 3 * horizon), longest // 4))
@@ -59,19 +62,21 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     assert isinstance(network, Rnn)
     network = network.filled(hidden=32 if len(rows) < 10_000 else 64, layers=1, dropout=0.1, bidirectional=False)
     size = recurrent_cost(network, grid.shape[1] + values + targets, window)
-    spec = spec.model_copy(update={"network": network}).filled(learning_rate=3e-3, clip_norm=1.0, weight_decay=0.5)
+    spec = spec.but(network=network).filled(clip_norm=1.0)
     spec = spec.filled(patience=30 if len(rows) < 1000 else 0)  # Few rows get many epochs, and can be learnt by heart.
-    spec = with_schedule(spec, len(split[0]), 2 * size.multiplications, device, epochs=(2, 10))
+    spec = with_schedule(
+        spec, len(split[0]), 2 * size.multiplications, device, epochs=(2, 10), adam_rate=3e-3, adam_decay=0.5
+    )
     check_memory(spec, size, grid.nbytes, device)
 
     earlier = np.where((steps < cut)[:, None], grid[:, :targets], np.nan)
     levels = _levels(earlier)
     spreads = np.array([_levels(part, levels[1])[1] for part in np.split(earlier, np.flatnonzero(np.diff(owners)) + 1)])
     held, held_spreads = (torch.from_numpy(array).to(device.torch) for array in (grid, spreads[owners]))
-    before, after = torch.arange(-window, 0, device=device.torch), torch.arange(horizon, device=device.torch)
+    earlier_steps, after = torch.arange(-window, 0, device=device.torch), torch.arange(horizon, device=device.torch)
 
     def fetch(rows: Tensor) -> Batch:
-        return held[rows[:, None] + before], torch.cat(
+        return held[rows[:, None] + earlier_steps], torch.cat(
             [held_spreads[rows, None], held[rows[:, None] + after, :targets]], 1
         )
 
@@ -84,17 +89,19 @@ def prepare(attempt: Attempt, work: Training, spec: TrainingSpec, device: Device
     manifest.outputs.add(name="time", datatype="BYTES", shape=[-1, horizon])
     manifest.outputs.add(name="series", datatype="BYTES", shape=[-1])
     axes = {"history": {0: "rows"}, "forecast": {0: "rows"}}
-    order = f"by {', '.join(map(repr, spec.time_column))}" if spec.time_column else "in the file's order"
+    ordered = f"by {', '.join(map(repr, spec.time_column))}" if spec.time_column else "in the file's order"
     return Problem(
         spec,
-        Forecaster(network, (window, grid.shape[1]), values, horizon, torch.from_numpy(levels), len(found) == 1),
+        lambda: Forecaster(
+            network, (window, grid.shape[1]), values, horizon, torch.from_numpy(levels), len(found) == 1
+        ),
         Forecast(),
         RowBatches(fetch, split, spec, device.torch),
         manifest,
         Signature(axes, lambda count, _: {"history": grid[some_rows(rows, count)[:, None] + np.arange(-window, 0)]}),
-        f"{', '.join(map(repr, spec.target))} in {len(found):,} series {order}, {horizon} ahead from {window} steps, "
+        f"{', '.join(map(repr, spec.target))} in {len(found):,} series {ordered}, {horizon} ahead from {window} steps, "
         f"{len(split[0]):,} training and {len(split[1]):,} later validation rows from {table.name}",
-        files={RECENT_FILE: _recent(found, window)},
+        files=lambda _: {RECENT_FILE: _recent(found, window)},
     )
 
 
@@ -107,9 +114,7 @@ def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, lis
     ]
     first_error = None
     for column in [spec.series_column, *candidates]:
-        tried = spec.model_copy(
-            update={"series_column": column, "inputs": tuple(one for one in spec.inputs if one != column)}
-        )
+        tried = spec.but(series_column=column, inputs=tuple(one for one in spec.inputs if one != column))
         manifest = Manifest(spec=tried.to_message(), columns=table.names, headerless=not table.has_header)
         try:
             series.find_grid(table, manifest)

@@ -5,26 +5,39 @@ from abc import ABC, abstractmethod
 from torch import Tensor, nn
 
 from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import JobResult
 
 
 class Task(ABC):
     guessing_loss: float
     """The loss of a model that has learnt nothing."""
-    criterion: str
-    """The metric by which lower is better."""
     head: nn.Module = nn.Identity()
     """Exported after the network, so that serving needs no task code."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Their mean is the loss. Where networks can be stacked, there is one for each row."""
 
     @abstractmethod
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         """Metrics, from what `kept` gave."""
 
+    @abstractmethod
+    def badness(self, outputs: Array, targets: Array) -> float:
+        """What validation chooses by."""
+
+    def result(self, outputs: Array, targets: Array) -> JobResult:
+        """The full report, which may take longer."""
+        return JobResult(metrics=self.score(outputs, targets))
+
+    def misses(self, outputs: Array, targets: Array) -> Array:
+        """For boosting: how wrong each row is."""
+        raise NotImplementedError
+
     def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """What `score` needs of a batch's targets and of the head's outputs."""
         return outputs, targets
 
-    def calibrate(self, outputs: Array, targets: Array) -> None:  # noqa: B027
-        """May adjust the head once training is over, from its outputs on the validation rows."""
+    def calibrate(self, outputs: Array, targets: Array) -> bool:
+        """May adjust the head once training is over, from its outputs on the validation rows. Says if it did."""
+        return False

@@ -1,37 +1,23 @@
 """One label for each row."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.data.labels import Labels, check_some_known
+from netkiln.data.labels import Labels, Matcher
+from netkiln.errors import InvalidInput, listing
+from netkiln.specs import TrainingSpec
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
+from netkiln_workers.metrics import label_metrics, label_result
 from netkiln_workers.tasks import Task
 
 
-def label_metrics(outputs: Array, targets: Array) -> dict[str, float]:
-    """A target of -1 is a label that the model does not know: a mistake, but without a probability."""
-    known = np.flatnonzero(targets >= 0)
-    return {
-        "accuracy": float(np.mean(outputs.argmax(axis=1) == targets)),
-        "log_loss": float(-np.log(outputs[known, targets[known]].clip(1e-15)).mean()),
-    }
-
-
-def label_result(outputs: Array, labels: Labels, classes: Sequence[str]) -> JobResult:
-    known = set(classes)
-    check_some_known(labels.classes, "The data", classes, "the model")
-    unknown = {label: count for label, count in labels.counts().items() if count and label not in known}
-    return JobResult(
-        rows=len(outputs), metrics=label_metrics(outputs, labels.codes_in(classes)), unknown_labels=unknown
-    )
-
-
 class _Probabilities(nn.Module):
+    from_data = True
+
     def __init__(self) -> None:
         super().__init__()
         self.sharpness = nn.Buffer(torch.ones(()))
@@ -40,25 +26,93 @@ class _Probabilities(nn.Module):
         return (scores * self.sharpness).softmax(dim=1)
 
 
+class _Threshold(nn.Module):
+    def forward(self, scores: Tensor) -> Tensor:
+        return (scores.argmax(dim=1, keepdim=True) == torch.arange(scores.shape[1], device=scores.device)).float()
+
+
 class Classify(Task):
-    criterion = "log_loss"
-    head: _Probabilities
+    def __init__(self, labels: Labels, spec: TrainingSpec) -> None:
+        self._classes, self._smoothing = labels.classes, spec.label_smoothing or 0
+        self._squared = spec.loss == "squared_error"
+        self.guessing_loss, self.head = math.log(len(labels.classes)), _Probabilities()
+        # Squared error, class weights and textbook models are left as they were trained.
+        self._calibrates = bool(self._smoothing)
+        self._weights = _class_weights(labels, spec)
 
-    def __init__(self, smoothing: float, classes: int) -> None:
-        self.guessing_loss, self.head, self._smoothing = math.log(classes), _Probabilities(), smoothing
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        losses = self._unweighted(outputs.float(), targets)
+        return losses if self._weights is None else losses * self._weights[targets]
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(outputs.float(), targets, label_smoothing=self._smoothing)
+    def _unweighted(self, scores: Tensor, targets: Tensor) -> Tensor:
+        if not self._squared:
+            return nn.functional.cross_entropy(scores, targets, label_smoothing=self._smoothing, reduction="none")
+        wanted = torch.full_like(scores, self._smoothing / scores.shape[1])
+        return (
+            (
+                scores.softmax(dim=1)
+                - wanted
+                - torch.zeros_like(scores).scatter_(1, targets[:, None], 1 - self._smoothing)
+            )
+            .square()
+            .sum(1)
+        )
 
-    def calibrate(self, outputs: Array, targets: Array) -> None:
+    def calibrate(self, outputs: Array, targets: Array) -> bool:
         """Label smoothing leaves a model less sure than it is right. This scales its scores, and changes no label."""
+        if not self._calibrates:
+            return False
         scores = torch.from_numpy(outputs.clip(1e-30)).log()
         doubt = 1 / (len(targets) + 2)  # A few rows, all of them right, do not prove certainty.
         losses = {
             sharpness: nn.functional.cross_entropy(scores * sharpness, torch.from_numpy(targets), label_smoothing=doubt)
             for sharpness in np.geomspace(0.2, 3, 28).tolist()
         }
-        self.head.sharpness.mul_(min(losses, key=lambda sharpness: float(losses[sharpness])))
+        self.head.get_buffer("sharpness").mul_(min(losses, key=lambda sharpness: float(losses[sharpness])))
+        return True
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return label_metrics(outputs, targets)
+
+    def badness(self, outputs: Array, targets: Array) -> float:
+        losses = -np.log(outputs[np.arange(len(targets)), targets].clip(1e-15))
+        return float(
+            np.average(losses, weights=None if self._weights is None else self._weights.cpu().numpy()[targets])
+        )
+
+    def misses(self, outputs: Array, targets: Array) -> Array:
+        return np.asarray(outputs.argmax(axis=1) != targets, float)
+
+    def result(self, outputs: Array, targets: Array) -> JobResult:
+        return label_result(outputs, Labels(self._classes, targets), self._classes)
+
+
+class Perceive(Classify):
+    """The perceptron's rule: after a mistake, add the input to the right unit and take it from the one that fired."""
+
+    def __init__(self, labels: Labels, spec: TrainingSpec) -> None:
+        super().__init__(labels, spec)
+        self.guessing_loss, self.head, self._calibrates = math.inf, _Threshold(), False
+
+    def _unweighted(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Gradient descent on this is that rule."""
+        return (scores.gather(1, scores.argmax(dim=1, keepdim=True)) - scores.gather(1, targets[:, None]))[:, 0]
+
+
+def classifier(labels: Labels, spec: TrainingSpec) -> Task:
+    return (Perceive if spec.network and spec.network.kind == "perceptron" else Classify)(labels, spec)
+
+
+def _class_weights(labels: Labels, spec: TrainingSpec) -> Tensor | None:
+    """They average 1 over the rows, so that they do not change the learning rate."""
+    if not spec.class_weights:
+        return None
+    counts, classes = np.bincount(labels.codes, minlength=len(labels.classes)), Matcher(labels.classes)
+    weights = 1 / counts.clip(1) if spec.class_weights.balanced else np.ones(len(counts))
+    for label, factor in spec.class_weights.labels.items():
+        if classes.position(label) < 0:
+            raise InvalidInput(
+                "BAD_SPEC", f"spec.class_weights names {label!r}, but the labels are {listing(labels.classes)}."
+            )
+        weights[classes.position(label)] *= factor
+    return torch.tensor(weights * counts.sum() / (weights @ counts), dtype=torch.float32, device=spec.device)

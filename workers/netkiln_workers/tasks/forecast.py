@@ -4,17 +4,16 @@ import torch
 from torch import Tensor
 
 from netkiln.tensors import Array
+from netkiln_workers.metrics import errors
 from netkiln_workers.tasks import Task
-from netkiln_workers.tasks.regress import errors
 
 
 class Forecast(Task):
     """Targets are [rows, 1 + horizon, targets]: first each series' spread, so that all count alike in the loss."""
 
     guessing_loss = 1.0
-    criterion = "rmse"
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         spread, values = targets[:, :1], targets[:, 1:]
         known = ~values.isnan()
         misses = (outputs - values.nan_to_num()) / spread
@@ -25,3 +24,6 @@ class Forecast(Task):
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
+
+    def badness(self, outputs: Array, targets: Array) -> float:
+        return self.score(outputs, targets)["rmse"]

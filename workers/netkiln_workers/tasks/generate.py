@@ -16,7 +16,6 @@ def per_character(nats: float, characters: int) -> dict[str, float]:
 
 
 class Generate(Task):
-    criterion = "nats_per_char"
     head = nn.LogSoftmax(dim=-1)
 
     def __init__(self, spellings: list[bytes]) -> None:
@@ -24,7 +23,7 @@ class Generate(Task):
         # A character is counted in the token that holds its first byte.
         self._characters = np.array([1, *(sum(byte & 0xC0 != 0x80 for byte in one) for one in spellings[1:])])
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(outputs.float().flatten(0, 1), targets.flatten())
 
     def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,3 +31,6 @@ class Generate(Task):
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return per_character(-float(outputs.sum(dtype=float)), max(1, int(self._characters[targets].sum())))
+
+    def badness(self, outputs: Array, targets: Array) -> float:
+        return self.score(outputs, targets)["nats_per_char"]

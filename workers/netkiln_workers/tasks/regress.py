@@ -1,45 +1,62 @@
 """Numbers for each row."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import JobResult
+from netkiln_workers.metrics import errors, number_result
 from netkiln_workers.tasks import Task
 
 
-def errors(outputs: Array, targets: Array) -> dict[str, float]:
-    """Over the targets that are known."""
-    misses = (outputs - targets)[~np.isnan(targets)]
-    masked = np.ma.masked_invalid(targets)
-    spread = ((masked - masked.mean(axis=0)) ** 2).mean()
-    metrics = {"rmse": float(np.sqrt(np.mean(misses**2))), "mae": float(np.abs(misses).mean())}
-    return metrics | ({"r2": float(1 - np.mean(misses**2) / spread)} if spread else {})
-
-
 class _Unscale(nn.Module):
-    def __init__(self, mean: Tensor, spread: Tensor) -> None:
+    def __init__(self, targets: Array, bounded: bool) -> None:
         super().__init__()
-        self.mean, self.spread = nn.Buffer(mean), nn.Buffer(spread)
+        known = np.ma.masked_invalid(targets)
+        spread = known.std(axis=0).filled(0)
+        self.mean = nn.Buffer(torch.from_numpy(known.mean(axis=0).filled(0)))
+        self.spread = nn.Buffer(torch.from_numpy(np.where(spread > 0, spread, 1)))
+        self.bounded, self.bounds = bounded, nn.Buffer(torch.tensor([known.min(), known.max()]))
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return outputs.double() * self.spread + self.mean
+        values = outputs[:, : len(self.mean)].double() * self.spread + self.mean
+        return torch.minimum(torch.maximum(values, self.bounds[0]), self.bounds[1]) if self.bounded else values
 
 
 class Regress(Task):
     """The network works in standard units, and the head undoes them in float64."""
 
     guessing_loss = 1.0
-    criterion = "rmse"
     head: _Unscale
 
-    def __init__(self, targets: Array) -> None:
-        """`targets` are the training rows', as [rows, targets]."""
-        spread = np.where(targets.std(axis=0) > 0, targets.std(axis=0), 1)
-        self.head = _Unscale(torch.from_numpy(targets.mean(axis=0)), torch.from_numpy(spread))
+    def __init__(self, targets: Array, names: Sequence[str]) -> None:
+        """`targets` are the training rows', as [rows, targets], with NaN for what is missing."""
+        self.head, self._names = _Unscale(targets, isinstance(self, Rate)), names
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.mse_loss(outputs.float(), ((targets - self.head.mean) / self.head.spread).float())
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        wanted = ((targets - self.head.mean) / self.head.spread).float()
+        return ((outputs.float() - wanted.nan_to_num()).square() * ~wanted.isnan()).mean(1)
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
+
+    def badness(self, outputs: Array, targets: Array) -> float:
+        return float(np.mean(self.misses(outputs, targets) ** 2))
+
+    def misses(self, outputs: Array, targets: Array) -> Array:
+        return np.asarray(
+            np.linalg.norm(np.nan_to_num(targets - outputs, posinf=np.inf) / self.head.spread.cpu().numpy(), axis=1)
+        )
+
+    def result(self, outputs: Array, targets: Array) -> JobResult:
+        return number_result(outputs, targets, self._names)
+
+
+class Rate(Regress):
+    """Answers stay within the ratings' range."""
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return super().losses(outputs[:, :1], targets) + outputs[:, 1]

@@ -1,6 +1,7 @@
 """The order in which steps see the data, which is resident on the device."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -14,12 +15,11 @@ from netkiln.tensors import Array
 Batch = tuple[Tensor, Tensor]
 
 
-class Batches(Protocol):
+class Feed(Protocol):
     """Every training batch has one shape, as a CUDA graph needs."""
 
     size: int
     """Samples in a batch."""
-    validation_size: int
 
     def __len__(self) -> int: ...
 
@@ -29,55 +29,90 @@ class Batches(Protocol):
     def take(self, step: Tensor) -> Batch:
         """`step` is on the device, so that it advances under replay."""
 
+
+class Batches(Feed, Protocol):
+    validation_size: int
+
     def validation(self) -> Iterator[Batch]: ...
+
+
+def _by_group(codes: Array, seed: int) -> Array:
+    shuffled = np.random.default_rng(seed).permutation(len(codes))
+    return shuffled[np.argsort(codes[shuffled], kind="stable")]
 
 
 def split_rows(codes: Array, fraction: float, seed: int) -> tuple[Array, Array]:
     """Training and validation rows. Each class gives up its share, rounded down, so none leaves training."""
-    shuffled = np.random.default_rng(seed).permutation(len(codes))
-    by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
-    counts = np.bincount(codes)
+    by_class, counts = _by_group(codes, seed), np.bincount(codes)
     rank = np.arange(len(codes)) - np.repeat(counts.cumsum() - counts, counts)
     held_out = rank < np.repeat((counts * fraction).astype(int), counts)
     return np.sort(by_class[~held_out]), np.sort(by_class[held_out])
 
 
+@dataclass(eq=False)
 class RowBatches:
     """An epoch's last batch is topped up with its first rows."""
 
-    def __init__(
-        self,
-        fetch: Callable[[Tensor], Batch],
-        rows: tuple[Array, Array],
-        spec: TrainingSpec,
-        device: torch.device,
-        augment: Callable[[Tensor], Tensor] = lambda inputs: inputs,
-        lengths: Array | None = None,
-    ) -> None:
-        """`rows` are those for training and for validation. With `lengths`, rows of like length share a batch."""
-        assert spec.batch_size
-        self._fetch, self._augment, self._lengths, self._seed = fetch, augment, lengths, spec.seed
-        self._training, self._validation = rows[0], torch.from_numpy(rows[1]).to(device)
-        self.size, self.validation_size = min(spec.batch_size, len(rows[0])), len(rows[1])
-        self._order = torch.empty(-(-len(rows[0]) // self.size), self.size, dtype=torch.int64, device=device)
+    fetch: Callable[[Tensor], Batch]
+    split: tuple[Array, Array]
+    """The rows for training and for validation."""
+    spec: TrainingSpec
+    device: torch.device
+    strata: Array | None = None
+    """Each row's group, which folds keep in proportion."""
+    augment: Callable[[Tensor], Tensor] = lambda inputs: inputs
+    lengths: Array | None = None
+    """With these, rows of like length share a batch."""
+    emphasis: Array | None = None
+    """With this, each training row is drawn in proportion to its entry."""
+
+    def __post_init__(self) -> None:
+        assert self.spec.batch_size
+        self.training, self._validation = self.split[0], torch.from_numpy(self.split[1]).to(self.device)
+        self.size, self.validation_size = min(self.spec.batch_size, len(self.training)), len(self._validation)
+        self._order = torch.empty(-(-len(self.training) // self.size), self.size, dtype=torch.int64, device=self.device)
 
     def __len__(self) -> int:
         return len(self._order)
 
+    def reseeded(self, seed: int) -> "RowBatches":
+        return replace(self, spec=self.spec.but(seed=seed))
+
+    def fold(self, number: int, folds: int) -> "RowBatches":
+        """All rows are dealt out in turn, group by group, and this fold's are held out."""
+        assert self.strata is not None
+        dealt = _by_group(self.strata, self.spec.seed)
+        held = np.arange(len(dealt)) % folds == number
+        return replace(self, split=(np.sort(dealt[~held]), np.sort(dealt[held])))
+
+    def order(self, epoch: int, steps: int, size: int) -> Tensor:
+        chance = np.random.default_rng([self.spec.seed, epoch])
+        if self.emphasis is None:
+            rows = np.resize(chance.permutation(self.training), steps * size)
+        else:  # At even strides along the running total, so that no row is left out by chance.
+            marks = (np.arange(steps * size) + chance.random()) * (self.emphasis.sum() / (steps * size))
+            rows = chance.permutation(self.training.take(self.emphasis.cumsum().searchsorted(marks), mode="clip"))
+        if self.lengths is not None:  # Only roughly, or each row would always meet the same others.
+            rows = rows[np.argsort(self.lengths[rows] * chance.uniform(1, 1.3, len(rows)))]
+            rows = chance.permutation(rows.reshape(steps, size))
+        return torch.from_numpy(rows.reshape(steps, size))
+
     def shuffle(self, epoch: int) -> None:
-        chance = np.random.default_rng([self._seed, epoch])
-        rows = np.resize(chance.permutation(self._training), self._order.numel())
-        if self._lengths is not None:  # Only roughly, or each row would always meet the same others.
-            rows = rows[np.argsort(self._lengths[rows] * chance.uniform(1, 1.3, len(rows)))]
-            rows = chance.permutation(rows.reshape(self._order.shape))
-        self._order.copy_(torch.from_numpy(rows.reshape(self._order.shape)))
+        self._order.copy_(self.order(epoch, *self._order.shape))
 
     def take(self, step: Tensor) -> Batch:
-        inputs, targets = self._fetch(self._order.index_select(0, step % len(self))[0])
-        return self._augment(inputs), targets
+        return self.of_rows(self._order.index_select(0, step % len(self))[0])
+
+    def of_rows(self, rows: Tensor) -> Batch:
+        inputs, targets = self.fetch(rows)
+        return self.augment(inputs), targets
+
+    def in_order(self) -> Iterator[Batch]:
+        """The training rows, as steps see them."""
+        return map(self.of_rows, torch.from_numpy(self.training).to(self.device).split(max(self.size, 64)))
 
     def validation(self) -> Iterator[Batch]:
-        return map(self._fetch, self._validation.split(max(self.size, 64)))
+        return map(self.fetch, self._validation.split(max(self.size, 64)))
 
 
 def resident(inputs: Array, targets: Array, device: torch.device) -> Callable[[Tensor], Batch]:

@@ -14,10 +14,11 @@ from netkiln_workers.attempt import Attempt
 
 
 class Checkpoints:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, run: int = 0) -> None:
+        """A job may train several networks in turn, each in a `run` of its own."""
         self._attempt = attempt
         self._artifacts = attempt.store.artifacts
-        self._folder = f"{job_folder(attempt.lease.job_id)}/checkpoints"
+        self._folder = f"{job_folder(attempt.lease.job_id)}/checkpoints" + f"-{run}" * bool(run)
         self._interval_s = attempt.store.settings.checkpoint_s
         self._next = time.monotonic() + min(1, self._interval_s)
 

@@ -31,7 +31,11 @@ def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
         kind, fast = "cpu", torch.cpu._is_avx512_bf16_supported()
     # Of the recurrent networks, only a language model's LSTM on a CPU is known to gain.
     is_lstm = not spec.network or spec.network.kind == "lstm"
-    fast = fast and (problem == "images" or (problem == "corpus" and is_lstm and kind == "cpu"))
+    fast = fast and (
+        problem == "images"
+        or (problem == "table" and not spec.network)
+        or (problem == "corpus" and is_lstm and kind == "cpu")
+    )
     return Device(torch.device(kind), fast if spec.precision == "auto" else spec.precision == "bf16")
 
 
@@ -44,18 +48,26 @@ def warm_up() -> None:
     torch.backends.cudnn.benchmark = True  # A job's batches all have one shape.
 
 
-def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device) -> None:
-    """An estimate on the low side, so that only what cannot work is refused. It spares the machine the attempt."""
-    assert spec.batch_size
-    check_size(size.parameters)
-    host_bytes = free_memory_bytes()
-    free_bytes = torch.cuda.mem_get_info()[0] if device.is_gpu else host_bytes
-    if data_bytes > (room := min(free_bytes, host_bytes)):
+def _free_bytes(device: Device) -> int:
+    return torch.cuda.mem_get_info()[0] if device.is_gpu else free_memory_bytes()
+
+
+def check_data_fits(data_bytes: int, device: Device) -> None:
+    if data_bytes > (room := min(_free_bytes(device), free_memory_bytes())):
         raise OverLimit(
             "DATA_TOO_LARGE",
             f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. "
             "Use fewer rows, or for images a smaller image_shape.",
         )
+
+
+def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device) -> None:
+    """An estimate on the low side, so that only what cannot work is refused. It spares the machine the attempt."""
+    assert spec.batch_size
+    size = size._replace(parameters=size.parameters * (spec.ensemble.size if spec.ensemble else 1))
+    check_size(size.parameters)
+    check_data_fits(data_bytes, device)
+    free_bytes = _free_bytes(device)
     # A weight has a gradient and two moments beside it. An activation is kept, and has a gradient.
     network_bytes = 16 * size.parameters + spec.batch_size * size.activations * (4 if device.bf16 else 8)
     if data_bytes + network_bytes > free_bytes:

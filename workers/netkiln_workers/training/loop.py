@@ -8,25 +8,26 @@ from netkiln_workers.training.checkpoints import Checkpoints
 from netkiln_workers.training.graphs import capture
 from netkiln_workers.training.progress import Pace
 from netkiln_workers.training.step import Trainer
+from netkiln_workers.training.validation import held_out
 
 MAX_VALIDATIONS = 200
 
 
-def fit(trainer: Trainer, attempt: Attempt) -> None:
-    """Trains from the newest checkpoint, if there is one."""
-    batches, checkpoints = trainer.batches, Checkpoints(attempt)
+def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1) -> None:
+    """Trains from the newest checkpoint, if there is one. The job has so many `runs` in all."""
+    batches, checkpoints = trainer.batches, Checkpoints(attempt, run)
     if state := checkpoints.newest():
         trainer.restore(state)
-    if first := int(trainer.steps_done):
+    if 0 < (first := int(trainer.steps_done)) < trainer.steps:
         attempt.report(f"Resumed from the checkpoint at step {first:,} of {trainer.steps:,}.")
     step = capture(trainer.step) if trainer.device.is_gpu else trainer.step
-    pace = Pace(trainer.steps * batches.size, first * batches.size)
+    pace = Pace(runs * trainer.steps * batches.size, (run * trainer.steps + first) * batches.size)
     validate_every = math.ceil(trainer.epochs / MAX_VALIDATIONS)
 
     for done in range(first, trainer.steps):
         epoch, index = divmod(done, len(batches))
         if done > first and (attempt.stop_asked or checkpoints.is_due()):
-            _check_loss(trainer, float(trainer.epoch_loss))
+            _check_loss(trainer, float(trainer.epoch_loss.mean()))
             checkpoints.save(done, trainer.state())
             if attempt.stop_asked:
                 raise Stopping
@@ -38,16 +39,19 @@ def fit(trainer: Trainer, attempt: Attempt) -> None:
         attempt.beat()
         validating = index + 1 == len(batches) and (trainer.epochs - epoch - 1) % validate_every == 0
         if validating or pace.report_is_due():
-            loss = float(trainer.epoch_loss) / (index + 1)  # The only read from the device between checkpoints.
+            loss = float(trainer.epoch_loss.mean()) / (index + 1)  # The only read from the device between checkpoints.
             _check_loss(trainer, loss, last=done + 1 == trainer.steps)
-            metrics = trainer.validate(attempt.beat) if validating else {}
-            progress = pace.progress((done + 1) * batches.size)
+            found = held_out(trainer.members, trainer.task, attempt.beat) if validating else []
+            progress = pace.progress((run * trainer.steps + done + 1) * batches.size)
             progress.epoch, progress.epochs, progress.loss = epoch + 1, trainer.epochs, loss
-            progress.metrics.update(metrics)
+            progress.metrics.update(trainer.task.score(*found) if found else {})
             attempt.report(progress)
-            if metrics and trainer.patience and _is_stale(trainer, metrics[trainer.task.criterion], epoch):
+            if found and trainer.patience and _is_stale(trainer, trainer.task.badness(*found), epoch):
                 _check_loss(trainer, loss, last=True)
                 break
+    if run + 1 < runs and first < trainer.steps:
+        trainer.steps_done.fill_(trainer.steps)
+        checkpoints.save(trainer.steps, trainer.state())
     if trainer.best:
         trainer.module.load_state_dict(trainer.best["weights"])
         attempt.report(f"The weights of epoch {trainer.best['epoch'] + 1} did best on validation, and are kept.")
@@ -66,7 +70,7 @@ def _check_loss(trainer: Trainer, loss: float, *, last: bool = False) -> None:
     guessing = trainer.task.guessing_loss
     if not math.isfinite(loss):
         what = f"the loss became {loss}"
-    elif last and loss > 0.9 * guessing and (worst := float(trainer.worst_loss)) > 10 * guessing:
+    elif last and loss > 0.9 * guessing and (worst := float(trainer.worst_loss.max())) > 10 * guessing:
         what = f"the loss rose to {worst:.3g} and ended at {loss:.3g}, where guessing gives {guessing:.3g}"
     else:
         return

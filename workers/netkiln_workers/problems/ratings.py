@@ -1,0 +1,81 @@
+"""Predicting what users think of items."""
+
+import math
+from io import BytesIO
+
+import numpy as np
+from torch import nn
+
+from netkiln.costs import Cost
+from netkiln.data.labels import Labels, Matcher
+from netkiln.inference.row_features import FACTORS_FILE
+from netkiln.inference.table_rows import learn_column
+from netkiln.specs import Factors, TrainingSpec
+from netkiln.tensors import Array
+from netkiln_workers.networks.factors import Factorisation
+from netkiln_workers.problems import targets as target_columns
+from netkiln_workers.problems.problem import Order, Problem
+from netkiln_workers.problems.table import encoded, signature
+from netkiln_workers.tasks.regress import Rate
+from netkiln_workers.training.batches import RowBatches, resident, split_rows
+from netkiln_workers.training.defaults import with_schedule
+from netkiln_workers.training.devices import check_memory
+
+
+def prepare(order: Order, spec: TrainingSpec) -> Problem:
+    table, device = order.attempt.document(order.work.dataset).table, order.device
+    ratings, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
+    assert not isinstance(ratings, Labels)
+    columns = [learn_column(table, name, "category", every_value=True) for name in spec.inputs]
+    for column, before in zip(columns, order.earlier.table if order.earlier else (), strict=False):
+        old = Matcher(before.values, loose_zeros=True)
+        column.values[:] = [*before.values, *(value for value in column.values if old.position(value) < 0)]
+    rows, manifest = encoded(table, columns)
+    rows, (users, items) = rows[known], (len(column.values) for column in columns)
+    manifest.outputs.add(name="values", datatype="FP64", shape=[-1, 1])
+
+    network = spec.network or Factors()
+    assert isinstance(network, Factors)
+    size = Cost((users + items + 2) * (network.size + 1), 100 * network.size, 4 * network.size)
+    # A step moves every vector, so an epoch should take few of them.
+    batch_size = int(np.clip(2 ** int(math.log2(max(len(rows) / 40, 1))), 64, 65536))
+    spec = spec.but(network=network).filled(batch_size=batch_size, weight_decay=0.0)
+    spec = with_schedule(spec, len(rows), size.multiplications, device, epochs=(5, 30), adam_rate=1e-2)
+    check_memory(spec, size, rows.nbytes, device)
+
+    split = split_rows(target_columns.strata(ratings), spec.validation_fraction or 0, spec.seed)
+    task, inputs = (
+        Rate(ratings[split[0]], spec.target),
+        f"{users:,} of {spec.inputs[0]!r} and {items:,} of {spec.inputs[1]!r}",
+    )
+    return Problem(
+        spec,
+        lambda: Factorisation(network, users, items),
+        task,
+        RowBatches(resident(rows, ratings, device.torch), split, spec, device.torch),
+        manifest,
+        signature(rows, manifest),
+        target_columns.summary(ratings, spec, inputs, split, table.name),
+        files=lambda trained: {FACTORS_FILE: _factors(trained, task, rows.astype(np.int32), users)},
+    )
+
+
+def _factors(trained: nn.Module, task: Rate, rated: Array, users: int) -> bytes:
+    """With the biases as two more factors, and an ensemble's side by side, a rating is one product and the mean."""
+    members = [one for one in trained.modules() if isinstance(one, Factorisation)]
+    mean, spread = float(task.head.mean), float(task.head.spread)
+    by_user, by_item = [], []
+    for member in members:
+        user, item = (table.weight.detach().cpu().numpy() for table in (member.users, member.items))
+        by_user += [user, np.ones_like(user[:, :1])]
+        by_item += [np.ones_like(item[:, :1]), item[:, 1:], item[:, :1]]
+    np.savez(
+        file := BytesIO(),
+        users=np.hstack(by_user) * np.float32(spread / len(members)),
+        items=np.hstack(by_item),
+        mean=mean + spread * np.mean([member.mean.item() for member in members]),
+        bounds=task.head.bounds.cpu().numpy(),
+        rated=rated[np.argsort(rated[:, 0], kind="stable"), 1],
+        starts=np.r_[0, np.bincount(rated[:, 0], minlength=users + 1).cumsum()],
+    )
+    return file.getvalue()

@@ -1,0 +1,70 @@
+"""A table's target columns, as labels or as numbers, and the task that they make."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netkiln.data.labels import Labels
+from netkiln.data.tables.columns import label_column, number_column
+from netkiln.data.tables.table import Table
+from netkiln.errors import InvalidInput, listing
+from netkiln.specs import TrainingSpec
+from netkiln.tensors import Array
+from netkiln.v1.models_pb2 import Manifest
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.tasks import Task
+from netkiln_workers.tasks.classify import classifier
+from netkiln_workers.tasks.regress import Regress
+
+Targets = Labels | Array
+
+
+def read_targets(attempt: Attempt, table: Table, names: Sequence[str], task: str | None) -> tuple[Targets, Array]:
+    """The targets of the rows that have any, and a flag for each row that does."""
+    targets: Targets
+    if task == "classify":
+        targets, known = label_column(table[names[0]], names[0])
+    else:
+        values = np.column_stack([number_column(table, name) for name in names])
+        targets = values[known := ~np.isnan(values).all(axis=1)]
+    if not known.any():
+        raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(names)}.")
+    if not known.all():
+        rows = listing((np.flatnonzero(~known) + 1).tolist())
+        attempt.report(f"{np.sum(~known):,} rows have no {listing(names)} and are left out: {rows}.")
+    return targets, known
+
+
+def strata(targets: Targets) -> Array:
+    """Groups that a split keeps in proportion."""
+    return targets.codes if isinstance(targets, Labels) else np.zeros(len(targets), np.int64)
+
+
+def as_array(targets: Targets) -> Array:
+    return targets.codes if isinstance(targets, Labels) else targets
+
+
+def output_count(targets: Targets) -> int:
+    return len(targets.classes) if isinstance(targets, Labels) else targets.shape[1]
+
+
+def task_for(targets: Targets, training: Array, spec: TrainingSpec, manifest: Manifest) -> Task:
+    """Also enters the model's output in `manifest`."""
+    if not isinstance(targets, Labels):
+        manifest.outputs.add(name="values", datatype="FP64", shape=[-1, targets.shape[1]])
+        return Regress(targets[training], spec.target)
+    if len(targets.classes) < 2:
+        raise InvalidInput("ONE_CLASS", f"Every row has the label {listing(targets.classes)}. A classifier needs two.")
+    manifest.classes.extend(targets.classes)
+    manifest.outputs.add(name="probabilities", datatype="FP32", shape=[-1, len(targets.classes)])
+    return classifier(targets, spec)
+
+
+def summary(targets: Targets, spec: TrainingSpec, inputs: str, split: tuple[Array, Array], source: object) -> str:
+    what = [f"{len(targets.classes):,} classes"] if isinstance(targets, Labels) else []
+    what += [listing(spec.target)] if spec.target else []
+    if spec.ensemble and spec.ensemble.method == "folds" and spec.ensemble.size > 1:
+        rows = f"{len(split[0]) + len(split[1]):,} rows in {spec.ensemble.size} folds"
+    else:
+        rows = f"{len(split[0]):,} training and {len(split[1]):,} validation rows"
+    return f"{' of '.join(what)} from {inputs}; {rows} from {source}"

@@ -1,0 +1,87 @@
+"""From gradients to new weights, with the learning rate on the device."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, optim
+
+from netkiln.specs import TrainingSpec
+
+WARM_UP_SHARE = 0.15
+# The share of the highest learning rate, by the share of the steps that are done.
+SCHEDULES: dict[str, Callable[[Tensor], Tensor]] = {
+    "triangle": lambda done: torch.minimum(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)),
+    "constant": torch.ones_like,
+    "cosine": lambda done: (1 + torch.cos(math.pi * done)) / 2,
+    "step": lambda done: 0.1 ** ((done >= 0.5).double() + (done >= 0.75).double()),
+    "inverse": lambda done: 1 / (1 + 9 * done),
+}
+
+
+class Optimiser:
+    """There is a spec for each member of a stack, and they may differ in learning rate and weight decay.
+
+    PyTorch's optimisers take one rate, and only AdamW takes it from the device. But each moves in proportion to it. So
+    the others, and stacks, are run at a rate of 1 on tensors of zeros, and the move is then scaled and applied.
+    """
+
+    def __init__(self, weights: Sequence[Tensor], specs: Sequence[TrainingSpec]) -> None:
+        spec, device = specs[0], weights[0].device
+        self._weights, self._decoupled, self._clip_norm = list(weights), spec.optimiser == "adamw", spec.clip_norm
+        rates, decays = ([getattr(one, key) or 0.0 for one in specs] for key in ("learning_rate", "weight_decay"))
+        self._peaks, self._decays = (torch.tensor(values, device=device) for values in (rates, decays))
+        self._rate, self._decaying = torch.ones((), device=device), any(decays)
+        direct = self._decoupled and len({*zip(rates, decays, strict=True)}) == 1
+        self._moves = [] if direct else [torch.zeros_like(one) for one in weights]
+        self._rule = _rule(self._moves or self._weights, spec, self._rate, decays[0] * direct)
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], share: Tensor) -> None:
+        if self._clip_norm:
+            gradients = self._clipped(gradients, self._clip_norm)
+        if self._decaying and not self._decoupled:
+            gradients = [g.addcmul(w, _each(self._decays, w)) for g, w in zip(gradients, self._weights, strict=True)]
+        for target, gradient in zip(self._moves or self._weights, gradients, strict=True):
+            # Fused kernels read both in the order of their memory.
+            target.grad = gradient if gradient.stride() == target.stride() else torch.empty_like(target).copy_(gradient)
+        if not self._moves:
+            torch.mul(self._peaks[0], share, out=self._rate)
+        self._rule.step()
+        rates = self._peaks * share if self._moves else self._peaks
+        for weights, move in zip(self._weights, self._moves, strict=False):
+            if self._decaying and self._decoupled:
+                move.addcmul_(weights, _each(self._decays, weights), value=-1)
+            weights.addcmul_(move, _each(rates, weights))
+            move.zero_()
+
+    def _clipped(self, gradients: Sequence[Tensor], most: float) -> list[Tensor]:
+        if (members := len(self._peaks)) == 1:
+            norms = torch.nn.utils.get_total_norm(gradients, foreach=True)[None]
+        else:
+            norms = torch.stack([one.reshape(members, -1).norm(dim=1) for one in gradients]).norm(dim=0)
+        scales = (most / (norms + 1e-6)).clamp(max=1)
+        return [one * _each(scales, one) for one in gradients]
+
+    def state(self) -> Any:
+        return self._rule.state_dict()["state"]
+
+    def restore(self, state: Any) -> None:
+        rate = self._rule.param_groups[0]["lr"]
+        self._rule.load_state_dict({**self._rule.state_dict(), "state": state})
+        self._rule.param_groups[0]["lr"] = rate  # Loading puts a copy there.
+
+
+def _each(values: Tensor, like: Tensor) -> Tensor:
+    """One value for each member, shaped to go with their weights."""
+    return values.view(-1, *[1] * (like.ndim - 1))
+
+
+def _rule(weights: list[Tensor], spec: TrainingSpec, rate: Tensor, decay: float) -> optim.Optimizer:
+    on_gpu, momentum = weights[0].is_cuda, spec.momentum or 0
+    if spec.optimiser == "adamw":
+        return optim.AdamW(weights, rate, (float(momentum), 0.99), weight_decay=decay, fused=True, capturable=on_gpu)
+    if spec.optimiser == "rmsprop":
+        return optim.RMSprop(weights, 1, momentum=momentum, capturable=on_gpu)
+    return optim.Adagrad(weights, 1) if spec.optimiser == "adagrad" else optim.SGD(weights, 1, momentum)
