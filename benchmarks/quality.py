@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from netkiln.cli.output import HEADLINE_METRICS
 from tests.support.processes import Server
 
 WARM_UP_S = 5  # The worker's spare process imports torch meanwhile.
@@ -42,6 +43,27 @@ def temperatures(data, folder):
     return [training, "--target", "Temp"], [test]
 
 
+def every_fifth(file, folder, *options):
+    header, *rows = file.read_bytes().splitlines(True)
+    parts = folder / "train.csv", folder / "test.csv"
+    for part, held in zip(parts, (False, True), strict=True):
+        part.write_bytes(header + b"".join(row for n, row in enumerate(rows, 1) if (n % 5 == 0) == held))
+    return [parts[0], *options], [parts[1]]
+
+
+def adult(data, folder):
+    (test := folder / "adult.test").write_text((data / "adult/adult.test").read_text().replace(".\n", "\n"))
+    return [data / "adult/adult.data", "--target", 15], [test]
+
+
+def mnist(preset):
+    def parts(data, _):
+        training, test = idx_files(data / "mnist")
+        return [*training, "--preset", preset], test
+
+    return parts
+
+
 # The arguments of `train` and of `evaluate`, given the data's folder and one for scratch files.
 SETS = {
     "mnist": lambda data, _: idx_files(data / "mnist"),
@@ -50,6 +72,17 @@ SETS = {
     "shakespeare": shakespeare,
     "sst2": lambda data, _: ([data / "sst2/train.tsv", "--target", 2], [data / "sst2/test.tsv"]),
     "temperatures": temperatures,
+    "adult": adult,
+    "housing": lambda data, folder: every_fifth(
+        data / "california-housing/housing.csv", folder, "--target", "median_house_value"
+    ),
+    "movielens": lambda data, folder: every_fifth(data / "ml-latest-small/ratings.csv", folder, "--target", "rating"),
+    "usps": lambda data, _: (
+        [data / "usps/zip.train.gz", "--target", 1, "--set", "image_shape=16x16"],
+        [data / "usps/zip.test.gz"],
+    ),
+    "lenet-5": mnist("lenet-5"),
+    "boosted-lenet-4": mnist("boosted-lenet-4"),
 }
 
 
@@ -69,7 +102,11 @@ def main():
             scored = server.json("evaluate", name, *test)
             spec = job["resolved_spec"]
             how = f"{spec['epochs']} epochs on {spec['device']} in {spec['precision']}"
-            print(f"{name}: {seconds:.1f} s, {how}, test {scored['metrics']}, validation {job['metrics']}", flush=True)
+            test, held = (
+                {key: round(one["metrics"][key], 4) for key in HEADLINE_METRICS if key in one["metrics"]}
+                for one in (scored, job)
+            )
+            print(f"{name}: {seconds:.1f} s, {how}, test {test}, validation {held}", flush=True)
 
 
 if __name__ == "__main__":

@@ -52,10 +52,11 @@ class _Binned(nn.Module):
             gain[number, 0, : len(edges) - 1] = torch.from_numpy(1 / np.diff(edges).clip(1e-20))
         self.left, self.gain = nn.Buffer(left), nn.Buffer(gain)
         self.weight = nn.Parameter(torch.randn(columns, bins, size) * 0.5 / bins**0.5)
+        self.scale = max(1, (bins / 14) ** 0.5)  # A narrow bin has few rows to learn from, so it must learn faster.
 
     def forward(self, values: Tensor) -> Tensor:
         passed = ((values.transpose(-1, -2)[..., None] - self.left) * self.gain - 0.5).clamp(-0.5, 0.5)
-        return (passed @ self.weight).transpose(-2, -3).flatten(-2)
+        return (passed @ (self.weight * self.scale)).transpose(-2, -3).flatten(-2)
 
 
 class _Vectors(nn.Module):

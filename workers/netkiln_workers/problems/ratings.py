@@ -40,7 +40,8 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     # A step moves every vector, so an epoch should take few of them.
     batch_size = int(np.clip(2 ** int(math.log2(max(len(rows) / 40, 1))), 64, 65536))
     spec = spec.but(network=network).filled(batch_size=batch_size, weight_decay=0.0)
-    spec = with_schedule(spec, len(rows), size.multiplications, device, epochs=(5, 30), adam_rate=1e-2)
+    rate = 4e-3 if len(rows) > 20_000 else 1e-2
+    spec = with_schedule(spec, len(rows), size.multiplications, device, epochs=(5, 30), adam_rate=rate)
     check_memory(spec, size, rows.nbytes, device)
 
     split = split_rows(target_columns.strata(ratings), spec.validation_fraction or 0, spec.seed)

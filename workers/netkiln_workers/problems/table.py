@@ -98,7 +98,7 @@ def _with_network(spec: TrainingSpec, rows: int, width: int) -> TrainingSpec:
         plain = {"hidden": (256, 256), "dropout": 0.0, "bins": 0}
         return spec.but(network=spec.network.filled(**plain)) if isinstance(spec.network, Mlp) else spec
     bins = 0 if width > 400 else int(np.clip(rows // 128, 4, 128))
-    network = Mlp(hidden=(256,) * 3 if rows > 5000 else (128,) * 2, dropout=0.1, bins=bins)
+    network = Mlp(hidden=(256,) * 3 if rows > 5000 else (128,) * 2, dropout=0.2, bins=bins)
     if spec.validation_fraction is None and rows <= _MOST_ROWS_FOR_FOLDS:
         spec = spec.filled(ensemble=Ensemble(size=FOLDS, method="folds"))
     return spec.but(network=network)
@@ -108,4 +108,13 @@ def _with_methods(spec: TrainingSpec, rows: int, size: Cost, device: Device) -> 
     strong = bool(getattr(spec.network, "bins", 0))
     spec = spec.filled(standardise=True, patience=0 if spec.validation_fraction == 0 or not strong else 15)
     rate = 3e-3 if size.multiplications > 5000 else 2e-2  # In a small network, each weight has further to go.
-    return with_schedule(spec, rows, size.multiplications, device, epochs=(2, 30), adam_rate=rate, largest_batch=256)
+    return with_schedule(
+        spec,
+        rows,
+        size.multiplications,
+        device,
+        epochs=(2, 30),
+        adam_rate=rate,
+        adam_decay=0.2 if strong else 0.05,
+        largest_batch=256,
+    )
