@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from netkiln.errors import InvalidInput
 from netkiln.v1.models_pb2 import Manifest
 
 
@@ -13,3 +14,10 @@ def reads_documents(manifest: Manifest) -> bool:
 def shape_fits(declared: Sequence[int], shape: Sequence[int]) -> bool:
     """In `declared`, -1 stands for any size."""
     return len(declared) == len(shape) and all(n in (-1, m) for n, m in zip(declared, shape, strict=True))
+
+
+def check_asked(manifest: Manifest, model: object, embedding: bool, top: int) -> None:
+    if embedding and not manifest.embedding_size:
+        raise InvalidInput("NO_EMBEDDING", f"{model} was imported, so its last hidden layer is not known.")
+    if top and manifest.task != "rate":
+        raise InvalidInput("WRONG_TASK", f"{model} does not rate items, so it takes no top.")

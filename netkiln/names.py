@@ -7,6 +7,7 @@ from netkiln.errors import InvalidInput
 
 DEFAULT_ALIAS = "default"
 DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
+OUTPUT_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _REFERENCE = re.compile(rf"({_NAME})(?::([0-9]{{1,9}})|@({_NAME}))?")
 
@@ -51,3 +52,13 @@ def check_request_id(request_id: str) -> str:
 
 def dataset_id(sha256: str) -> str:
     return f"ds-{sha256[:24]}"
+
+
+def is_uri(text: object) -> bool:
+    return isinstance(text, str) and bool(re.match(r"[a-z][a-z0-9+]+://", text))
+
+
+def output_format(name: str) -> str:
+    if not (format := OUTPUT_FORMATS.get(name.rpartition(".")[2].lower())):
+        raise InvalidInput("BAD_NAME", f"The output {name[:200]!r} must end in .parquet, .csv or .jsonl.")
+    return format

@@ -21,12 +21,17 @@ STOP_GRACE_S = 15
 
 
 def start_child(
-    module: str, settings: Settings, *arguments: str, fds: Sequence[int] = (), defaults: Mapping[str, str] = {}
+    module: str,
+    settings: Settings,
+    *arguments: str,
+    fds: Sequence[int] = (),
+    defaults: Mapping[str, str] = {},
+    variables: Mapping[str, str] = {},
 ) -> subprocess.Popen[bytes]:
     """Runs `module`, which must call `follow_parent`. `defaults` are variables that the environment may override."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's working folder must not shadow a package.
-        env={**defaults, **os.environ, **settings.as_environment()},
+        env={**defaults, **os.environ, **settings.as_environment(), **variables},
         stdin=subprocess.PIPE,
         stdout=sys.__stderr__,
         bufsize=0,

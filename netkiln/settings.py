@@ -23,7 +23,7 @@ class Settings(BaseSettings):
     broker_url: str = Field(default="", repr=False)
     """A `redis://` URL. Default: a SQLite queue in `home`."""
     artifacts_url: str = Field(default="", repr=False)
-    """A folder that the service and all workers share. Default: one in `home`."""
+    """A folder that the service and all workers share, or an `s3://` URL. Default: one in `home`."""
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs `trust_network`."""
     port: Port = 50051
@@ -41,7 +41,7 @@ class Settings(BaseSettings):
     trust_network: bool = False
     """Lets anyone who can reach a `host` other than loopback use the whole API."""
     allowed_roots: Words = ()
-    """Folders, separated by commas, under which clients may name files by URI."""
+    """Folders and `s3://` prefixes, separated by commas, under which clients may name files by URI."""
     serving_device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where predictions run. `auto` times each model on the CPU and on a GPU, if there is one."""
     max_batch_rows: PositiveInt = 256
@@ -62,6 +62,10 @@ class Settings(BaseSettings):
     """How long open calls get to finish when the service stops."""
     max_data_bytes: PositiveInt = 16 << 30
     """The largest data set, both as stored and unpacked."""
+    max_queued_jobs: PositiveInt = 10_000
+    """The most jobs that may wait. More are refused."""
+    keep_days: PositiveFloat = 30
+    """How long an ended job keeps its events, and the checkpoints that it could be resumed from."""
     lease_s: PositiveFloat = 10
     """How long a worker may be silent before its job goes to another."""
     stall_s: PositiveFloat = 600

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from netkiln.cli import datasets, demo, jobs, models, predictions, servers, training
+from netkiln.cli import batch, datasets, demo, jobs, models, predictions, servers, training
 from netkiln.cli.command import Group
 
 
@@ -20,7 +20,7 @@ def netkiln() -> None:
 
 for command in (
     *(servers.up, servers.serve, servers.worker, demo.demo),
-    *(training.train, training.presets, training.evaluate, predictions.predict, predictions.generate),
+    *(training.train, training.presets, training.evaluate, predictions.predict, predictions.generate, batch.batch),
     *(datasets.datasets, jobs.jobs, models.models),
 ):
     netkiln.add_command(command)

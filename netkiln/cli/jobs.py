@@ -25,9 +25,10 @@ def job_document(job: "Job") -> dict[str, Any]:
 def watch_to_end(job: "Job") -> None:
     """Follows a job and prints its outcome. Raises if it did not succeed."""
     follow(job)
-    if job.state == "SUCCEEDED" or wants_json():
-        show(job_document(job), *_outcome(job))
+    if job.state != "SUCCEEDED" and wants_json():
+        show(job_document(job))
     job.finish()
+    show(job_document(job), *_outcome(job))
 
 
 def not_default(name: str, version: int) -> str:
@@ -38,6 +39,10 @@ def not_default(name: str, version: int) -> str:
 def _outcome(job: "Job") -> list[str]:
     result = job.result
     version, scores = f"{result.model}:{result.version}", metrics_text(result.metrics)
+    if job.record.HasField("batch"):
+        where = result.output or f"the server; save them with: netkiln jobs download {job.id} FILE"
+        bad = [f"{result.bad_rows:,} of them are bad. The first: {result.first_error}"] * bool(result.bad_rows)
+        return [f"{result.rows:,} rows from {version} are in {where}", *bad]
     rows = "tokens" if job.record.HasField("training") else "characters"
     rows = rows if "nats_per_char" in result.metrics else "rows"
     if not job.record.HasField("evaluation"):
@@ -102,6 +107,16 @@ def logs(kiln: "Client", id: str) -> None:
         if event.message or event.progress.metrics
     ]
     show({"events": list(map(plain, events))}, *lines)
+
+
+@client_command(jobs)
+@click.argument("id")
+@click.argument("file", type=click.Path(dir_okay=False))
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+def download(kiln: "Client", id: str, file: str, overwrite: bool) -> None:
+    """Save a batch job's output."""
+    kiln.job(id).download(file, overwrite=overwrite)
+    show({"id": id, "file": file}, f"Saved the output of {id} as {file}.")
 
 
 @client_command(jobs)

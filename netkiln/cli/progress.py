@@ -46,7 +46,11 @@ def progress_text(progress: "Progress", metrics: Any) -> str:
     parts = [f"Epoch {progress.epoch}/{progress.epochs}", f"loss {progress.loss:.3f}"] if progress.epochs else []
     metrics = {name: value for name, value in metrics.items() if name in HEADLINE_METRICS}
     minutes, seconds = divmod(round(progress.remaining_s), 60)
-    parts += [metrics_text(metrics), f"{progress.samples_per_s:,.0f} samples/s", f"{minutes}:{seconds:02} left"]
+    parts += [
+        metrics_text(metrics),
+        f"{progress.samples_per_s:,.0f} samples/s" if progress.samples_per_s else f"{progress.fraction:.0%}",
+        f"{minutes}:{seconds:02} left",
+    ]
     return ", ".join(filter(None, parts))
 
 

@@ -5,13 +5,13 @@ import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self
 
-from netkiln.client import predicting, uploads
+from netkiln.client import predicting, streaming, uploads
 from netkiln.client.channels import Channel
-from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts
-from netkiln.client.results import Generation, Predictions
+from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts, check_writable
+from netkiln.client.results import Generation, Prediction, Predictions
 from netkiln.client.uploads import Data, OnProgress
 from netkiln.errors import Unavailable
-from netkiln.names import DEFAULT_ALIAS, check_name
+from netkiln.names import DEFAULT_ALIAS, check_name, is_uri, output_format
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 
@@ -89,6 +89,40 @@ class AsyncClient:
         await self._attach(work, data, labels, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, quantisation=work))
 
+    async def batch(
+        self,
+        /,
+        model: str | ModelFacts,
+        data: Data,
+        *,
+        output: str | os.PathLike[str],
+        keep: str | Sequence[str] = (),
+        overwrite: bool = False,
+        request_id: str = "",
+        on_upload: OnProgress | None = None,
+        **settings: Any,
+    ) -> AsyncJob:
+        """Queues a job that predicts all of `data`. Its `finish` saves a local `output`; a URI is written by a worker.
+
+        `settings` are other fields of BatchPrediction, or of GenerateRequest.
+        """
+        own = {key: settings.pop(key) for key in jobs_pb2.BatchPrediction.DESCRIPTOR.fields_by_name if key in settings}
+        work = jobs_pb2.BatchPrediction(model=str(await self.model(model)), overwrite=overwrite, **own)
+        work.keep.extend([keep] if isinstance(keep, str) else map(str, keep))
+        work.format = output_format(os.fspath(output))
+        work.generation.CopyFrom(predicting.generate_request("", "", **settings))
+        if is_uri(output):
+            work.output = str(output)
+        else:
+            check_writable(output, overwrite)
+        if is_uri(data):
+            work.uri = data
+        else:
+            work.dataset = (await uploads.upload(self._channel, data, on_upload, unread=True)).id
+        job = await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, batch=work))
+        job.saves_to = None if work.output else (output, overwrite)
+        return job
+
     async def import_model(
         self,
         path: str | os.PathLike[str],
@@ -117,6 +151,13 @@ class AsyncClient:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
         return await predicting.predict(self._channel, str(model), inputs, timeout_s, embedding=embedding, top=top)
 
+    def predict_stream(self, /, model: str | ModelFacts, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
+        """One prediction for each row of an iterable of rows, Arrow batches or data frames, in order.
+
+        It takes only a few batches ahead of its reader. `options` are `batch_rows`, `embedding` and `top`.
+        """
+        return streaming.predict_stream(self._channel, str(model), rows, **options)
+
     def stream(self, /, model: str | ModelFacts, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
         """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""
         return predicting.stream(self._channel, str(model), prompt, **settings)
@@ -142,8 +183,8 @@ class AsyncClient:
     async def job(self, id: str) -> AsyncJob:
         return await AsyncJob(self._channel, jobs_pb2.Job(id=id)).refresh()
 
-    async def jobs(self, *, state: str | None = None, limit: int | None = None) -> list[AsyncJob]:
-        request = jobs_pb2.ListJobsRequest(state=state and state.upper())
+    async def jobs(self, *, state: str | None = None, parent: str = "", limit: int | None = None) -> list[AsyncJob]:
+        request = jobs_pb2.ListJobsRequest(state=state and state.upper(), parent=parent)
         return [AsyncJob(self._channel, job) for job in await self._list("Jobs", request, "jobs", limit)]
 
     async def model(self, model: str | ModelFacts) -> AsyncModel:

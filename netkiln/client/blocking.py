@@ -68,6 +68,7 @@ class Model(ModelFacts):
     predict = _blocking(AsyncModel.predict)
     stream = _iterating(AsyncModel.stream)
     generate = _blocking(AsyncModel.generate)
+    predict_stream = _iterating(AsyncModel.predict_stream)
     export = _blocking(AsyncModel.export)
 
 
@@ -78,6 +79,7 @@ class Job(JobFacts):
     record = property(lambda self: self._inner.record)
     refresh = _blocking(AsyncJob.refresh)
     finish = _blocking(AsyncJob.finish)
+    download = _blocking(AsyncJob.download)
     wait = _blocking(AsyncJob.wait)
     cancel = _blocking(AsyncJob.cancel)
     resume = _blocking(AsyncJob.resume)
@@ -101,6 +103,8 @@ class Client:
     train = _blocking(AsyncClient.train)
     evaluate = _blocking(AsyncClient.evaluate)
     predict = _blocking(AsyncClient.predict)
+    batch = _blocking(AsyncClient.batch)
+    predict_stream = _iterating(AsyncClient.predict_stream)
     upload = _blocking(AsyncClient.upload)
     dataset = _blocking(AsyncClient.dataset)
     datasets = _blocking(AsyncClient.datasets)

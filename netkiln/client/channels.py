@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import queue
 import re
 import time
 from collections.abc import AsyncGenerator, Callable
@@ -69,9 +70,14 @@ class Channel:
         except grpc.RpcError as error:
             raise self._translate(error) from None
 
-    async def stream(self, method: str, request: Any, timeout_s: float | None = None) -> AsyncGenerator[Any]:
+    async def stream(
+        self, method: str, request: Any, timeout_s: float | None = None, at_once: bool = False
+    ) -> AsyncGenerator[Any]:
+        """With `at_once`, the first item is None, and comes as soon as the call has started."""
         call = self._stub(method)(request, timeout=timeout_s)
         try:
+            if at_once:
+                yield None
             while (reply := await self._next(call)) is not grpc.aio.EOF:
                 yield reply
         except grpc.RpcError as error:
@@ -94,6 +100,16 @@ class Channel:
         if self._channel:
             await self._reply(self._channel.close())
 
+    def outbox(self) -> tuple[Callable[[Any], None], Any]:
+        """A call that sends a request, or None for the end; and the requests, for `stream`."""
+        waiting: asyncio.Queue[Any] = asyncio.Queue()
+
+        async def requests() -> AsyncGenerator[Any]:
+            while (request := await waiting.get()) is not None:
+                yield request
+
+        return waiting.put_nowait, requests()
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
@@ -110,6 +126,10 @@ class Channel:
 
 class BlockingChannel(Channel):
     _grpc = grpc
+
+    def outbox(self) -> tuple[Callable[[Any], None], Any]:
+        waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        return waiting.put, iter(waiting.get, None)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

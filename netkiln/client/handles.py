@@ -7,10 +7,19 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self
 
-from netkiln.client import predicting
+from netkiln.client import predicting, streaming
 from netkiln.client.channels import Channel
-from netkiln.client.results import Generation, Predictions
-from netkiln.errors import FailedPrecondition, JobFailed, NetkilnError, TimedOut, Unavailable
+from netkiln.client.results import Generation, Prediction, Predictions
+from netkiln.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidInput,
+    JobFailed,
+    NetkilnError,
+    TimedOut,
+    Unavailable,
+)
+from netkiln.names import output_format
 from netkiln.v1 import jobs_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 
@@ -69,6 +78,8 @@ class ModelFacts:
 
 class AsyncJob(JobFacts):
     def __init__(self, channel: Channel, record: jobs_pb2.Job) -> None:
+        self.saves_to: tuple[str | os.PathLike[str], bool] | None = None
+        """A batch job's local output, and whether it may replace a file."""
         self._channel = channel
         self.record = record
 
@@ -99,14 +110,24 @@ class AsyncJob(JobFacts):
             await self._channel.sleep(0.25)
 
     async def finish(self, timeout_s: float | None = None) -> jobs_pb2.JobResult:
-        """Waits for the result. Raises JobFailed if the job fails or is cancelled."""
+        """Waits for the result, and saves any local output. Raises JobFailed if the job fails or is cancelled."""
         if self.state != "SUCCEEDED":
             async for _ in self.events(timeout_s=timeout_s):
                 pass
         if self.state != "SUCCEEDED":
             error = self.record.error
             raise JobFailed(error.reason or "CANCELLED", error.message or f"Job {self.id} was cancelled.")
+        if self.saves_to:
+            await self.download(self.saves_to[0], overwrite=self.saves_to[1])
+            self.result.output, self.saves_to = os.fspath(self.saves_to[0]), None
         return self.result
+
+    async def download(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Saves a finished batch job's output, in the format that the job was created with."""
+        check_writable(path, overwrite)
+        if self.record.batch.format not in ("", output_format(os.fspath(path))):
+            raise InvalidInput("BAD_NAME", f"The output of {self.id} is .{self.record.batch.format}. Name the file so.")
+        await _save(self._channel, "Jobs.DownloadResult", jobs_pb2.DownloadResultRequest(id=self.id), path, overwrite)
 
     async def wait(self, timeout_s: float | None = None) -> "AsyncModel":
         """Like `finish`, but returns the exact version that the job made or scored."""
@@ -140,6 +161,10 @@ class AsyncModel(ModelFacts):
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
         return await predicting.predict(self._channel, str(self), inputs, timeout_s, embedding=embedding, top=top)
 
+    def predict_stream(self, /, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
+        """As the client's call of that name."""
+        return streaming.predict_stream(self._channel, str(self), rows, **options)
+
     def stream(self, /, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
         """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""
         return predicting.stream(self._channel, str(self), prompt, **settings)
@@ -150,15 +175,28 @@ class AsyncModel(ModelFacts):
 
     async def export(self, path: str | os.PathLike[str], file: str = "model.onnx") -> None:
         """Saves one of the version's files. `path` is replaced only once the whole file has arrived."""
-        target = Path(path).expanduser()
-        partial = target.parent / f".{target.name}.partial"
-        request = models_pb2.DownloadModelRequest(model=str(self), file=file)
-        try:
-            with partial.open("wb") as output:
-                async for chunk in self._channel.stream("Models.Download", request):
-                    output.write(chunk.data)
-            partial.replace(target)
-        except OSError as error:
-            raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: {error.strerror}.") from None
-        finally:
-            partial.unlink(missing_ok=True)
+        await _save(self._channel, "Models.Download", models_pb2.DownloadModelRequest(model=str(self), file=file), path)
+
+
+def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
+    if not (target := Path(path).expanduser()).parent.is_dir():
+        raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: there is no folder {target.parent}.")
+    if not overwrite and os.path.lexists(target):
+        raise AlreadyExists("OUTPUT_EXISTS", f"{target} exists. Name another output, or allow it with --overwrite.")
+
+
+async def _save(
+    channel: Channel, method: str, request: Any, path: str | os.PathLike[str], overwrite: bool = True
+) -> None:
+    target = Path(path).expanduser()
+    partial = target.parent / f".{target.name}.{os.getpid()}.partial"
+    try:
+        with partial.open("wb") as output:
+            async for chunk in channel.stream(method, request):
+                output.write(chunk.data)
+        check_writable(target, overwrite)
+        partial.replace(target)
+    except OSError as error:
+        raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)

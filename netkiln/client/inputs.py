@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.client.records import json_lines
+from netkiln.client.records import as_parquet, json_lines
 from netkiln.data.class_folders import is_image_name
 from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput, OverLimit, unreadable
@@ -52,8 +52,18 @@ def is_cell(value: Any) -> bool:
     return value is None or np.isscalar(value) or isinstance(value, date)
 
 
-def are_tables(paths: Any) -> bool:
-    return not any(is_image_name(os.fspath(path)) for path in (paths if isinstance(paths, list | tuple) else [paths]))
+def are_tables(paths: Any, likely: bool) -> bool:
+    """For a model that takes images too."""
+    names = [str(path).lower() for path in (paths if isinstance(paths, list | tuple) else [paths])]
+    return all(
+        name.endswith((".csv", ".tsv", ".parquet", ".jsonl")) or (likely and not is_image_name(name)) for name in names
+    )
+
+
+def arrow_pieces(table: Any, count: int) -> Iterator[Piece]:
+    count = max(1, min(count, 4 * REQUEST_BYTES * len(table) // max(1, table.nbytes)))
+    for start in range(0, len(table), count):
+        yield PredictRequest(table={"name": "the input", "data": as_parquet(table.slice(start, count))}), []
 
 
 def row_pieces(rows: Sequence[Mapping[str, Any]], count: int) -> Iterator[Piece]:

@@ -10,9 +10,7 @@ from netkiln.data.class_folders import FolderSource, is_image_name
 from netkiln.data.documents import DocumentSource
 from netkiln.data.packing import walk
 from netkiln.data.sources import open_source
-from netkiln.data.splits import EVALUATION, choose_part
 from netkiln.errors import InvalidInput, unreadable
-from netkiln.v1.datasets_pb2 import Dataset, Part
 
 
 def read_inputs(paths: Iterable[Path], input_names: Sequence[str]) -> Iterator[tuple[list[str], Any]]:
@@ -41,11 +39,9 @@ def _read_data(path: Path, input_names: Sequence[str]) -> tuple[list[str], Any]:
                 return [f"{path}/{name}" for name in images], list(images.values())
             if isinstance(source, DocumentSource):
                 return [str(path)], [path]
-            if len(input_names) > 1:
-                return [str(path)], {name: array.read() for name, array in source.arrays.items()}
-            outline = Dataset(name=str(path), parts=[Part(name=name) for name in source.parts])
-            stored = source.parts[choose_part(outline, "", EVALUATION).name]
-            array = next(filter(None, stored)).read()
+            arrays = {name: array.read() for name, array in source.inputs(input_names).items()}
+            if (array := arrays.get("")) is None:
+                return [str(path)], arrays
             return [f"{path}[{row}]" for row in range(len(array))], array
     except ModuleNotFoundError:  # Only the server reads text, so this is at most an image without the usual ending.
         return [str(path)], [path]

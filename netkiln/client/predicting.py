@@ -22,7 +22,7 @@ async def predict(
         inputs = list(inputs)
     names: list[str] = []
     try:
-        for request, names in await _pieces(channel, model, inputs):  # noqa: B007
+        for request, names in await pieces_of(channel, model, inputs):  # noqa: B007
             request.model = f"{found.model}:{found.version}" if found.model else model
             request.embedding, request.top = embedding, top
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
@@ -34,16 +34,19 @@ async def predict(
     return found
 
 
-async def _pieces(channel: Channel, model: str, inputs: Any) -> Iterable[tuple[PredictRequest, list[str]]]:
+async def pieces_of(channel: Channel, model: str, inputs: Any) -> Iterable[tuple[PredictRequest, list[str]]]:
     from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
 
     if isinstance(inputs, Mapping) and inputs and all(map(forms.is_cell, inputs.values())):
         inputs = [inputs] if (await _known(channel, model)).columns else inputs  # One row.
+    if type(inputs).__module__.startswith("pyarrow") and hasattr(inputs, "schema"):
+        whole = (await _known(channel, model)).HasField("series")
+        return forms.arrow_pieces(inputs, len(inputs) if whole else forms.TABLE_ROWS)
     if (rows := as_records(inputs)) is not None:
         whole = len(rows) <= forms.REQUEST_ROWS or (await _known(channel, model)).HasField("series")
         return forms.row_pieces(rows, len(rows) if whole else forms.TABLE_ROWS)
     if forms.has_strings(inputs) and (
-        reads_documents(manifest := await _known(channel, model)) or (manifest.columns and forms.are_tables(inputs))
+        reads_documents(manifest := await _known(channel, model)) or forms.are_tables(inputs, bool(manifest.columns))
     ):
         return forms.document_pieces(inputs, manifest)
     if isinstance(inputs := forms.normalised(inputs), list):
@@ -61,15 +64,18 @@ async def _known(channel: Channel, model: str, anew: bool = False) -> Manifest:
     return manifest
 
 
-def stream(
-    channel: Channel, model: str, prompt: str, *, timeout_s: float | None = None, stop: Any = (), **settings: Any
-) -> AsyncGenerator[GenerateResponse]:
+def generate_request(model: str, prompt: str, /, stop: Any = (), **settings: Any) -> GenerateRequest:
     try:
         stops = [stop] if isinstance(stop, str) else stop
-        request = GenerateRequest(model=model, prompt=prompt.encode(errors="replace").decode(), stop=stops, **settings)
+        return GenerateRequest(model=model, prompt=prompt.encode(errors="replace").decode(), stop=stops, **settings)
     except (TypeError, ValueError) as error:
         raise InvalidInput("BAD_SAMPLING", f"The settings {settings} cannot be used: {error}") from None
-    return channel.stream("Predictions.Generate", request, timeout_s)
+
+
+def stream(
+    channel: Channel, model: str, prompt: str, *, timeout_s: float | None = None, **settings: Any
+) -> AsyncGenerator[GenerateResponse]:
+    return channel.stream("Predictions.Generate", generate_request(model, prompt, **settings), timeout_s)
 
 
 async def generate(channel: Channel, model: str, prompt: str, **settings: Any) -> Generation:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO
 from typing import Any
 
 
@@ -23,3 +24,16 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
 def _plain(value: Any) -> Any:
     is_number = hasattr(value, "item") and value.dtype.kind in "biuf"
     return value.item() if is_number else dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def as_parquet(data: Any) -> bytes | None:
+    """From an Arrow table or batch, whose owner has pyarrow. None for anything else."""
+    if not type(data).__module__.startswith("pyarrow") or not hasattr(data, "schema"):
+        return None
+    import pyarrow
+    from pyarrow import parquet
+
+    parquet.write_table(
+        pyarrow.table(data), file := BytesIO(), compression="none", use_dictionary=False, write_statistics=False
+    )
+    return file.getvalue()

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
@@ -11,11 +10,11 @@ from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
 
 from netkiln.client.channels import Channel
-from netkiln.client.records import as_records, json_lines
+from netkiln.client.records import as_parquet, as_records, json_lines
 from netkiln.data.packing import pack_folder
 from netkiln.errors import NotFound, unreadable
 from netkiln.limits import CHUNK_BYTES
-from netkiln.names import DATASET_ID, dataset_id
+from netkiln.names import DATASET_ID, dataset_id, is_uri
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest
 from netkiln.v1.models_pb2 import ImportModelRequest
 
@@ -24,26 +23,26 @@ Data = Any
 OnProgress = Callable[[int, int], object]
 
 
-async def upload(channel: Channel, data: Data, on_progress: OnProgress | None = None) -> Dataset:
+async def upload(channel: Channel, data: Data, on_progress: OnProgress | None = None, unread: bool = False) -> Dataset:
     dataset: Dataset
     if isinstance(data, Dataset):
         dataset = data
     elif isinstance(data, str) and DATASET_ID.fullmatch(data):
         dataset = await channel.call("Datasets.Get", GetDatasetRequest(id=data))
-    elif isinstance(data, str) and re.match(r"[a-z][a-z0-9+]+://", data):
+    elif is_uri(data):
         dataset = await channel.call("Datasets.Register", RegisterDatasetRequest(uri=data))
     else:
         name, file = await channel.work(_as_file, data)
         with file:
-            dataset = await _send(channel, name, file, on_progress)
+            dataset = await _send(channel, name, file, on_progress, unread)
     return dataset
 
 
-async def _send(channel: Channel, name: str, file: BinaryIO, on_progress: OnProgress | None) -> Any:
+async def _send(channel: Channel, name: str, file: BinaryIO, on_progress: OnProgress | None, unread: bool) -> Any:
     sha256 = await _sha256(channel, file)
     with suppress(NotFound):
         return await channel.call("Datasets.Get", GetDatasetRequest(id=dataset_id(sha256)))
-    first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), sha256=sha256)
+    first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), sha256=sha256, unread=unread)
     return await channel.call("Datasets.Upload", _chunks(first, file, on_progress))
 
 
@@ -82,6 +81,8 @@ def _as_file(data: Data) -> tuple[str, BinaryIO]:
             return path.resolve().name, _temporary(lambda file: pack_folder(path, file))
         except OSError as error:
             raise unreadable(error) from None
+    if parquet := as_parquet(data):
+        return "rows.parquet", BytesIO(parquet)
     if rows := as_records(data):
         return "rows.jsonl", BytesIO(json_lines(rows))
     import numpy as np  # Slow to import, and the CLI has no use for it.

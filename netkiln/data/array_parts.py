@@ -1,15 +1,16 @@
 """Tells images from labels, and training rows from test rows, among the arrays of a file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from netkiln.data.archives import check_size
 from netkiln.data.arrays import StoredArray
 from netkiln.data.labels import Labels, is_one_hot
-from netkiln.data.splits import role, words
+from netkiln.data.splits import EVALUATION, choose_part, role, words
 from netkiln.errors import InvalidInput, listing
+from netkiln.v1.datasets_pb2 import Dataset, Part
 
 _IMAGE_WORDS = {"x", "image", "images", "data"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
@@ -40,6 +41,13 @@ class ArraySource:
         if not groups:
             raise InvalidInput("BAD_DATA", f"{name} has no rows.")
         return {split: _pair(name, group) for split, group in groups.items()}
+
+    def inputs(self, names: Sequence[str]) -> dict[str, StoredArray]:
+        """What to predict: arrays by name for a model of several inputs, and otherwise the test images."""
+        if len(names) > 1:
+            return {name: array for name, array in self.arrays.items() if name in names} or dict(self.arrays)
+        outline = Dataset(name=self.name, parts=[Part(name=name) for name in self.parts])
+        return {"": next(filter(None, self.parts[choose_part(outline, "", EVALUATION).name]))}
 
 
 def _pair(name: str, arrays: Mapping[str, StoredArray]) -> ArrayPart:

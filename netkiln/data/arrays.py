@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -62,14 +62,23 @@ class StoredArray:
             raise ValueError(f"it is {'longer' if found else 'shorter'} than its shape {list(self.shape)} needs")
 
     def read(self, most_rows: int | None = None) -> Array:
-        shape = self.shape
-        if most_rows is not None and not self.column_major:
-            shape = (min(most_rows, shape[0]), *shape[1:])
+        rows = self.shape[0] if self.shape else 1
+        rows = min(rows, most_rows or rows)
+        return next(self.blocks(0, rows, max(rows, 1))).reshape((rows, *self.shape[1:]) if self.shape else ())
+
+    def blocks(self, start: int, stop: int, step: int) -> Iterator[Array]:
+        """A file in Fortran's order has to be read whole."""
+        file, row_bytes = self.open(), math.prod(self.shape[1:]) * self.dtype.itemsize
+        file.seek(self.offset + (0 if self.column_major else start * row_bytes))
+        whole = self._next(file, self.shape) if self.column_major else None
+        for first in range(start, max(stop, start + 1), step):
+            after = min(first + step, stop)
+            yield self._next(file, (after - first, *self.shape[1:])) if whole is None else whole[first:after]
+
+    def _next(self, file: IO[bytes], shape: tuple[int, ...]) -> Array:
         content = np.empty(math.prod(shape) * self.dtype.itemsize, np.uint8)
-        file = self.open()
-        file.seek(self.offset)
         for start in range(0, len(content), CHUNK_BYTES):
             chunk = content[start : start + CHUNK_BYTES]
             chunk[:] = np.frombuffer(file.read(len(chunk)), np.uint8, len(chunk))
         array = content.view(self.dtype).reshape(shape, order="F" if self.column_major else "C")
-        return array[:most_rows].astype(self.dtype.newbyteorder("="), copy=False)
+        return array.astype(self.dtype.newbyteorder("="), copy=False)

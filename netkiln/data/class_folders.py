@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from netkiln.data.archives import members
+from netkiln.data.archives import Member, members
 from netkiln.data.labels import Labels
 from netkiln.errors import InvalidInput, OverLimit
 
@@ -29,17 +29,23 @@ class FolderSource:
         self.name = name
         self.skipped_files = 0
 
-    def images(self) -> Iterator[tuple[str, bytes]]:
-        """Each image's path and content, in the archive's order."""
+    def members(self) -> Iterator[Member]:
         self.skipped_files = 0
         for member in members(self._file, self._max_bytes):
-            if not is_image_name(member.path):
-                self.skipped_files += 1
-            elif member.size_bytes > MAX_FILE_BYTES:
-                raise OverLimit("IMAGE_TOO_LARGE", f"{member.path!r} has more than {MAX_FILE_BYTES:,} bytes.")
+            if is_image_name(member.path):
+                yield member
             else:
-                with member.open() as image:
-                    yield member.path, image.read()
+                self.skipped_files += 1
+
+    def read(self, member: Member) -> tuple[str, bytes]:
+        if member.size_bytes > MAX_FILE_BYTES:
+            raise OverLimit("IMAGE_TOO_LARGE", f"{member.path!r} has more than {MAX_FILE_BYTES:,} bytes.")
+        with member.open() as image:
+            return member.path, image.read()
+
+    def images(self) -> Iterator[tuple[str, bytes]]:
+        """Each image's path and content, in the archive's order."""
+        return map(self.read, self.members())
 
     def group(self, paths: Iterable[str]) -> dict[str, list[str]]:
         """The paths in each part, sorted, so that a folder and any archive of it give the same rows."""

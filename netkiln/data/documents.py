@@ -2,20 +2,55 @@
 
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, Self
 
+from netkiln.data.archives import check_size
 from netkiln.data.labels import Labels
-from netkiln.errors import InvalidInput
-from netkiln.limits import MAX_CLASSES
+from netkiln.data.text import decode
+from netkiln.errors import InvalidInput, OverLimit
+from netkiln.limits import CHUNK_BYTES, MAX_CLASSES, MAX_DOCUMENT_BYTES
 from netkiln.v1.datasets_pb2 import ClassCount, Part
 
 if TYPE_CHECKING:
     from netkiln.data.tables.table import Table
 
 
+def unknown_format(name: str) -> InvalidInput:
+    return InvalidInput(
+        "UNKNOWN_FORMAT",
+        f"{name} is not in a format that netkiln reads: text, CSV, JSON Lines, Parquet, xlsx, IDX, .npy, .npz, or "
+        "a folder, zip or tar with one folder of images for each class.",
+    )
+
+
 class DocumentSource:
-    def __init__(self, format: str, name: str, content: bytes | str, max_bytes: int) -> None:
-        self.format, self.name, self._content, self._max_bytes = format, name, content, max_bytes
+    def __init__(self, format: str, name: str, file: BinaryIO, max_bytes: int) -> None:
+        self.format, self.name, self.file, self._max_bytes = format, name, file, max_bytes
+
+    def start(self) -> bytes:
+        self.file.seek(0)
+        return self.file.read(1 << 16)
+
+    def loaded(self) -> Self:
+        """Reads it whole, after which the file may be closed."""
+        _ = self._content
+        return self
+
+    @cached_property
+    def _content(self) -> bytes | str:
+        self.file.seek(0)
+        chunks = []
+        while chunk := self.file.read(CHUNK_BYTES):
+            chunks.append(chunk)
+            check_size(self.file.tell(), self._max_bytes)
+            if self.file.tell() > MAX_DOCUMENT_BYTES:
+                raise OverLimit(
+                    "DATA_TOO_LARGE",
+                    f"{self.name} has more than {MAX_DOCUMENT_BYTES:,} bytes. Only batch prediction reads such a file.",
+                )
+        if (content := decode(b"".join(chunks)) if self.format == "text" else b"".join(chunks)) is None:
+            raise unknown_format(self.name)
+        return content
 
     @property
     def text(self) -> str:

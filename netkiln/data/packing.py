@@ -2,7 +2,8 @@
 
 import os
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,17 +14,23 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def pack_folder(folder: Path, target: BinaryIO, check: Callable[[Path], object] = Path) -> None:
-    """Follows links and leaves out hidden files. `check` sees each path first, and may refuse it."""
+def pack_folder(folder: Path, target: BinaryIO) -> None:
+    """Follows links and leaves out hidden files."""
+    pack(((one.relative_to(folder).as_posix(), one.stat().st_size, one.open("rb")) for one in walk(folder)), target)
+
+
+def pack(files: Iterable[tuple[str, int, AbstractContextManager[BinaryIO]]], target: BinaryIO) -> None:
+    """Each file comes with its name and size."""
     with tarfile.open(fileobj=target, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for path in walk(folder, check):
-            member = tarfile.TarInfo(path.relative_to(folder).as_posix())
-            with path.open("rb") as file:
-                member.size = os.fstat(file.fileno()).st_size
+        for name, size_bytes, opened in files:
+            member = tarfile.TarInfo(name)
+            member.size = size_bytes
+            with opened as file:
                 archive.addfile(member, file)
 
 
 def walk(folder: Path, check: Callable[[Path], object] = Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """`check` sees each path first, and may refuse it."""
     if (real := folder.resolve()) in above:
         raise InvalidInput("BAD_DATA", f"{folder} is a link to a folder that holds it. Remove the link.")
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):

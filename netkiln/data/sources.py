@@ -12,14 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-from netkiln.data.archives import check_size, is_zip_start, members
+from netkiln.data.archives import is_zip_start, members
 from netkiln.data.array_parts import ArraySource
 from netkiln.data.arrays import NPY_START, StoredArray, is_idx_start
 from netkiln.data.class_folders import FolderSource
-from netkiln.data.documents import DocumentSource
+from netkiln.data.documents import DocumentSource, unknown_format
 from netkiln.data.text import decode
-from netkiln.errors import InvalidInput, OverLimit
-from netkiln.limits import CHUNK_BYTES, MAX_DOCUMENT_BYTES
+from netkiln.errors import InvalidInput
 
 Source = ArraySource | FolderSource | DocumentSource
 
@@ -75,7 +74,7 @@ def _source(file: BinaryIO, name: str, max_bytes: int) -> Source:
             }
             return ArraySource("npz", name, arrays, max_bytes)
         if any(member.path == "xl/workbook.xml" for member in found):
-            return DocumentSource("xlsx", name, _whole(file, max_bytes), max_bytes)
+            return DocumentSource("xlsx", name, file, max_bytes)
         if len(found) == 1 and found[0].path.lower().endswith(_DOCUMENTS):
             return _document(cast(BinaryIO, found[0].open()), name, max_bytes)
     if is_zip_start(start) or start[257:262] == b"ustar" or start == bytes(tarfile.BLOCKSIZE):
@@ -85,25 +84,10 @@ def _source(file: BinaryIO, name: str, max_bytes: int) -> Source:
 
 def _document(file: BinaryIO, name: str, max_bytes: int) -> DocumentSource:
     if (start := _start(file)).startswith(b"PAR1"):
-        return DocumentSource("parquet", name, _whole(file, max_bytes), max_bytes)
-    if decode(start) is None or (text := decode(_whole(file, max_bytes))) is None:
-        raise InvalidInput(
-            "UNKNOWN_FORMAT",
-            f"{name} is not in a format that netkiln reads: text, CSV, JSON Lines, Parquet, xlsx, IDX, .npy, .npz, or "
-            "a folder, zip or tar with one folder of images for each class.",
-        )
-    return DocumentSource("text", name, text, max_bytes)
-
-
-def _whole(file: BinaryIO, max_bytes: int) -> bytes:
-    file.seek(0)
-    chunks = []
-    while chunk := file.read(CHUNK_BYTES):
-        chunks.append(chunk)
-        check_size(file.tell(), max_bytes)
-        if file.tell() > MAX_DOCUMENT_BYTES:
-            raise OverLimit("DATA_TOO_LARGE", f"A text or a table may have {MAX_DOCUMENT_BYTES:,} bytes at most.")
-    return b"".join(chunks)
+        return DocumentSource("parquet", name, file, max_bytes)
+    if decode(start) is None:
+        raise unknown_format(name)
+    return DocumentSource("text", name, file, max_bytes)
 
 
 def _start(file: BinaryIO) -> bytes:

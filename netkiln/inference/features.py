@@ -1,8 +1,8 @@
 """Turns what a caller gives into a graph's inputs."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from netkiln.inference import image_arrays, image_files
 from netkiln.manifests import shape_fits
 from netkiln.tensors import HELD_AS, Array, cast
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
+
+if TYPE_CHECKING:
+    from netkiln.data.tables.table import Table
 
 Given = Sequence[tuple[str, Array]]
 # The name of a BYTES tensor that holds a table file's name and content.
@@ -50,18 +53,52 @@ def as_texts(array: Array, name: str) -> list[str]:
         raise InvalidInput("BAD_TENSOR", f"{name!r} must be text: a BYTES tensor in UTF-8.") from None
 
 
+def _is_table(given: Given) -> bool:
+    return len(given) == 1 and given[0][0] == FILE_INPUT
+
+
 class Features:
     """For a model that takes tensors as they are."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self.inputs = {info.name: info for info in manifest.inputs}
+        self._manifest, self.inputs = manifest, {info.name: info for info in manifest.inputs}
+        self.columns = list(manifest.spec.inputs)
+        """Those that it reads, if it was trained on a table."""
 
     def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
         """Whether `prepare` should have a thread."""
-        return False
+        return _is_table(given)
+
+    def aligned(self, table: "Table", asked: Asked, also: Sequence[str] = (), spared: Sequence[str] = ()) -> "Table":
+        """The columns for `from_table`, and `also` those, under the names that training used."""
+        from netkiln.data.tables.columns import aligned  # Arrow takes 40 MB, and tensors need none.
+        from netkiln.inference.tensor_columns import input_columns
+
+        if self._manifest.columns:
+            return aligned(table, self._manifest, [*self.columns, *also])
+        return table.only(input_columns(table, self._manifest.inputs, spared))
+
+    def from_table(self, table: "Table", asked: Asked) -> Inputs:
+        from netkiln.inference.tensor_columns import tensors_of
+
+        given, errors = tensors_of(table.only(self.columns) if self.columns else table, self._manifest.inputs)
+        return self.prepare(given, Asked()).failing(errors)
+
+    def in_blocks(self, table: "Table") -> Iterator[tuple[int, Inputs]]:
+        """A large table's inputs, each with the number of its first row."""
+        rows = 64 if self._manifest.HasField("vocabulary") else max(1024, 4_000_000 // len(self.columns))
+        for first in range(0, len(table), rows):
+            yield first, self.from_table(table.rows(first, first + rows), Asked())
+
+    def from_any_table(self, given: Given, asked: Asked) -> Inputs:
+        from netkiln.inference.table_input import given_table
+
+        return self.from_table(self.aligned(given_table(given), asked), asked)
 
     def prepare(self, given: Given, asked: Asked) -> Inputs:
         """A lone tensor's name is implied."""
+        if _is_table(given):
+            return self.from_any_table(given, asked)
         strict = asked.strict
         arrays = {name or next(iter(self.inputs), ""): array for name, array in given}
         if len(arrays) != len(given) or arrays.keys() != self.inputs.keys():
@@ -101,7 +138,7 @@ class ImageFeatures(Features):
     """A BYTES tensor holds image files."""
 
     def __init__(self, manifest: Manifest) -> None:
-        Features.__init__(self, manifest)
+        super().__init__(manifest)
         self._format = manifest.image
         self._shape = image_arrays.shape_in(self._format)
 

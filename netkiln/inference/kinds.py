@@ -9,7 +9,7 @@ from netkiln.v1.models_pb2 import Manifest
 
 def features_of(manifest: Manifest, read: Callable[[str], bytes]) -> Features:
     """`read` gives one of the version's files."""
-    if not manifest.columns:
+    if manifest.HasField("image") or not manifest.columns:
         return ImageFeatures(manifest) if manifest.HasField("image") else Features(manifest)
     if manifest.HasField("series"):
         return SeriesFeatures(manifest)
@@ -17,8 +17,6 @@ def features_of(manifest: Manifest, read: Callable[[str], bytes]) -> Features:
         return TextFeatures(manifest)
     from netkiln.inference import row_features  # It imports Arrow.
 
-    if manifest.HasField("image"):
-        return row_features.PixelFeatures(manifest)
     return (
         row_features.RatingFeatures(manifest, read) if manifest.task == "rate" else row_features.RowFeatures(manifest)
     )

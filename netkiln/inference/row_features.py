@@ -1,23 +1,20 @@
-"""The inputs of models that take a table's mixed columns, its users and items, or its pixels."""
+"""The inputs of models that take a table's mixed columns, or its users and items."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from io import BytesIO
 
 import numpy as np
 
-from netkiln.data.tables.columns import pixel_rows
+from netkiln.data.tables.columns import aligned
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.features import (
     DEFAULT_TOP,
-    FILE_INPUT,
     MAX_DECODED_BYTES,
     MAX_TOP,
     Asked,
-    Features,
     Given,
-    ImageFeatures,
     Inputs,
 )
 from netkiln.inference.table_features import ColumnFeatures
@@ -33,7 +30,7 @@ _FEW_BYTES = 20_000
 
 class RowFeatures(ColumnFeatures):
     def __init__(self, manifest: Manifest) -> None:
-        super().__init__(manifest, [column.name for column in manifest.table])
+        super().__init__(manifest)
         self._encoder = RowEncoder(manifest.table)
 
     def prepare(self, given: Given, asked: Asked) -> Inputs:
@@ -77,10 +74,10 @@ class RatingFeatures(RowFeatures):
     def prepare(self, given: Given, asked: Asked) -> Inputs:
         return ColumnFeatures.prepare(self, given, asked) if asked.top else super().prepare(given, asked)
 
-    def aligned(self, table: Table, asked: Asked = Asked(), also: tuple[str, ...] = ()) -> Table:  # noqa: B008
+    def aligned(self, table: Table, asked: Asked, also: Sequence[str] = (), spared: Sequence[str] = ()) -> Table:
         """A table of one column can only be of users. In a wider one, a lacking item column is a mistake."""
         if (asked.top or len(table.names) == 1) and not also:
-            return self.lined_up(table, self.columns[:1])
+            return aligned(table, self._manifest, self.columns[:1])
         return super().aligned(table, asked, also)
 
     def from_table(self, table: Table, asked: Asked) -> Inputs:
@@ -106,22 +103,3 @@ class RatingFeatures(RowFeatures):
         best = best[np.argsort(-scores[1:][best], kind="stable")]
         found = scores[1:][best].astype(float)
         return best, np.where(np.isinf(found), np.nan, (found + factors["mean"]).clip(*factors["bounds"]))
-
-
-class PixelFeatures(ImageFeatures, ColumnFeatures):
-    """An image model that was trained on a table takes such rows too."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        ImageFeatures.__init__(self, manifest)
-        self._manifest = manifest
-        self.columns = list(manifest.spec.inputs)
-
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
-        if [name for name, _ in given] == [FILE_INPUT]:
-            return ColumnFeatures.prepare(self, given, asked)
-        return Features.prepare(self, given, asked)
-
-    def from_table(self, table: Table, asked: Asked) -> Inputs:
-        pixels, errors = pixel_rows(table, self.columns)
-        pixels[list(errors)] = self._format.black
-        return self.prepare([("", pixels)], Asked()).failing(errors)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError, needs_extras
+from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError, OverLimit, needs_extras
 from netkiln.machine import cpu_count
 from netkiln.tensors import Array
 
@@ -75,6 +75,8 @@ class Session:
         try:
             outputs: list[Array] = self._run(self._all_outputs if embedding else self._outputs, inputs)
         except Exception as error:
+            if isinstance(error, MemoryError) or re.search("bad_alloc|Failed to allocate", str(error)):
+                raise OverLimit("OUT_OF_MEMORY", "The model ran out of memory on this input.") from error
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
 

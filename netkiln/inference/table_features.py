@@ -1,6 +1,6 @@
 """The inputs of models that were trained on a table: what they share, and those for texts and for series."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from netkiln.data.column_names import match_name
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.features import MAX_DECODED_BYTES, Asked, Features, Given, Inputs, as_texts
-from netkiln.inference.table_input import given_document, given_table, may_be_packed
+from netkiln.inference.table_input import given_document, may_be_packed
 from netkiln.inference.vocabulary import Tokens
 from netkiln.v1.models_pb2 import Manifest
 
@@ -19,38 +19,18 @@ _QUICK_BYTES = 2000
 
 
 class ColumnFeatures(Features):
-    def __init__(self, manifest: Manifest, columns: Sequence[str]) -> None:
-        super().__init__(manifest)
-        self._manifest, self.columns = manifest, list(columns)
+    """Its tensors are a table's columns."""
 
     def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
         return size_bytes > _QUICK_BYTES or may_be_packed(given)
 
-    def aligned(self, table: "Table", asked: Asked = Asked(), also: tuple[str, ...] = ()) -> "Table":  # noqa: B008
-        """The columns that `from_table` needs, and `also` those, under the names that training used."""
-        return self.lined_up(table, [*self.columns, *also])
-
-    def lined_up(self, table: "Table", names: Sequence[str]) -> "Table":
-        from netkiln.data.tables.columns import aligned
-
-        return aligned(table, self._manifest, names)
-
-    def from_table(self, table: "Table", asked: Asked) -> Inputs:
-        raise NotImplementedError
-
-    def in_blocks(self, table: "Table", asked: Asked = Asked()) -> Iterator[tuple[int, Inputs]]:  # noqa: B008
-        """A large table's inputs, each with the number of its first row."""
-        rows = 64 if self._manifest.HasField("vocabulary") else max(1024, 4_000_000 // len(self.columns))
-        for first in range(0, len(table), rows):
-            yield first, self.from_table(table.take(slice(first, first + rows)), asked)
-
     def prepare(self, given: Given, asked: Asked) -> Inputs:
-        return self.from_table(self.aligned(given_table(given), asked), asked)
+        return self.from_any_table(given, asked)
 
 
 class TextFeatures(ColumnFeatures):
     def __init__(self, manifest: Manifest) -> None:
-        super().__init__(manifest, manifest.spec.inputs)
+        super().__init__(manifest)
         self._tokens, [self._column] = Tokens(manifest.vocabulary), self.columns
 
     def prepare(self, given: Given, asked: Asked) -> Inputs:
@@ -87,7 +67,8 @@ class SeriesFeatures(ColumnFeatures):
     def __init__(self, manifest: Manifest) -> None:
         from netkiln.inference.series import columns_of
 
-        super().__init__(manifest, columns_of(manifest))
+        super().__init__(manifest)
+        self.columns = columns_of(manifest)
 
     def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
         return True

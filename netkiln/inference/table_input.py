@@ -33,7 +33,7 @@ def given_document(given: Given) -> DocumentSource | None:
     with open_source(BytesIO(file[1]), name, 4 * MAX_MESSAGE_BYTES) as source:
         if not isinstance(source, DocumentSource):
             raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
-        return source
+        return source.loaded()
 
 
 def given_table(given: Given) -> "Table":

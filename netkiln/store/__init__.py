@@ -14,5 +14,5 @@ class Store:
         self.database = Database(settings.database_url)
         self.artifacts = Artifacts(settings.artifacts_url)
         self.datasets = DatasetStore(self.database, self.artifacts, settings.max_data_bytes)
-        self.jobs = JobStore(self.database, self.artifacts)
+        self.jobs = JobStore(self.database, self.artifacts, settings.max_queued_jobs)
         self.models = ModelStore(self.database, self.artifacts)

@@ -1,25 +1,25 @@
 """Files too large for the database: data sets, checkpoints and model versions. Each is written once, whole."""
 
-import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, cast
 
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
-
 from netkiln.errors import InvalidInput
+from netkiln.store.files import draft, file_system
 
 
 class Artifacts:
     def __init__(self, url: str) -> None:
-        try:
-            self._files, self._root = url_to_fs(url)
-        except (ImportError, ValueError) as error:
-            raise InvalidInput("BAD_SETTING", f"NETKILN_ARTIFACTS_URL cannot be used: {error}") from None
+        self.is_local = not url.startswith("s3://")
+        if self.is_local and "://" in url.removeprefix("file://"):
+            raise InvalidInput("BAD_SETTING", "NETKILN_ARTIFACTS_URL must be a folder or an s3:// URL.")
+        self._url = str(Path(url.removeprefix("file://")).expanduser().absolute()) if self.is_local else url.rstrip("/")
+        self._files, self._root = file_system(self._url)
+
+    def place(self, path: str) -> str:
+        return f"{self._url}/{path}"
 
     def open(self, path: str) -> BinaryIO:
         return cast(BinaryIO, self._files.open(f"{self._root}/{path}", "rb"))
@@ -31,26 +31,10 @@ class Artifacts:
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         """The file appears when the block ends without an error, and has then reached the disk."""
-        if not isinstance(self._files, LocalFileSystem):
-            with self._files.open(f"{self._root}/{path}", "wb") as file:
-                yield file
-            return
-        target = Path(self._root, path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        with draft(self.place(path)) as (file, finish, commit):
+            yield file
+            finish()
+            commit(True)
 
     def put(self, path: str, source: BinaryIO) -> None:
         with self.create(path) as file:

@@ -1,6 +1,7 @@
 """Data sets, stored once for each content."""
 
 import hashlib
+import os
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +13,9 @@ from sqlalchemy.exc import IntegrityError
 from netkiln.data.description import describe
 from netkiln.data.selection import Selection
 from netkiln.errors import NotFound
+from netkiln.limits import MAX_DOCUMENT_BYTES
 from netkiln.names import DATASET_ID, dataset_id
+from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.inputs import refuse_if_needed
@@ -27,35 +30,48 @@ class DatasetStore:
         self._artifacts = artifacts
         self._max_bytes = max_bytes
 
-    def add(self, file: BinaryIO, name: str) -> Dataset:
+    def add(self, file: BinaryIO, name: str, sha256: str = "", unread: bool = False) -> Dataset:
         """Checks that `file` can be read as data, and stores it unless the same content is there already."""
         name = "".join(filter(str.isprintable, name))[-200:] or "upload"
         file.seek(0)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        id, size_bytes = dataset_id(sha256), file.tell()
+        id = dataset_id(sha256 or hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
         with suppress(NotFound):
-            return self.get(id)
-        description = describe(file, name, self._max_bytes)
+            return self.get(id) if unread else self.described(id)
+        size_bytes = file.seek(0, os.SEEK_END)
+        unread = unread or size_bytes > MAX_DOCUMENT_BYTES  # It may be a table that only a batch job can read.
+        description = Dataset(name=name) if unread else describe(file, name, self._max_bytes)
         description.id, description.size_bytes = id, size_bytes
-        # A path of its own, so that deleting an earlier copy at this moment cannot take the new one's file.
-        path = f"datasets/{id}-{secrets.token_hex(4)}"
-        file.seek(0)
-        self._artifacts.put(path, file)
+        # A folder of its own, so that deleting an earlier copy at this moment cannot take the new one's file.
+        folder = f"datasets/{id}-{secrets.token_hex(4)}"
+        with self._database.write() as connection:
+            litter.enter(connection, folder)
         try:
-            with self._database.write() as connection:
-                row = {"id": id, "path": path, "description": description, "created": now(connection)}
+            file.seek(0)
+            self._artifacts.put(f"{folder}/data", file)
+            with suppress(IntegrityError), self._database.write() as connection:  # The same may arrive twice at once.
+                litter.keep(connection, folder)
+                row = {"id": id, "path": f"{folder}/data", "description": description, "created": now(connection)}
                 connection.execute(datasets.insert().values(row))
-        except IntegrityError:  # The same content arrived twice at once.
-            self._artifacts.delete(path)
+        finally:
+            litter.remove(self._database, self._artifacts, folder)
         return self.get(id)
 
     def get(self, id: str) -> Dataset:
         with self._database.read() as connection:
             return _dataset(find_dataset(connection, id))
 
+    def described(self, id: str) -> Dataset:
+        """Reads it now, if it was stored unread."""
+        if not (dataset := self.get(id)).parts:
+            with self.open(id) as file:
+                dataset.MergeFrom(describe(file, dataset.name, self._max_bytes))
+            with self._database.write() as connection:
+                connection.execute(datasets.update().where(datasets.c.id == id).values(description=dataset))
+        return dataset
+
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
-        labels = self.get(work.labels) if work.labels else None
-        return Selection.of(self.get(work.dataset), labels, work.split, roles, isinstance(work, Quantisation))
+        labels = self.described(work.labels) if work.labels else None
+        return Selection.of(self.described(work.dataset), labels, work.split, roles, isinstance(work, Quantisation))
 
     def open(self, id: str) -> BinaryIO:
         with self._database.read() as connection:
@@ -70,10 +86,11 @@ class DatasetStore:
 
     def delete(self, id: str) -> None:
         with self._database.write() as connection:
-            path = find_dataset(connection, id, lock=True).path
+            path = find_dataset(connection, id, lock=True).path.removesuffix("/data")
             refuse_if_needed(connection, [id])
             connection.execute(datasets.delete().where(datasets.c.id == id))
-        self._artifacts.delete(path)
+            litter.enter(connection, path)
+        litter.remove(self._database, self._artifacts, path)
 
 
 def find_dataset(connection: Connection, id: str, *, lock: bool = False) -> Any:

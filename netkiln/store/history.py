@@ -1,31 +1,57 @@
-"""Changes to a job's row. Every change of state is an event too, written in the same transaction."""
+"""Changes to a job's row. Every change of state is an event too, written in the same transaction.
+
+A job may hand its work to parts, which are jobs of their own. It is then WAITING, which clients see as running, and no
+worker holds it. The last part to succeed queues it again; one that fails takes it and the others along.
+"""
 
 import re
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
 from netkiln.errors import NotFound
+from netkiln.store import litter
 from netkiln.store.database import now, timestamp
 from netkiln.store.tables import events, jobs
 from netkiln.v1.jobs_pb2 import JobError, JobEvent, Progress
 
-LIVE = ("QUEUED", "RUNNING")
+LIVE = ("QUEUED", "RUNNING", "WAITING")
+
+
+def job_folder(id: str) -> str:
+    """Where a job keeps its checkpoints among the artifacts. Its parts' folders are inside."""
+    return f"jobs/{id.replace('.', '/part-')}"
+
+
+def shown(state: str) -> str:
+    return "RUNNING" if state == "WAITING" else state
 
 
 def find_job(connection: Connection, id: str, *, lock: bool = False) -> Any:
+    """A part's job is locked before it, so that all writers take their locks in one order."""
     query = jobs.select().where(jobs.c.id == id)
-    row = re.fullmatch(r"job-[0-9a-f]+", id) and connection.execute(query.with_for_update() if lock else query).first()
-    if not row:
+    if (valid := re.fullmatch(r"(job-[0-9a-f]+)(\.[0-9]+)?", id)) and valid[2] and lock:
+        find_job(connection, valid[1], lock=True)
+    if not (row := valid and connection.execute(query.with_for_update() if lock else query).first()):
         raise NotFound("JOB_NOT_FOUND", f"There is no job {id[:80]!r}.")
     return row
+
+
+def parts_of(connection: Connection, id: str, *where: Any) -> Any:
+    return connection.execute(jobs.select().where(jobs.c.parent == id, *where).order_by(jobs.c.position)).all()
+
+
+def insert_job(connection: Connection, id: str, **values: Any) -> None:
+    zeros = dict.fromkeys(["attempt", "deaths", "sends", "due", "last_event"], 0)
+    connection.execute(jobs.insert().values(id=id, state="QUEUED", created=now(connection), **values, **zeros))
+    record(connection, find_job(connection, id), "Queued.")
 
 
 def record(connection: Connection, row: Any, detail: str | Progress, **changes: Any) -> None:
     """Applies `changes` to a locked row, and appends an event."""
     time = now(connection)
     state = changes.get("state", row.state)
-    event = JobEvent(sequence=row.last_event + 1, time=timestamp(time), state=state)
+    event = JobEvent(sequence=row.last_event + 1, time=timestamp(time), state=shown(state))
     if isinstance(detail, str):
         event.message = detail
     else:
@@ -36,6 +62,25 @@ def record(connection: Connection, row: Any, detail: str | Progress, **changes: 
     changes["ended"] = None if state in LIVE else time
     connection.execute(jobs.update().where(jobs.c.id == row.id).values(last_event=event.sequence, **changes))
     connection.execute(events.insert().values(job_id=row.id, sequence=event.sequence, event=event))
+    if state not in LIVE and row.parent:
+        _part_ended(connection, find_job(connection, row.parent), state, changes.get("error"))
+    elif state not in LIVE:
+        litter.enter(connection, job_folder(row.id))
+        for part in parts_of(connection, row.id, jobs.c.state.in_(LIVE)):
+            record(connection, part, "Cancelled with its job.", state="CANCELLED")
+
+
+def _part_ended(connection: Connection, job: Any, state: str, error: JobError | None) -> None:
+    if error:
+        record_failure(connection, job, error.reason, error.message)
+    elif state == "SUCCEEDED":
+        counts = select(func.count(), func.count().filter(jobs.c.state == state)).where(jobs.c.parent == job.id)
+        parts, done = connection.execute(counts).one()
+        if done == parts:
+            record(connection, job, f"All {parts:,} parts are done.", state="QUEUED", deaths=0)
+        else:
+            left_s = (now(connection) - job.due) * (parts - done) / done
+            record(connection, job, Progress(fraction=done / parts, remaining_s=left_s))
 
 
 def record_failure(connection: Connection, row: Any, reason: str, message: str) -> None:

@@ -3,17 +3,18 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.errors import AlreadyExists, FailedPrecondition
+from netkiln.errors import AlreadyExists, FailedPrecondition, OverLimit
 from netkiln.names import DATASET_ID, ModelRef, check_request_id
+from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.datasets import find_dataset
-from netkiln.store.history import LIVE, find_job, record
+from netkiln.store.history import LIVE, find_job, insert_job, job_folder, parts_of, record, shown
 from netkiln.store.models import find_version
 from netkiln.store.tables import events, job_inputs, jobs
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobEvent
@@ -21,15 +22,13 @@ from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobEvent
 EVENTS_PER_READ = 500
 
 
-def job_folder(id: str) -> str:
-    """Where a job keeps its checkpoints, among the artifacts."""
-    return f"jobs/{id}"
+def result_file(id: str) -> str:
+    return f"results/{id}/output"
 
 
 class JobStore:
-    def __init__(self, database: Database, artifacts: Artifacts) -> None:
-        self._database = database
-        self._artifacts = artifacts
+    def __init__(self, database: Database, artifacts: Artifacts, max_queued: int) -> None:
+        self._database, self._artifacts, self._max_queued = database, artifacts, max_queued
 
     def create(self, request: CreateJobRequest, admit: Callable[[CreateJobRequest], Sequence[str]]) -> Job:
         """`admit` checks a new request, pins what it names, and returns the data sets and versions that it reads."""
@@ -37,16 +36,20 @@ class JobStore:
         sha256 = hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
         if earlier := self._repeated(request.request_id, sha256):
             return earlier
+        with self._database.read() as connection:
+            waiting = select(func.count()).where(jobs.c.state == "QUEUED", jobs.c.parent.is_(None))
+            if connection.execute(waiting).scalar_one() >= self._max_queued:
+                raise OverLimit(
+                    "QUEUE_FULL", f"{self._max_queued:,} jobs are waiting, which is NETKILN_MAX_QUEUED_JOBS."
+                )
         inputs = sorted(set(filter(None, admit(request))))
         id = f"job-{secrets.token_hex(6)}"
-        row = {"id": id, "request_id": request.request_id or None, "request_sha256": sha256, "request": request}
-        zeros = dict.fromkeys(["attempt", "deaths", "sends", "due", "last_event"], 0)
+        row = {"request_id": request.request_id or None, "request_sha256": sha256, "request": request}
         try:
             with self._database.write() as connection:
                 _lock_inputs(connection, inputs)
-                connection.execute(jobs.insert().values(state="QUEUED", created=now(connection), **row, **zeros))
+                insert_job(connection, id, **row)
                 connection.execute(job_inputs.insert(), [{"job_id": id, "input": input} for input in inputs])
-                record(connection, find_job(connection, id), "Queued.")
                 return to_job(find_job(connection, id))
         except IntegrityError:
             if earlier := self._repeated(request.request_id, sha256):
@@ -66,10 +69,31 @@ class JobStore:
         with self._database.read() as connection:
             return to_job(find_job(connection, id))
 
-    def page(self, size: int, token: str, state: str = "") -> tuple[list[Job], str]:
+    def page(self, size: int, token: str, state: str = "", parent: str = "") -> tuple[list[Job], str]:
+        states = [jobs.c.state.in_([state, "WAITING"] if state == "RUNNING" else [state])] if state else []
         with self._database.read() as connection:
-            rows, token = page(connection, jobs, size, token, *([jobs.c.state == state] if state else []))
+            owner = jobs.c.parent == (find_job(connection, parent).id if parent else None)
+            rows, token = page(connection, jobs, size, token, owner, *states)
+        for row in filter(lambda row: row.result, rows):
+            row.result.ClearField("per_class")
         return list(map(to_job, rows)), token
+
+    def for_worker(self, id: str) -> Job:
+        """With the server's own notes."""
+        with self._database.read() as connection:
+            return to_job(find_job(connection, id), notes=True)
+
+    def parts(self, id: str) -> list[Job]:
+        with self._database.read() as connection:
+            return [to_job(row, notes=True) for row in parts_of(connection, id)]
+
+    def open_result(self, id: str) -> BinaryIO:
+        job = self.get(id)
+        if job.state != Job.SUCCEEDED or not job.HasField("batch") or job.batch.output or job.parent:
+            raise FailedPrecondition(
+                "NO_RESULT", f"Job {id} is not a finished batch prediction whose output is kept here."
+            )
+        return self._artifacts.open(result_file(id))
 
     def events(self, id: str, after: int) -> tuple[Sequence[JobEvent], bool]:
         """The next events, and whether the job has ended with them."""
@@ -84,7 +108,7 @@ class JobStore:
     def cancel(self, id: str) -> Job:
         """The job's worker finds its lease gone at the next renewal, and kills the job's process."""
         with self._database.write() as connection:
-            row = find_job(connection, id, lock=True)
+            row = _steered(connection, id)
             if row.state in LIVE:
                 record(connection, row, "Cancelled.", state="CANCELLED")
             elif row.state != "CANCELLED":
@@ -93,21 +117,41 @@ class JobStore:
 
     def resume(self, id: str) -> Job:
         with self._database.write() as connection:
-            row = find_job(connection, id, lock=True)
+            row = _steered(connection, id)
             if row.state == "SUCCEEDED":
                 raise FailedPrecondition("JOB_ENDED", f"Job {id} has already succeeded.")
             if row.state not in LIVE:
                 inputs = select(job_inputs.c.input).where(job_inputs.c.job_id == id).order_by(job_inputs.c.input)
                 _lock_inputs(connection, connection.execute(inputs).scalars().all())
-                record(connection, row, "Queued again on request.", state="QUEUED", deaths=0, error=None)
+                litter.strike_off(connection, job_folder(id))
+                parts = parts_of(connection, id, jobs.c.state != "SUCCEEDED")
+                for one, state in [(row, "WAITING" if parts else "QUEUED"), *((part, "QUEUED") for part in parts)]:
+                    record(
+                        connection,
+                        one,
+                        "Queued again on request.",
+                        state=state,
+                        deaths=0,
+                        error=None,
+                        due=now(connection),
+                    )
             return to_job(find_job(connection, id))
 
     def delete(self, id: str) -> None:
         with self._database.write() as connection:
-            if (state := find_job(connection, id, lock=True).state) in LIVE:
-                raise FailedPrecondition("IN_USE", f"Job {id} is {state.lower()}. Cancel it first.")
-            connection.execute(jobs.delete().where(jobs.c.id == id))
-        self._artifacts.delete(job_folder(id))
+            if (state := _steered(connection, id).state) in LIVE:
+                raise FailedPrecondition("IN_USE", f"Job {id} is {shown(state).lower()}. Cancel it first.")
+            connection.execute(jobs.delete().where((jobs.c.id == id) | (jobs.c.parent == id)))
+            for folder in (folders := [job_folder(id), f"results/{id}"]):
+                litter.enter(connection, folder)
+        for folder in folders:  # They stay entered, since an attempt that was cut off may yet write there.
+            self._artifacts.delete(folder)
+
+
+def _steered(connection: Connection, id: str) -> Any:
+    if (row := find_job(connection, id, lock=True)).parent:
+        raise FailedPrecondition("PART_OF_JOB", f"{id} is a part of {row.parent}. Do that to the whole job.")
+    return row
 
 
 def _lock_inputs(connection: Connection, inputs: Sequence[str]) -> None:
@@ -118,11 +162,14 @@ def _lock_inputs(connection: Connection, inputs: Sequence[str]) -> None:
             find_version(connection, ModelRef.parse(input), lock=True)
 
 
-def to_job(row: Any) -> Job:
+def to_job(row: Any, notes: bool = False) -> Job:
     work = row.request.WhichOneof("work")
+    if work == "batch" and not notes:
+        row.request.batch.ClearField("plan")
     return Job(
         id=row.id,
-        state=row.state,
+        state=shown(row.state),
+        parent=row.parent,
         resolved_spec=row.resolved_spec,
         progress=row.progress,
         result=row.result,

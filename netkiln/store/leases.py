@@ -1,6 +1,6 @@
 """Who may work on a job. A claim gives a lease under a new attempt number, and every write checks that number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -9,11 +9,10 @@ from sqlalchemy import Connection
 from netkiln.errors import NetkilnError, NotFound
 from netkiln.store import Store
 from netkiln.store.database import now
-from netkiln.store.history import find_job, record, record_death, record_failure
-from netkiln.store.jobs import job_folder
+from netkiln.store.history import find_job, insert_job, job_folder, parts_of, record, record_death, record_failure
 from netkiln.store.models import Staged, publish
 from netkiln.store.tables import jobs
-from netkiln.v1.jobs_pb2 import JobResult, Progress
+from netkiln.v1.jobs_pb2 import CreateJobRequest, JobResult, Progress
 from netkiln.v1.specs_pb2 import TrainingSpec
 
 
@@ -31,8 +30,10 @@ class Lease:
     def claim(cls, store: Store, job_id: str, worker: str) -> Self | None:
         """None unless the job is waiting, so a repeated message does no harm."""
         with store.database.write() as connection:
-            waiting = jobs.select().where(jobs.c.id == job_id, jobs.c.state == "QUEUED")
-            if not (row := connection.execute(waiting.with_for_update()).first()):
+            try:
+                if (row := find_job(connection, job_id, lock=True)).state != "QUEUED":
+                    return None
+            except NotFound:
                 return None
             time, attempt = now(connection), row.attempt + 1
             changes = {"attempt": attempt, "due": time + store.settings.lease_s, "started": row.started or time}
@@ -63,15 +64,35 @@ class Lease:
         with self._held() as (connection, row):
             record(connection, row, detail, resolved_spec=resolved_spec or row.resolved_spec)
 
-    def succeed(self, result: JobResult, staged: Staged | None = None, promote: bool = False) -> None:
-        """Publishes `staged` as a version of `result.model` in the transaction that ends the job: both or neither."""
+    def succeed(
+        self,
+        result: JobResult,
+        staged: Staged | None = None,
+        promote: bool = False,
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Publishes `staged` as a version of `result.model` in the transaction that ends the job: both or neither.
+
+        `then` is called last, while nothing can cancel the job or take it over.
+        """
         with self._held() as (connection, row):
             message = "Succeeded."
             if staged:
                 result.version, result.promoted = publish(connection, result.model, staged, promote, job_id=row.id)
                 message = f"Published {result.model}:{result.version}."
             record(connection, row, message, state="SUCCEEDED", result=result)
-        self._store.artifacts.delete(job_folder(self.job_id))
+            then()
+        if not row.parent:
+            self._store.artifacts.delete(job_folder(self.job_id))
+
+    def hand_over(self, requests: Sequence[CreateJobRequest], message: str) -> None:
+        """Makes each request a part of the job, which a later attempt goes on with once they have all succeeded."""
+        with self._held() as (connection, row):
+            for number, request in enumerate(requests, len(parts_of(connection, row.id)) + 1):
+                insert_job(
+                    connection, f"{row.id}.{number}", request=request, request_sha256="", parent=row.id, queue=row.queue
+                )
+            record(connection, row, message, state="WAITING", due=now(connection))
 
     def fail(self, error: NetkilnError) -> None:
         with self._held() as (connection, row):

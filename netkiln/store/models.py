@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
@@ -10,8 +11,9 @@ from sqlalchemy import Connection, Table, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, listing
+from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
 from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.inputs import refuse_if_needed
@@ -45,10 +47,21 @@ class ModelStore:
     def stage(self, manifest: Manifest, files: Mapping[str, bytes]) -> Staged:
         manifest.format = FORMAT
         folder = f"models/{secrets.token_hex(12)}"
+        with self._database.write() as connection:
+            litter.enter(connection, folder)
         text = json_format.MessageToJson(manifest, preserving_proto_field_name=True, ensure_ascii=False)
-        for name, content in {**files, "manifest.json": text.encode()}.items():
-            self._artifacts.put(f"{folder}/{name}", BytesIO(content))
+        try:
+            for name, content in {**files, "manifest.json": text.encode()}.items():
+                self._artifacts.put(f"{folder}/{name}", BytesIO(content))
+        except OSError:
+            self.discard(folder)
+            raise
         return Staged(folder, manifest)
+
+    def discard(self, folder: str) -> None:
+        """Unless it is a version's. What cannot be removed now will be later."""
+        with suppress(Unavailable):
+            litter.remove(self._database, self._artifacts, folder)
 
     def add(self, name: str, staged: Staged, promote: bool, request_id: str) -> ModelVersion:
         """Publishes a version that no job made. A repeated `request_id` gives the first one's version."""
@@ -62,7 +75,7 @@ class ModelStore:
                 first.version,
                 {self._artifacts.read(f"{one.folder}/{GRAPH_FILE}") for one in (first, staged)},
             )
-            self._artifacts.delete(staged.folder)
+            self.discard(staged.folder)
             if first.name != name or len(graphs) > 1:
                 raise AlreadyExists(
                     "REQUEST_ID_REUSED", f"request_id {request_id!r} made {first.name}:{version}. Use a new id."
@@ -145,12 +158,15 @@ class ModelStore:
             if not ref.version:
                 connection.execute(aliases.delete().where(aliases.c.name == ref.name))
             connection.execute(versions.delete().where(*chosen))
+            for row in rows:
+                litter.enter(connection, row.folder)
         for row in rows:
-            self._artifacts.delete(row.folder)
+            self.discard(row.folder)
 
 
 def publish(connection: Connection, name: str, staged: Staged, promote: bool, **origin: str | None) -> tuple[int, bool]:
     """Gives staged files the next number. Returns it, and whether the version became the default."""
+    litter.keep(connection, staged.folder)
     insert = (
         (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(models).values(name=name, last_version=1)
     )

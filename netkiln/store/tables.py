@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, specs_pb2
 
-REVISION = "0001"
+REVISION = "0002"
 metadata = MetaData()
 
 
@@ -64,7 +64,9 @@ jobs = Table(
     Column("attempt", Integer, nullable=False),  # Only the holder of this number may write.
     Column("deaths", Integer, nullable=False),  # Attempts that died since the last checkpoint.
     Column("sends", Integer, nullable=False),  # Messages sent since the job was last queued.
-    Column("due", Double, nullable=False),  # Queued: when to send it next. Running: when its lease ends.
+    Column(
+        "due", Double, nullable=False
+    ),  # Queued: when to send it next. Running: its lease's end. Waiting: since when.
     Column("last_event", Integer, nullable=False),
     Column("resolved_spec", Proto(specs_pb2.TrainingSpec)),
     Column("progress", Proto(jobs_pb2.Progress)),
@@ -73,7 +75,10 @@ jobs = Table(
     Column("created", Double, nullable=False),
     Column("started", Double),
     Column("ended", Double),
+    Column("parent", Text),  # The job that this one is a part of.
+    Column("queue", Text, nullable=False, server_default="cpu"),
     Index("jobs_by_state", "state", "position"),
+    Index("jobs_by_parent", "parent", "position"),
 )
 
 # What a job reads, as a data set's id or "name:version", so that it is not deleted while the job lives.
@@ -130,3 +135,27 @@ def _alias_table(name: str, on_delete: str | None) -> Table:
 aliases = _alias_table("aliases", None)
 # Where each alias pointed before its last change.
 previous_aliases = _alias_table("previous_aliases", "CASCADE")
+
+# Artifacts that may be removed; see litter.py.
+litter = Table("litter", metadata, Column("path", Text, primary_key=True), Column("since", Double, nullable=False))
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("queues", Text, nullable=False),  # Separated by commas.
+    Column("devices", Text, nullable=False),  # For people.
+    Column("slots", Integer, nullable=False),  # How many jobs it runs at once.
+    Column("due", Double, nullable=False),  # When it counts as gone.
+)
+
+# A revoked key's row stays, so that revoking the last one does not open the server.
+keys = Table(
+    "keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("scopes", Text, nullable=False),  # Separated by commas.
+    Column("created", Double, nullable=False),
+    Column("revoked", Double),
+)

@@ -84,14 +84,16 @@ class Preview(_message.Message):
     def __init__(self, label: _Optional[str] = ..., png: _Optional[bytes] = ...) -> None: ...
 
 class UploadDatasetRequest(_message.Message):
-    __slots__ = ("name", "data", "sha256")
+    __slots__ = ("name", "data", "sha256", "unread")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
+    UNREAD_FIELD_NUMBER: _ClassVar[int]
     name: str
     data: bytes
     sha256: str
-    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., sha256: _Optional[str] = ...) -> None: ...
+    unread: bool
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., sha256: _Optional[str] = ..., unread: bool = ...) -> None: ...
 
 class RegisterDatasetRequest(_message.Message):
     __slots__ = ("uri",)

@@ -25,10 +25,11 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from netkiln.v1 import models_pb2 as netkiln_dot_v1_dot_models__pb2
+from netkiln.v1 import predictions_pb2 as netkiln_dot_v1_dot_predictions__pb2
 from netkiln.v1 import specs_pb2 as netkiln_dot_v1_dot_specs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15netkiln/v1/jobs.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17netkiln/v1/models.proto\x1a\x16netkiln/v1/specs.proto\"\xf2\x04\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12(\n\x08training\x18\x03 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x04 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\r \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12/\n\rresolved_spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12&\n\x08progress\x18\x06 \x01(\x0b\x32\x14.netkiln.v1.Progress\x12%\n\x06result\x18\x07 \x01(\x0b\x32\x15.netkiln.v1.JobResult\x12#\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x14.netkiln.v1.JobError\x12\x10\n\x08\x61ttempts\x18\t \x01(\x05\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\x42\x06\n\x04work\"\x81\x01\n\x08Training\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12&\n\x04spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12\x0f\n\x07promote\x18\x06 \x01(\x08\"K\n\nEvaluation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\"^\n\x0cQuantisation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12\x0f\n\x07promote\x18\x05 \x01(\x08\"\xd9\x01\n\x08Progress\x12\r\n\x05\x65poch\x18\x01 \x01(\x05\x12\x0e\n\x06\x65pochs\x18\x02 \x01(\x05\x12\x10\n\x08\x66raction\x18\x03 \x01(\x01\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\x32\n\x07metrics\x18\x05 \x03(\x0b\x32!.netkiln.v1.Progress.MetricsEntry\x12\x15\n\rsamples_per_s\x18\x06 \x01(\x01\x12\x13\n\x0bremaining_s\x18\x07 \x01(\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xd5\x02\n\tJobResult\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x10\n\x08promoted\x18\x03 \x01(\x08\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x33\n\x07metrics\x18\x05 \x03(\x0b\x32\".netkiln.v1.JobResult.MetricsEntry\x12@\n\x0eunknown_labels\x18\x06 \x03(\x0b\x32(.netkiln.v1.JobResult.UnknownLabelsEntry\x12+\n\tper_class\x18\x07 \x03(\x0b\x32\x18.netkiln.v1.ClassFigures\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12UnknownLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"+\n\x08JobError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xb3\x01\n\x08JobEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x05\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x11\n\x07message\x18\x04 \x01(\tH\x00\x12(\n\x08progress\x18\x05 \x01(\x0b\x32\x14.netkiln.v1.ProgressH\x00\x42\x08\n\x06\x64\x65tail\"\xb8\x01\n\x10\x43reateJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12(\n\x08training\x18\x02 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\x04 \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x42\x06\n\x04work\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"^\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\"J\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.netkiln.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"H\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x05\x12\x11\n\tpast_only\x18\x03 \x01(\x08\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteJobRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xa5\x03\n\x04Jobs\x12\x37\n\x06\x43reate\x12\x1c.netkiln.v1.CreateJobRequest\x1a\x0f.netkiln.v1.Job\x12\x31\n\x03Get\x12\x19.netkiln.v1.GetJobRequest\x1a\x0f.netkiln.v1.Job\x12\x41\n\x04List\x12\x1b.netkiln.v1.ListJobsRequest\x1a\x1c.netkiln.v1.ListJobsResponse\x12<\n\x05Watch\x12\x1b.netkiln.v1.WatchJobRequest\x1a\x14.netkiln.v1.JobEvent0\x01\x12\x37\n\x06\x43\x61ncel\x12\x1c.netkiln.v1.CancelJobRequest\x1a\x0f.netkiln.v1.Job\x12\x37\n\x06Resume\x12\x1c.netkiln.v1.ResumeJobRequest\x1a\x0f.netkiln.v1.Job\x12>\n\x06\x44\x65lete\x12\x1c.netkiln.v1.DeleteJobRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15netkiln/v1/jobs.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17netkiln/v1/models.proto\x1a\x1cnetkiln/v1/predictions.proto\x1a\x16netkiln/v1/specs.proto\"\xb0\x05\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12(\n\x08training\x18\x03 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x04 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\r \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12,\n\x05\x62\x61tch\x18\x0e \x01(\x0b\x32\x1b.netkiln.v1.BatchPredictionH\x00\x12/\n\rresolved_spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12&\n\x08progress\x18\x06 \x01(\x0b\x32\x14.netkiln.v1.Progress\x12%\n\x06result\x18\x07 \x01(\x0b\x32\x15.netkiln.v1.JobResult\x12#\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x14.netkiln.v1.JobError\x12\x10\n\x08\x61ttempts\x18\t \x01(\x05\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06parent\x18\x10 \x01(\t\"a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\x42\x06\n\x04work\"\x81\x01\n\x08Training\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12&\n\x04spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12\x0f\n\x07promote\x18\x06 \x01(\x08\"K\n\nEvaluation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\"^\n\x0cQuantisation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12\x0f\n\x07promote\x18\x05 \x01(\x08\"\xb7\x02\n\x0f\x42\x61tchPrediction\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0b\n\x03uri\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x05 \x01(\t\x12\x0c\n\x04keep\x18\x06 \x03(\t\x12\x11\n\toverwrite\x18\x07 \x01(\x08\x12\x1a\n\rmax_bad_share\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tembedding\x18\t \x01(\x08\x12\x0b\n\x03top\x18\n \x01(\x05\x12/\n\ngeneration\x18\x0b \x01(\x0b\x32\x1b.netkiln.v1.GenerateRequest\x12\x12\n\nshard_rows\x18\x0c \x01(\x03\x12#\n\x04plan\x18\r \x01(\x0b\x32\x15.netkiln.v1.BatchPlanB\x10\n\x0e_max_bad_share\"R\n\tBatchPlan\x12\r\n\x05roots\x18\x01 \x03(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12!\n\x06pieces\x18\x03 \x03(\x0b\x32\x11.netkiln.v1.Piece\"P\n\x05Piece\x12\r\n\x05place\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05stamp\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\x03\x12\x0c\n\x04stop\x18\x05 \x01(\x03\"\xd9\x01\n\x08Progress\x12\r\n\x05\x65poch\x18\x01 \x01(\x05\x12\x0e\n\x06\x65pochs\x18\x02 \x01(\x05\x12\x10\n\x08\x66raction\x18\x03 \x01(\x01\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\x32\n\x07metrics\x18\x05 \x03(\x0b\x32!.netkiln.v1.Progress.MetricsEntry\x12\x15\n\rsamples_per_s\x18\x06 \x01(\x01\x12\x13\n\x0bremaining_s\x18\x07 \x01(\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x8c\x03\n\tJobResult\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x10\n\x08promoted\x18\x03 \x01(\x08\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x33\n\x07metrics\x18\x05 \x03(\x0b\x32\".netkiln.v1.JobResult.MetricsEntry\x12@\n\x0eunknown_labels\x18\x06 \x03(\x0b\x32(.netkiln.v1.JobResult.UnknownLabelsEntry\x12+\n\tper_class\x18\x07 \x03(\x0b\x32\x18.netkiln.v1.ClassFigures\x12\x10\n\x08\x62\x61\x64_rows\x18\x08 \x01(\x03\x12\x13\n\x0b\x66irst_error\x18\t \x01(\t\x12\x0e\n\x06output\x18\n \x01(\t\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12UnknownLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"+\n\x08JobError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xb3\x01\n\x08JobEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x05\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x11\n\x07message\x18\x04 \x01(\tH\x00\x12(\n\x08progress\x18\x05 \x01(\x0b\x32\x14.netkiln.v1.ProgressH\x00\x42\x08\n\x06\x64\x65tail\"\xe6\x01\n\x10\x43reateJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12(\n\x08training\x18\x02 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\x04 \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12,\n\x05\x62\x61tch\x18\x05 \x01(\x0b\x32\x1b.netkiln.v1.BatchPredictionH\x00\x42\x06\n\x04work\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"n\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x0e\n\x06parent\x18\x04 \x01(\t\"J\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.netkiln.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"H\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x05\x12\x11\n\tpast_only\x18\x03 \x01(\x08\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"#\n\x15\x44ownloadResultRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xf3\x03\n\x04Jobs\x12\x37\n\x06\x43reate\x12\x1c.netkiln.v1.CreateJobRequest\x1a\x0f.netkiln.v1.Job\x12\x31\n\x03Get\x12\x19.netkiln.v1.GetJobRequest\x1a\x0f.netkiln.v1.Job\x12\x41\n\x04List\x12\x1b.netkiln.v1.ListJobsRequest\x1a\x1c.netkiln.v1.ListJobsResponse\x12<\n\x05Watch\x12\x1b.netkiln.v1.WatchJobRequest\x1a\x14.netkiln.v1.JobEvent0\x01\x12\x37\n\x06\x43\x61ncel\x12\x1c.netkiln.v1.CancelJobRequest\x1a\x0f.netkiln.v1.Job\x12\x37\n\x06Resume\x12\x1c.netkiln.v1.ResumeJobRequest\x1a\x0f.netkiln.v1.Job\x12L\n\x0e\x44ownloadResult\x12!.netkiln.v1.DownloadResultRequest\x1a\x15.netkiln.v1.FileChunk0\x01\x12>\n\x06\x44\x65lete\x12\x1c.netkiln.v1.DeleteJobRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,46 +42,54 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOBRESULT_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._loaded_options = None
   _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_options = b'8\001'
-  _globals['_JOB']._serialized_start=149
-  _globals['_JOB']._serialized_end=775
-  _globals['_JOB_STATE']._serialized_start=670
-  _globals['_JOB_STATE']._serialized_end=767
-  _globals['_TRAINING']._serialized_start=778
-  _globals['_TRAINING']._serialized_end=907
-  _globals['_EVALUATION']._serialized_start=909
-  _globals['_EVALUATION']._serialized_end=984
-  _globals['_QUANTISATION']._serialized_start=986
-  _globals['_QUANTISATION']._serialized_end=1080
-  _globals['_PROGRESS']._serialized_start=1083
-  _globals['_PROGRESS']._serialized_end=1300
-  _globals['_PROGRESS_METRICSENTRY']._serialized_start=1254
-  _globals['_PROGRESS_METRICSENTRY']._serialized_end=1300
-  _globals['_JOBRESULT']._serialized_start=1303
-  _globals['_JOBRESULT']._serialized_end=1644
-  _globals['_JOBRESULT_METRICSENTRY']._serialized_start=1254
-  _globals['_JOBRESULT_METRICSENTRY']._serialized_end=1300
-  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_start=1592
-  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_end=1644
-  _globals['_JOBERROR']._serialized_start=1646
-  _globals['_JOBERROR']._serialized_end=1689
-  _globals['_JOBEVENT']._serialized_start=1692
-  _globals['_JOBEVENT']._serialized_end=1871
-  _globals['_CREATEJOBREQUEST']._serialized_start=1874
-  _globals['_CREATEJOBREQUEST']._serialized_end=2058
-  _globals['_GETJOBREQUEST']._serialized_start=2060
-  _globals['_GETJOBREQUEST']._serialized_end=2087
-  _globals['_LISTJOBSREQUEST']._serialized_start=2089
-  _globals['_LISTJOBSREQUEST']._serialized_end=2183
-  _globals['_LISTJOBSRESPONSE']._serialized_start=2185
-  _globals['_LISTJOBSRESPONSE']._serialized_end=2259
-  _globals['_WATCHJOBREQUEST']._serialized_start=2261
-  _globals['_WATCHJOBREQUEST']._serialized_end=2333
-  _globals['_CANCELJOBREQUEST']._serialized_start=2335
-  _globals['_CANCELJOBREQUEST']._serialized_end=2365
-  _globals['_RESUMEJOBREQUEST']._serialized_start=2367
-  _globals['_RESUMEJOBREQUEST']._serialized_end=2397
-  _globals['_DELETEJOBREQUEST']._serialized_start=2399
-  _globals['_DELETEJOBREQUEST']._serialized_end=2429
-  _globals['_JOBS']._serialized_start=2432
-  _globals['_JOBS']._serialized_end=2853
+  _globals['_JOB']._serialized_start=179
+  _globals['_JOB']._serialized_end=867
+  _globals['_JOB_STATE']._serialized_start=762
+  _globals['_JOB_STATE']._serialized_end=859
+  _globals['_TRAINING']._serialized_start=870
+  _globals['_TRAINING']._serialized_end=999
+  _globals['_EVALUATION']._serialized_start=1001
+  _globals['_EVALUATION']._serialized_end=1076
+  _globals['_QUANTISATION']._serialized_start=1078
+  _globals['_QUANTISATION']._serialized_end=1172
+  _globals['_BATCHPREDICTION']._serialized_start=1175
+  _globals['_BATCHPREDICTION']._serialized_end=1486
+  _globals['_BATCHPLAN']._serialized_start=1488
+  _globals['_BATCHPLAN']._serialized_end=1570
+  _globals['_PIECE']._serialized_start=1572
+  _globals['_PIECE']._serialized_end=1652
+  _globals['_PROGRESS']._serialized_start=1655
+  _globals['_PROGRESS']._serialized_end=1872
+  _globals['_PROGRESS_METRICSENTRY']._serialized_start=1826
+  _globals['_PROGRESS_METRICSENTRY']._serialized_end=1872
+  _globals['_JOBRESULT']._serialized_start=1875
+  _globals['_JOBRESULT']._serialized_end=2271
+  _globals['_JOBRESULT_METRICSENTRY']._serialized_start=1826
+  _globals['_JOBRESULT_METRICSENTRY']._serialized_end=1872
+  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_start=2219
+  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_end=2271
+  _globals['_JOBERROR']._serialized_start=2273
+  _globals['_JOBERROR']._serialized_end=2316
+  _globals['_JOBEVENT']._serialized_start=2319
+  _globals['_JOBEVENT']._serialized_end=2498
+  _globals['_CREATEJOBREQUEST']._serialized_start=2501
+  _globals['_CREATEJOBREQUEST']._serialized_end=2731
+  _globals['_GETJOBREQUEST']._serialized_start=2733
+  _globals['_GETJOBREQUEST']._serialized_end=2760
+  _globals['_LISTJOBSREQUEST']._serialized_start=2762
+  _globals['_LISTJOBSREQUEST']._serialized_end=2872
+  _globals['_LISTJOBSRESPONSE']._serialized_start=2874
+  _globals['_LISTJOBSRESPONSE']._serialized_end=2948
+  _globals['_WATCHJOBREQUEST']._serialized_start=2950
+  _globals['_WATCHJOBREQUEST']._serialized_end=3022
+  _globals['_CANCELJOBREQUEST']._serialized_start=3024
+  _globals['_CANCELJOBREQUEST']._serialized_end=3054
+  _globals['_RESUMEJOBREQUEST']._serialized_start=3056
+  _globals['_RESUMEJOBREQUEST']._serialized_end=3086
+  _globals['_DELETEJOBREQUEST']._serialized_start=3088
+  _globals['_DELETEJOBREQUEST']._serialized_end=3118
+  _globals['_DOWNLOADRESULTREQUEST']._serialized_start=3120
+  _globals['_DOWNLOADRESULTREQUEST']._serialized_end=3155
+  _globals['_JOBS']._serialized_start=3158
+  _globals['_JOBS']._serialized_end=3657
 # @@protoc_insertion_point(module_scope)

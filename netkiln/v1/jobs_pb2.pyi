@@ -1,6 +1,7 @@
 from google.protobuf import empty_pb2 as _empty_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from netkiln.v1 import models_pb2 as _models_pb2
+from netkiln.v1 import predictions_pb2 as _predictions_pb2
 from netkiln.v1 import specs_pb2 as _specs_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -11,7 +12,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "training", "evaluation", "quantisation", "resolved_spec", "progress", "result", "error", "attempts", "create_time", "start_time", "end_time")
+    __slots__ = ("id", "state", "training", "evaluation", "quantisation", "batch", "resolved_spec", "progress", "result", "error", "attempts", "create_time", "start_time", "end_time", "parent")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -31,6 +32,7 @@ class Job(_message.Message):
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     QUANTISATION_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     RESOLVED_SPEC_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -39,11 +41,13 @@ class Job(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
     START_TIME_FIELD_NUMBER: _ClassVar[int]
     END_TIME_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: Job.State
     training: Training
     evaluation: Evaluation
     quantisation: Quantisation
+    batch: BatchPrediction
     resolved_spec: _specs_pb2.TrainingSpec
     progress: Progress
     result: JobResult
@@ -52,7 +56,8 @@ class Job(_message.Message):
     create_time: _timestamp_pb2.Timestamp
     start_time: _timestamp_pb2.Timestamp
     end_time: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., resolved_spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[JobResult, _Mapping]] = ..., error: _Optional[_Union[JobError, _Mapping]] = ..., attempts: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    parent: str
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., batch: _Optional[_Union[BatchPrediction, _Mapping]] = ..., resolved_spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[JobResult, _Mapping]] = ..., error: _Optional[_Union[JobError, _Mapping]] = ..., attempts: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., parent: _Optional[str] = ...) -> None: ...
 
 class Training(_message.Message):
     __slots__ = ("name", "dataset", "labels", "split", "spec", "promote")
@@ -96,6 +101,60 @@ class Quantisation(_message.Message):
     promote: bool
     def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ..., promote: bool = ...) -> None: ...
 
+class BatchPrediction(_message.Message):
+    __slots__ = ("model", "dataset", "uri", "output", "format", "keep", "overwrite", "max_bad_share", "embedding", "top", "generation", "shard_rows", "plan")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    URI_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    OVERWRITE_FIELD_NUMBER: _ClassVar[int]
+    MAX_BAD_SHARE_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDING_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    SHARD_ROWS_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    dataset: str
+    uri: str
+    output: str
+    format: str
+    keep: _containers.RepeatedScalarFieldContainer[str]
+    overwrite: bool
+    max_bad_share: float
+    embedding: bool
+    top: int
+    generation: _predictions_pb2.GenerateRequest
+    shard_rows: int
+    plan: BatchPlan
+    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., uri: _Optional[str] = ..., output: _Optional[str] = ..., format: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., overwrite: bool = ..., max_bad_share: _Optional[float] = ..., embedding: bool = ..., top: _Optional[int] = ..., generation: _Optional[_Union[_predictions_pb2.GenerateRequest, _Mapping]] = ..., shard_rows: _Optional[int] = ..., plan: _Optional[_Union[BatchPlan, _Mapping]] = ...) -> None: ...
+
+class BatchPlan(_message.Message):
+    __slots__ = ("roots", "fingerprint", "pieces")
+    ROOTS_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    roots: _containers.RepeatedScalarFieldContainer[str]
+    fingerprint: str
+    pieces: _containers.RepeatedCompositeFieldContainer[Piece]
+    def __init__(self, roots: _Optional[_Iterable[str]] = ..., fingerprint: _Optional[str] = ..., pieces: _Optional[_Iterable[_Union[Piece, _Mapping]]] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("place", "name", "stamp", "start", "stop")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STAMP_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    place: str
+    name: str
+    stamp: str
+    start: int
+    stop: int
+    def __init__(self, place: _Optional[str] = ..., name: _Optional[str] = ..., stamp: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+
 class Progress(_message.Message):
     __slots__ = ("epoch", "epochs", "fraction", "loss", "metrics", "samples_per_s", "remaining_s")
     class MetricsEntry(_message.Message):
@@ -122,7 +181,7 @@ class Progress(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., fraction: _Optional[float] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., samples_per_s: _Optional[float] = ..., remaining_s: _Optional[float] = ...) -> None: ...
 
 class JobResult(_message.Message):
-    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class")
+    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class", "bad_rows", "first_error", "output")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +203,9 @@ class JobResult(_message.Message):
     METRICS_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_LABELS_FIELD_NUMBER: _ClassVar[int]
     PER_CLASS_FIELD_NUMBER: _ClassVar[int]
+    BAD_ROWS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ERROR_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     promoted: bool
@@ -151,7 +213,10 @@ class JobResult(_message.Message):
     metrics: _containers.ScalarMap[str, float]
     unknown_labels: _containers.ScalarMap[str, int]
     per_class: _containers.RepeatedCompositeFieldContainer[_models_pb2.ClassFigures]
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ...) -> None: ...
+    bad_rows: int
+    first_error: str
+    output: str
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ..., bad_rows: _Optional[int] = ..., first_error: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
 
 class JobError(_message.Message):
     __slots__ = ("reason", "message")
@@ -176,16 +241,18 @@ class JobEvent(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[Job.State, str]] = ..., message: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
 
 class CreateJobRequest(_message.Message):
-    __slots__ = ("request_id", "training", "evaluation", "quantisation")
+    __slots__ = ("request_id", "training", "evaluation", "quantisation", "batch")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     QUANTISATION_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     training: Training
     evaluation: Evaluation
     quantisation: Quantisation
-    def __init__(self, request_id: _Optional[str] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ...) -> None: ...
+    batch: BatchPrediction
+    def __init__(self, request_id: _Optional[str] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., batch: _Optional[_Union[BatchPrediction, _Mapping]] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
     __slots__ = ("id",)
@@ -194,14 +261,16 @@ class GetJobRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
-    __slots__ = ("page_size", "page_token", "state")
+    __slots__ = ("page_size", "page_token", "state", "parent")
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
     page_size: int
     page_token: str
     state: Job.State
-    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ...) -> None: ...
+    parent: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., parent: _Optional[str] = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ("jobs", "next_page_token")
@@ -234,6 +303,12 @@ class ResumeJobRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class DeleteJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class DownloadResultRequest(_message.Message):
     __slots__ = ("id",)
     ID_FIELD_NUMBER: _ClassVar[int]
     id: str

@@ -5,6 +5,7 @@ import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from netkiln.v1 import jobs_pb2 as netkiln_dot_v1_dot_jobs__pb2
+from netkiln.v1 import models_pb2 as netkiln_dot_v1_dot_models__pb2
 
 GRPC_GENERATED_VERSION = '1.71.2'
 GRPC_VERSION = grpc.__version__
@@ -66,6 +67,11 @@ class JobsStub(object):
                 request_serializer=netkiln_dot_v1_dot_jobs__pb2.ResumeJobRequest.SerializeToString,
                 response_deserializer=netkiln_dot_v1_dot_jobs__pb2.Job.FromString,
                 _registered_method=True)
+        self.DownloadResult = channel.unary_stream(
+                '/netkiln.v1.Jobs/DownloadResult',
+                request_serializer=netkiln_dot_v1_dot_jobs__pb2.DownloadResultRequest.SerializeToString,
+                response_deserializer=netkiln_dot_v1_dot_models__pb2.FileChunk.FromString,
+                _registered_method=True)
         self.Delete = channel.unary_unary(
                 '/netkiln.v1.Jobs/Delete',
                 request_serializer=netkiln_dot_v1_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
@@ -119,8 +125,15 @@ class JobsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DownloadResult(self, request, context):
+        """Streams the output of a batch prediction that named no URI for it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Delete(self, request, context):
-        """Deletes an ended job with its events and checkpoints. A model that it made is kept.
+        """Deletes an ended job with its events, checkpoints and stored output. A model that it made is kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -158,6 +171,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.Resume,
                     request_deserializer=netkiln_dot_v1_dot_jobs__pb2.ResumeJobRequest.FromString,
                     response_serializer=netkiln_dot_v1_dot_jobs__pb2.Job.SerializeToString,
+            ),
+            'DownloadResult': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadResult,
+                    request_deserializer=netkiln_dot_v1_dot_jobs__pb2.DownloadResultRequest.FromString,
+                    response_serializer=netkiln_dot_v1_dot_models__pb2.FileChunk.SerializeToString,
             ),
             'Delete': grpc.unary_unary_rpc_method_handler(
                     servicer.Delete,
@@ -328,6 +346,33 @@ class Jobs(object):
             '/netkiln.v1.Jobs/Resume',
             netkiln_dot_v1_dot_jobs__pb2.ResumeJobRequest.SerializeToString,
             netkiln_dot_v1_dot_jobs__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadResult(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/netkiln.v1.Jobs/DownloadResult',
+            netkiln_dot_v1_dot_jobs__pb2.DownloadResultRequest.SerializeToString,
+            netkiln_dot_v1_dot_models__pb2.FileChunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -14,6 +14,7 @@ from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.store import Store
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Training
+from netkiln_service.batch_admission import admit_batch
 
 
 def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
@@ -29,7 +30,9 @@ def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
             return _on_version(store, request.evaluation, EVALUATION)
         case "quantisation":
             return _on_version(store, request.quantisation, CALIBRATION)
-    raise InvalidInput("NO_WORK", "The request says nothing to do. Set training, evaluation or quantisation.")
+        case "batch":
+            return admit_batch(store, request.batch)
+    raise InvalidInput("NO_WORK", "The request says nothing to do. Set training, or another kind of work.")
 
 
 def _training(store: Store, work: Training) -> list[str]:
@@ -37,7 +40,7 @@ def _training(store: Store, work: Training) -> list[str]:
     earlier = store.models.get(ModelRef.parse(name)) if (name := work.spec.start_from) else None
     if earlier:
         work.spec.start_from = str(ModelRef(earlier.name, earlier.version))
-    dataset = store.datasets.get(work.dataset)
+    dataset = store.datasets.described(work.dataset)
     kind, spec = plan(dataset, TrainingSpec.parse(work.spec), earlier.manifest if earlier else None)
     members = spec.ensemble.size if spec.ensemble else 1
     if dataset.parts[0].element_type == "cell":
@@ -62,7 +65,7 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
     work.model, manifest = str(ModelRef(version.name, version.version)), version.manifest
     if isinstance(work, Quantisation) and manifest.quantised_from:
         raise InvalidInput("ALREADY_QUANTISED", f"{work.model} is already int8. Quantise {manifest.quantised_from}.")
-    part = (dataset := store.datasets.get(work.dataset)).parts[0]
+    part = (dataset := store.datasets.described(work.dataset)).parts[0]
     if reads_documents(manifest) or (manifest.columns and part.columns):
         if isinstance(work, Quantisation):
             raise InvalidInput("CANNOT_QUANTISE", "Only models of images or arrays can be quantised, on such data.")

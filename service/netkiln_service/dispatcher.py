@@ -1,15 +1,19 @@
 """Keeps the broker in step with the job table: sends waiting jobs, and takes jobs back from silent workers."""
 
 import logging
+import math
 import threading
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from netkiln.errors import Unavailable
-from netkiln.store import Store
+from sqlalchemy import select
+
+from netkiln.errors import NotFound, Unavailable
+from netkiln.store import Store, litter
 from netkiln.store.database import now
-from netkiln.store.history import record_death
+from netkiln.store.history import find_job, record_death
 from netkiln.store.tables import jobs
 
 if TYPE_CHECKING:
@@ -17,7 +21,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TICK_S = 0.25
+TICK_S = 0.1
+TIDY_EVERY_S = 600
+STARVED_S = 0.2
 JOBS_PER_TICK = 100
 FIRST_RESEND_S = 10
 LAST_RESEND_S = 3600
@@ -29,8 +35,8 @@ class Dispatcher:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._wake = threading.Event()
-        self._stopping = False
-        self._was_starved = False
+        self._stopped = threading.Event()
+        self._starved_since = math.inf
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     @cached_property
@@ -41,12 +47,13 @@ class Dispatcher:
 
     def start(self) -> None:
         self._thread.start()
+        threading.Thread(target=self._tidy, name="tidy", daemon=True).start()
 
     def wake(self) -> None:
         self._wake.set()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopped.set()
         self.wake()
         self._thread.join(2)
 
@@ -55,7 +62,7 @@ class Dispatcher:
         # After an outage, workers get time to renew the leases that they could not.
         grace_s = self._store.settings.lease_s / 2
         trust_leases_at = time.monotonic() + grace_s
-        while not self._stopping:
+        while not self._stopped.is_set():
             try:
                 if time.monotonic() >= trust_leases_at:
                     self.expire_leases()
@@ -71,10 +78,22 @@ class Dispatcher:
             self._wake.clear()
 
     def expire_leases(self) -> None:
-        with self._store.database.write() as connection:
-            expired = jobs.select().where(jobs.c.state == "RUNNING", jobs.c.due < now(connection))
-            for row in connection.execute(expired.with_for_update(skip_locked=True)).all():
-                record_death(connection, row, "its worker stopped answering", self._store.settings.max_attempts)
+        with self._store.database.read() as connection:
+            expired = select(jobs.c.id).where(jobs.c.state == "RUNNING", jobs.c.due < now(connection))
+            ids = connection.execute(expired).scalars().all()
+        for id in ids:
+            with suppress(NotFound), self._store.database.write() as connection:
+                row = find_job(connection, id, lock=True)
+                if row.state == "RUNNING" and row.due < now(connection):
+                    record_death(connection, row, "its worker stopped answering", self._store.settings.max_attempts)
+
+    def _tidy(self) -> None:
+        store = self._store
+        while not self._stopped.wait(min(TIDY_EVERY_S, store.settings.keep_days * litter.DAY_S)):
+            try:
+                litter.tidy(store.database, store.artifacts, store.settings.keep_days)
+            except Exception as error:
+                log.warning("Old files cannot be removed just now: %s", error)
 
     def send_waiting(self) -> None:
         """Sends what is due, with back-off. If jobs wait while the queue stays empty, their messages were lost."""
@@ -84,8 +103,8 @@ class Dispatcher:
             due = connection.execute(waiting.where(jobs.c.due <= time_s)).all()
             sent = connection.execute(waiting.where(jobs.c.sends > 0)).all()
         starved = bool(sent) and self.broker.is_empty()
-        lost = sent if starved and self._was_starved else []
-        self._was_starved = starved and not lost
+        lost = sent if starved and time_s - self._starved_since > STARVED_S else []
+        self._starved_since = min(self._starved_since, time_s) if starved and not lost else math.inf
         for row in {row.id: row for row in [*lost, *due]}.values():
             self.broker.send(row.id)
             wait_s = min(FIRST_RESEND_S * 2 ** min(row.sends, 16), LAST_RESEND_S)

@@ -83,3 +83,10 @@ def predict(store, job, **columns):
 
 def history(store, job):
     return " ".join(event.message for event in store.jobs.events(job.id, 0)[0])
+
+
+def to_the_end(store, job):
+    """Works on a job and on its parts."""
+    while (job := store.jobs.get(job.id)).state in (Job.QUEUED, Job.RUNNING):
+        work_on(store, next(one for one in [job, *store.jobs.parts(job.id)] if one.state == Job.QUEUED))
+    return job

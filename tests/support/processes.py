@@ -98,6 +98,10 @@ class Server:
 
         return until(find)
 
+    def trainer(self):
+        """The process that runs a job, or waits for one."""
+        return until(lambda: next(iter(self.child("netkiln_workers.job_server").children()), None))
+
     def client(self):
         return netkiln.Client(self.address)
 

@@ -1,6 +1,7 @@
 """Real processes, killed and frozen in the middle of a job."""
 
 import signal
+import time
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_a_job_that_keeps_dying_fails_and_the_next_one_runs(tmp_path):
         job = start_long_job(kiln)
         for event in job.events():
             if event.message.startswith("Attempt"):
-                server.child("netkiln_workers.runner").kill()
+                server.trainer().kill()
         assert (job.state, job.record.error.reason) == ("FAILED", "KEEPS_DYING")
         assert "SIGKILL" in job.record.error.message
         server.child("netkiln_workers.app").kill()  # `up` starts another.
@@ -61,14 +62,27 @@ def test_a_stalled_job_is_killed_and_a_cancelled_one_can_be_resumed(tmp_path):
     with Server(tmp_path, stall_s=2, checkpoint_s=0.2, lease_s=60) as server, server.client() as kiln:
         job = start_long_job(kiln)
         wait_for_checkpoint(tmp_path, job)
-        server.child("netkiln_workers.runner").suspend()
+        server.trainer().suspend()
         next(event for event in job.events() if "Resumed" in event.message)
         assert "no progress for 2 s" in history(job)
-        trainer = server.child("netkiln_workers.runner")
+        trainer = server.trainer()
         job.cancel()
         until(lambda: not is_alive(trainer))
         assert kiln.models() == []
         assert_finished_once(kiln, job.resume(), attempts=3)
+
+
+def test_a_job_far_longer_than_every_timeout_runs_once(tmp_path):
+    with Server(tmp_path, lease_s=0.6, stall_s=1.5) as server, server.client() as kiln:
+        job = start_long_job(kiln)
+        wait_for_checkpoint(tmp_path, job)
+        trainer, start = server.trainer(), time.monotonic()
+        while time.monotonic() - start < 3 * 1.5:  # Slowed down, so that it lasts as long on any machine.
+            trainer.suspend()
+            time.sleep(0.2)
+            trainer.resume()
+            time.sleep(0.01)
+        assert_finished_once(kiln, job, attempts=1)
 
 
 @pytest.mark.parametrize("backend", ["postgresql-redis"], indirect=True)

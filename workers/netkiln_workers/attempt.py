@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 from netkiln.data.documents import DocumentSource
@@ -34,7 +35,7 @@ class Attempt:
         """Tells the supervisor that work is going on. Cheap enough for every step."""
         if (now := time.monotonic()) - self._last_beat > 0.5:
             self._last_beat = now
-            os.write(self._beats_fd, b".")
+            os.write(self._beats_fd, b"\n")
 
     def tick(self) -> None:
         """A beat, at a point where stopping loses nothing worth saving."""
@@ -71,9 +72,17 @@ class Attempt:
         name, file = self.patiently(lambda: (datasets.get(id).name, datasets.open(id)))
         with file, open_source(file, name, self.store.settings.max_data_bytes) as source:
             assert isinstance(source, DocumentSource)
-            return source
+            return source.loaded()
 
     def publish(self, result: JobResult, manifest: Manifest, files: Mapping[str, bytes], promote: bool) -> None:
         self.patiently(self.lease.renew)  # A cancelled job should leave no files behind.
-        staged = self.store.models.stage(manifest, files)
-        self.patiently(lambda: self.lease.succeed(result, staged, promote))
+        staged = self.patiently(lambda: self.store.models.stage(manifest, files))
+        try:
+            self.patiently(lambda: self.lease.succeed(result, staged, promote))
+        finally:
+            self.store.models.discard(staged.folder)
+
+    def succeed_with(self, result: JobResult, commit: Callable[[], None]) -> None:
+        """Makes an output appear as the job ends. If the database then fails, only the ending is tried again."""
+        once = cache(commit)
+        self.patiently(lambda: self.lease.succeed(result, then=once))

@@ -1,16 +1,16 @@
-"""A job's process. It loads torch, waits for the supervisor to name a job, runs that one job and exits."""
+"""A job's process. It waits for the supervisor to name a job, runs that one job and exits."""
 
+import errno
 import logging
 import os
 import queue
 import signal
-import sys
+import threading
 from contextlib import suppress
 
 import torch
 
 from netkiln.errors import NetkilnError, OverLimit
-from netkiln.machine import keep_freed_memory
 from netkiln.processes import follow_parent, start_logging
 from netkiln.settings import Settings
 from netkiln.store import Store
@@ -26,7 +26,7 @@ def run(attempt: Attempt) -> None:
     """A cause that the user can mend fails the job. Any other ends only this attempt."""
     lease = attempt.lease
     try:
-        job = attempt.patiently(lambda: attempt.store.jobs.get(lease.job_id))
+        job = attempt.patiently(lambda: attempt.store.jobs.for_worker(lease.job_id))
         RUNNERS[str(job.WhichOneof("work"))](attempt, job)
     except Stopping:
         attempt.patiently(lease.give_back)
@@ -48,23 +48,23 @@ def _as_failure(error: Exception) -> NetkilnError | None:
         return OverLimit(
             "OUT_OF_MEMORY", "The job ran out of memory. Use a smaller batch_size, network or image_shape."
         )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return OverLimit("DISK_FULL", "The disk is full. Make room, and then resume the job.")
     return error if isinstance(error, NetkilnError) else None
 
 
-def main(orders: queue.SimpleQueue[bytes]) -> None:
+def main(lines_fd: int) -> None:
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    stop_asked = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop_asked.set())
+    os.write(lines_fd, b"pid %d\n" % os.getpid())
+    follow_parent(lambda line: orders.put(line) if line.startswith(b"%d " % os.getpid()) else None)
     start_logging()
-    keep_freed_memory(512 << 20)
     store = Store(Settings.load())
     warm_up()
-    job_id, number = orders.get().decode().split()
-    attempt = Attempt(store, Lease(store, job_id, int(number)), beats_fd=int(sys.argv[1]))
+    _, job_id, number = orders.get().decode().split()
+    attempt = Attempt(store, Lease(store, job_id, int(number)), lines_fd)
     signal.signal(signal.SIGTERM, lambda *_: setattr(attempt, "stop_asked", True))
+    attempt.stop_asked |= stop_asked.is_set()
     with suppress(LeaseLost, Stopping):
         run(attempt)
-
-
-if __name__ == "__main__":
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    follow_parent(orders.put)
-    main(orders)
-    os._exit(0)  # Everything is committed, and unloading torch takes a while.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from netkiln.data.column_names import match_names
 from netkiln.data.labels import Labels
 from netkiln.data.tables.roles import describe_column
-from netkiln.data.tables.table import Cells, Table, cells, is_typed, stored, unique_names
+from netkiln.data.tables.table import Cells, Table, cells, is_number, unique_names
 from netkiln.data.tables.values import Parsed, flags, is_missing, numbers, typed_numbers
 from netkiln.errors import InvalidInput, listing, refuse_bad_rows
 from netkiln.tensors import Array
@@ -52,9 +53,7 @@ def from_arrays(given: Sequence[tuple[str, Array]]) -> Table:
     ):
         raise InvalidInput("WRONG_SHAPE", "Each column must be a tensor of shape [rows], with the same rows.")
     try:
-        columns = [
-            stored(pa.array(array.ravel(), pa.large_binary() if array.dtype.hasobject else None)) for _, array in given
-        ]
+        columns = [pa.array(array.ravel(), pa.large_string() if array.dtype.hasobject else None) for _, array in given]
     except pa.ArrowException:
         raise InvalidInput("BAD_TENSOR", "A column must hold numbers, or text in UTF-8.") from None
     names = [name for name, _ in given]
@@ -75,7 +74,7 @@ def checked(table: Table, name: str, parsed: Parsed, kind: str) -> Array:
 
 def parsed_numbers(table: Table, name: str) -> Parsed:
     column = table.column(name)
-    return typed_numbers(column) if is_typed(column) else numbers(column, table.decimal_comma)
+    return typed_numbers(column) if is_number(column) else numbers(table[name], table.decimal_comma)
 
 
 def number_column(table: Table, name: str) -> Array:
@@ -83,14 +82,22 @@ def number_column(table: Table, name: str) -> Array:
     return checked(table, name, parsed_numbers(table, name), "a number")
 
 
-def pixel_rows(table: Table, names: Sequence[str]) -> tuple[Array, dict[int, str]]:
-    pixels = np.empty((len(names), len(table)), np.float32)
+def number_rows(table: Table, names: Sequence[str], dtype: Any = np.float32) -> tuple[Array, dict[int, str]]:
+    """For a tensor, which cannot have gaps. A bad row is filled like a good one, to hold its place."""
+    columns = list(map(table.column, names))
+    if len({one.type for one in columns}) == 1 and is_number(columns[0]) and not any(one.null_count for one in columns):
+        rows = np.asarray(pa.RecordBatch.from_arrays(columns, names).to_tensor(row_major=False))
+        if rows.dtype.kind != "f" or np.isfinite(rows).all():
+            return rows, {}
+    values = np.empty((len(names), len(table)), np.float32 if dtype == np.float32 else float)
     errors: dict[int, str] = {}
-    for name, target in zip(names, pixels, strict=True):
+    for name, target in zip(names, values, strict=True):
         with np.errstate(over="ignore"):
             target[:] = parsed_numbers(table, name).values
-        errors = complaints(table, name, ~np.isfinite(target), "a pixel's value") | errors
-    return np.ascontiguousarray(pixels.T), errors
+        errors = complaints(table, name, ~np.isfinite(target), "a number") | errors
+    good = next((row for row in range(len(table)) if row not in errors), None)
+    values[:, list(errors)] = 0 if good is None else values[:, good, None]
+    return values.T, errors
 
 
 def label_column(column: Cells, name: str) -> tuple[Labels, Array]:

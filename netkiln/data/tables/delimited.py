@@ -5,28 +5,99 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Literal
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import compress, islice
+from typing import Any, Literal
 
-from netkiln.data.tables.grids import SAMPLE_ROWS, Line, table_in
-from netkiln.data.tables.table import Table
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from netkiln.data.tables.grids import SAMPLE_ROWS, Line, rows_like, table_in
+from netkiln.data.tables.table import Table, whole
 from netkiln.errors import InvalidInput
 
 SEPARATORS = "\t;,| "  # Of two that cut equally evenly, the earlier is the less likely to be part of a cell.
+_HEAD_LINES = 1000
 csv.field_size_limit(sys.maxsize)
 
 
-def read_delimited(text: str, name: str) -> Table:
-    declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's hint.
-    text = text[declared.end() :] if declared else text
-    scores = {separator: _evenness(text, separator) for separator in (declared[1] if declared else SEPARATORS)}
+def separator_of(text: str) -> tuple[str, int]:
+    """Also where the text starts, past any hint that Excel left."""
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    start = declared.end() if declared else 0
+    sample = text[start : start + (1 << 20)]
+    scores = {separator: _evenness(sample, separator) for separator in (declared[1] if declared else SEPARATORS)}
     separator = max(scores, key=lambda one: round(scores[one] * 8))
-    if scores[separator] < 0.6:
-        separator = "\0"  # One column.
+    return separator if scores[separator] >= 0.6 else "\0", start  # The last makes one column.
+
+
+def read_delimited(text: str, name: str, tolerant: bool = False) -> Table:
+    separator, start = separator_of(text)
+
+    def read(text: str) -> Table:
+        with _as_table_error(name):
+            return table_in(_lines(text, separator), name, separator == ";", tolerant)
+
+    # Once the first rows have settled the form, Arrow reads the rest many times faster, if it is regular.
+    cut = next(islice(re.finditer("\n", text), _HEAD_LINES, None), None)
+    if cut and _quotes_are_sound(first := text[start : cut.end()], separator):
+        head = read(first)
+        if len(head) and (rest := _regular(text[cut.end() :], separator, head)) is not None:
+            return replace(head, columns=list(map(pa.concat_arrays, zip(head.columns, rest, strict=True))))
+    return read(text[start:])
+
+
+def read_more(text: str, separator: str, head: Table) -> Table:
+    """Later rows of the file that began with `head`."""
+    if (columns := _regular(text, separator, head)) is not None:
+        return replace(head, columns=columns, faults={})
+    with _as_table_error(head.name):
+        return rows_like(head, _lines(text, separator))
+
+
+@contextmanager
+def _as_table_error(name: str) -> Iterator[None]:
     try:
-        return table_in(_lines(text, separator), name, decimal_comma=separator == ";")
+        yield
     except csv.Error as error:
         raise InvalidInput("BAD_TABLE", f"{name} cannot be read as a table: {error}.") from None
+
+
+def _regular(text: str, separator: str, head: Table) -> list[Any] | None:
+    """The columns, unless the text has anything that Arrow would read otherwise than `_lines` does."""
+    if separator in " \0" or not separator.isascii() or text.startswith("\ufeff"):
+        return None
+    if '"' in text and (
+        re.search(rf'(^|[\n{re.escape(separator)}]) +"', text) or not _quotes_are_sound(text, separator)
+    ):
+        return None
+    names = list(map(str, range(len(head.used))))
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(content := text.encode()),
+            arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=min(len(content) + 1, 64 << 20)),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = list(map(whole, table.columns))
+    if separator != "\t" and (f"{separator} " in text or "\n " in text or text.startswith(" ")):
+        if '" ' in text:
+            return None
+        columns = [pc.utf8_ltrim(column, " ") for column in columns]
+    ruled = pa.array(np.arange(len(table)))  # Rows that are blank or drawn with dashes, so far.
+    for column in columns:
+        ruled = (
+            ruled.filter(pc.match_substring_regex(column.take(ruled), r"^\s*([-=]{2,}\s*)?$")) if len(ruled) else ruled
+        )
+    unused = [column for column, used in zip(columns, head.used, strict=True) if not used]
+    if len(ruled) or any(pc.any(pc.not_equal(column, "")).as_py() for column in unused):
+        return None
+    return list(compress(columns, head.used))
 
 
 def _evenness(text: str, separator: str) -> float:

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain, compress, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from netkiln.data.tables.table import Cells, Table, cells, columns_of, ragged, unique_names
+from netkiln.data.tables.table import Cells, Table, cells, columns_of, unique_names
 from netkiln.data.tables.times import looks_like_time
 from netkiln.data.tables.values import is_missing, numbers
 from netkiln.errors import InvalidInput
@@ -29,30 +30,47 @@ def _is_rule(row: Sequence[str]) -> bool:
     )
 
 
-def table_in(lines: Iterable[Line], name: str, decimal_comma: bool = False) -> Table:
+def table_in(lines: Iterable[Line], name: str, decimal_comma: bool = False, tolerant: bool = False) -> Table:
+    """If `tolerant`, a line of another length is a fault of its row, and not of the file."""
     lines = (line for line in lines if not _is_rule(line[1]))
     head = list(islice(lines, SAMPLE_ROWS))
     if not head:
         raise InvalidInput("BAD_TABLE", f"{name} has no rows.")
     width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
     head = head[_title_rows([row for _, row in head], width) :]
-    rows = _even(chain(head, lines), width, name)
+    faults: dict[int, str] = {}
+    rows = _even(chain(head, lines), width, name, faults if tolerant else None)
     first = next(rows, [""] * width)
     columns = columns_of(rows, width)
-    has_header = _is_header(first, [column[:5000] for column in columns])
-    if has_header and not first[-1] and len(head[0][1]) < width and pc.any(pc.not_equal(columns[-1], "")).as_py():
+    has_header = _is_header(first, [cells(column[:5000]) for column in columns])
+    if has_header and not first[-1] and len(head[0][1]) < width and _has_text(columns[-1]):
         first = ["", *first[:-1]]  # No, it is as R writes it: the column of row names has no name.
     if not has_header:
-        columns = [pa.concat_arrays([cells([cell]), column]) for cell, column in zip(first, columns, strict=True)]
+        columns = [
+            pa.concat_arrays([pa.array([cell], column.type), column])
+            for cell, column in zip(first, columns, strict=True)
+        ]
     names = [cell.strip() if has_header else "" for cell in first]
-    kept = [
-        (name, column)
-        for name, column in zip(names, columns, strict=True)
-        if name or pc.any(pc.not_equal(column, "")).as_py()
-    ]
-    return Table(
-        name, unique_names(name for name, _ in kept), [column for _, column in kept], has_header, decimal_comma
-    )
+    used = [bool(name) or _has_text(column) for name, column in zip(names, columns, strict=True)]
+    faults = {row - has_header: fault for row, fault in faults.items()}
+    names, columns = unique_names(compress(names, used)), list(compress(columns, used))
+    return Table(name, names, columns, has_header, decimal_comma, used, faults)
+
+
+def rows_like(head: Table, lines: Iterable[Line]) -> Table:
+    """Later lines of the file that began with `head`."""
+    faults: dict[int, str] = {}
+    rows = _even((line for line in lines if not _is_rule(line[1])), len(head.used), head.name, faults, first=False)
+    columns = columns_of(rows, len(head.used))
+    if any(_has_text(column) for column, used in zip(columns, head.used, strict=True) if not used):
+        raise InvalidInput(
+            "BAD_TABLE", f"{head.name} has a column with no name and no values at first. Give it a name."
+        )
+    return replace(head, columns=list(compress(columns, head.used)), faults=faults)
+
+
+def _has_text(column: Cells) -> bool:
+    return bool(pc.any(pc.not_equal(cells(column), "")).as_py())
 
 
 def _title_rows(rows: Sequence[Sequence[str]], width: int) -> int:
@@ -69,16 +87,26 @@ def _title_rows(rows: Sequence[Sequence[str]], width: int) -> int:
     return 0
 
 
-def _even(lines: Iterable[Line], width: int, name: str) -> Iterator[Sequence[str]]:
-    for index, (number, row) in enumerate(lines):
+def _even(
+    lines: Iterable[Line], width: int, name: str, faults: dict[int, str] | None, first: bool = True
+) -> Iterator[Sequence[str]]:
+    rows = (line for line in lines if not (len(line[1]) < width and line[1][0].startswith("#")))  # Without comments.
+    for index, (number, row) in enumerate(rows):
         if len(row) == width:
             yield row
         elif len(row) > width and not _filled(row[width:]):
             yield row[:width]
-        elif not index and len(row) == width - 1 and _looks_like_names(row):
+        elif first and not index and len(row) == width - 1 and _looks_like_names(row):
             yield [*row, ""]  # A header above rows that end with a separator.
-        elif not (row[0].startswith("#") and len(row) < width):  # A comment.
-            raise ragged(name, number, len(row), width)
+        elif faults is not None:
+            faults[index] = f"The line has {len(row)} cells, but the table has {width} columns."
+            yield [*row, *[""] * width][:width]
+        else:
+            raise InvalidInput(
+                "BAD_TABLE",
+                f"Line {number:,} of {name} has {len(row)} cells, but the table has {width} columns. Quote cells that "
+                "hold the separator, and remove lines that are not rows.",
+            )
 
 
 def _is_value(cell: str) -> bool:

@@ -3,9 +3,10 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from netkiln.data.tables.table import Cells, Table
+from netkiln.data.tables.table import Cells, Table, is_binary
 from netkiln.data.tables.times import share_of_times
 from netkiln.data.tables.values import is_missing, numbers
 from netkiln.v1.datasets_pb2 import Column
@@ -18,6 +19,8 @@ MAX_LISTED = 5
 
 
 def describe_column(table: Table, name: str) -> Column:
+    if pa.types.is_nested((stored := table.column(name)).type) or is_binary(stored):
+        return Column(name=name, role="id", distinct=len(stored), missing=stored.null_count)
     cells = table[name]
     present = cells.filter(~is_missing(cells))
     distinct = pc.unique(present)

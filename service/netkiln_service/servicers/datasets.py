@@ -6,8 +6,8 @@ from typing import BinaryIO, cast
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.store import Store
+from netkiln.store.roots import Roots
 from netkiln.v1 import datasets_pb2 as pb
-from netkiln_service.roots import Roots
 from netkiln_service.servicers.uploads import received
 
 
@@ -19,7 +19,7 @@ class Datasets:
 
     async def Upload(self, chunks: AsyncIterator[pb.UploadDatasetRequest]) -> pb.Dataset:
         async with received(chunks, self._max_bytes) as (first, file):
-            return await to_thread(self._datasets.add, file, first.name)
+            return await to_thread(self._datasets.add, file, first.name, first.sha256, first.unread)
 
     async def Register(self, request: pb.RegisterDatasetRequest) -> pb.Dataset:
         with TemporaryFile() as file:

@@ -9,8 +9,10 @@ from netkiln.errors import InvalidInput
 from netkiln.store import Store
 from netkiln.store.jobs import EVENTS_PER_READ
 from netkiln.v1 import jobs_pb2 as pb
+from netkiln.v1.models_pb2 import FileChunk
 from netkiln_service.admission import admit
 from netkiln_service.dispatcher import Dispatcher
+from netkiln_service.servicers.uploads import sent
 from netkiln_service.serving.catalog import Catalog
 
 WATCH_POLL_S = 0.1
@@ -39,7 +41,7 @@ class Jobs:
         if request.state not in pb.Job.State.values():
             raise InvalidInput("BAD_PAGE", f"There is no job state {request.state}.")
         state = pb.Job.State.Name(request.state) if request.state else ""
-        found, token = await to_thread(self._jobs.page, request.page_size, request.page_token, state)
+        found, token = await to_thread(self._jobs.page, request.page_size, request.page_token, state, request.parent)
         return pb.ListJobsResponse(jobs=found, next_page_token=token)
 
     async def Watch(self, request: pb.WatchJobRequest) -> AsyncIterator[pb.JobEvent]:
@@ -63,6 +65,9 @@ class Jobs:
         job = await to_thread(self._jobs.resume, request.id)
         self._dispatcher.wake()
         return job
+
+    def DownloadResult(self, request: pb.DownloadResultRequest) -> AsyncIterator[FileChunk]:
+        return sent(self._jobs.open_result, request.id)
 
     async def Delete(self, request: pb.DeleteJobRequest) -> Empty:
         await to_thread(self._jobs.delete, request.id)

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Mapping
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
-from netkiln.limits import CHUNK_BYTES, MAX_GRAPH_BYTES
+from netkiln.limits import MAX_GRAPH_BYTES
 from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
 from netkiln.store import Store
 from netkiln.store.models import GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
 from netkiln_service.importing import inspect_apart
-from netkiln_service.servicers.uploads import received
+from netkiln_service.servicers.uploads import received, sent
 from netkiln_service.serving.catalog import Catalog
 
 
@@ -42,10 +42,8 @@ class Models:
         await self._catalog.changed()
         return version
 
-    async def Download(self, request: pb.DownloadModelRequest) -> AsyncIterator[pb.FileChunk]:
-        with await to_thread(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE) as file:
-            while data := await to_thread(file.read, CHUNK_BYTES):
-                yield pb.FileChunk(data=data)
+    def Download(self, request: pb.DownloadModelRequest) -> AsyncIterator[pb.FileChunk]:
+        return sent(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
 
     async def SetAlias(self, request: pb.SetAliasRequest) -> Empty:
         weights = {target.version: target.weight if target.HasField("weight") else 1 for target in request.targets}

@@ -1,13 +1,15 @@
-"""Receives a file that is sent in chunks."""
+"""Files that travel in chunks."""
 
 import hashlib
 from asyncio import to_thread
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
 
 from netkiln.errors import InvalidInput, OverLimit
+from netkiln.limits import CHUNK_BYTES
+from netkiln.v1.models_pb2 import FileChunk
 
 
 @asynccontextmanager
@@ -23,5 +25,12 @@ async def received(chunks: AsyncIterator[Any], max_bytes: int) -> AsyncIterator[
             await to_thread(file.write, data)
         if first is None or first.sha256.lower() not in ("", sha256.hexdigest()):
             raise InvalidInput("UPLOAD_INCOMPLETE", "The file did not arrive as it was announced. Send it again.")
+        first.sha256 = sha256.hexdigest()
         file.seek(0)
         yield first, cast(BinaryIO, file)
+
+
+async def sent(open: Callable[..., BinaryIO], *arguments: Any) -> AsyncIterator[FileChunk]:
+    with await to_thread(open, *arguments) as file:
+        while data := await to_thread(file.read, CHUNK_BYTES):
+            yield FileChunk(data=data)

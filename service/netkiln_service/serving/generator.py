@@ -5,26 +5,17 @@ holds up nobody; one that falls far behind leaves the batch until it has caught 
 """
 
 import asyncio
-import math
-import secrets
 from collections.abc import AsyncGenerator, Callable, Sequence
 from time import monotonic
 
-import numpy as np
-
-from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.continuation import Continuation
-from netkiln.inference.sampling import Sampling
+from netkiln.inference.prompts import Writer, settings_of
 from netkiln.inference.stepping import Detail, Drawn, Stepper, Stream
-from netkiln.inference.vocabulary import Tokens
 from netkiln.names import ModelRef
 from netkiln.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.batcher import THREADS, overloaded
 
-DEFAULT_TOKENS, MAX_TOKENS = 200, 100_000
-DEFAULT_TEMPERATURE = 0.8
-MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_UNREAD_TOKENS = 2048
 # A burst lasts the shorter time if a stream is waiting to join or to leave. Prompts get the same between bursts.
 SHORT_BURST_S, LONG_BURST_S = 0.004, 0.02
@@ -53,14 +44,14 @@ class Generator:
         self,
         ref: ModelRef,
         stepper: Stepper,
-        tokens: Tokens,
+        writer: Writer,
         max_rows: int,
         max_waiting: int,
         observe: Callable[..., None],
     ) -> None:
         self.last_used = monotonic()
-        self._ref, self._stepper, self._tokens, self._observe = ref, stepper, tokens, observe
-        self._spellings, self._max_rows, self._max_streams = tokens.spellings, max_rows, max_rows + max_waiting
+        self._ref, self._stepper, self._writer, self._observe = ref, stepper, writer, observe
+        self._spellings, self._max_rows, self._max_streams = writer.spellings, max_rows, max_rows + max_waiting
         self._readers: dict[Stream, _Reader] = {}
         self._running: asyncio.Task[None] | None = None
         self._changed = False
@@ -96,35 +87,11 @@ class Generator:
             self._changed = True
 
     async def _stream(self, request: GenerateRequest) -> Stream:
-        max_tokens = request.max_tokens if request.HasField("max_tokens") else DEFAULT_TOKENS
-        temperature = request.temperature if request.HasField("temperature") else DEFAULT_TEMPERATURE
-        top_p, prompt = request.top_p if request.HasField("top_p") else 1, request.prompt
-        rules = {
-            f"max_tokens must be from 1 to {MAX_TOKENS:,}": 1 <= max_tokens <= MAX_TOKENS,
-            "temperature must be 0 or more": 0 <= temperature < math.inf,
-            "top_k must be 0 or more": request.top_k >= 0,
-            "top_p must be above 0 and at most 1": 0 < top_p <= 1,
-            "alternatives must be from 0 to 20": 0 <= request.alternatives <= 20,
-            "stop takes up to 16 strings of 1 to 200 characters": len(request.stop) <= 16
-            and all(0 < len(one) <= 200 for one in request.stop),
-        }
-        for rule in [rule for rule, kept in rules.items() if not kept]:
-            raise InvalidInput("BAD_SAMPLING", f"{rule}.")
-        tokens = await asyncio.to_thread(self._read, prompt) if len(prompt) > 2000 else self._read(prompt)
-        sampling = Sampling(
-            temperature, request.top_k, top_p, request.seed if request.HasField("seed") else secrets.randbits(64)
-        )
-        alternatives = request.alternatives if request.log_probabilities or request.alternatives else None
-        return Stream(tokens, sampling, max_tokens, alternatives)
+        settings, prompt, read = settings_of(request), request.prompt, self._writer.read
+        return Stream(await asyncio.to_thread(read, prompt) if len(prompt) > 2000 else read(prompt), *settings)
 
-    def _read(self, prompt: str) -> Array:
-        if len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise OverLimit("PROMPT_TOO_LONG", f"A prompt may have {MAX_PROMPT_CHARACTERS:,} characters at most.")
-        tokens = self._tokens.encode(prompt.replace("\r\n", "\n"))  # As in training.
-        return tokens if len(tokens) else np.array([self._tokens.vocabulary.start])
-
-    def embeddings(self, texts: Sequence[str], slot: int) -> Array:
-        return np.stack([self._stepper.embedding(self._read(text), slot) for text in texts])
+    def embeddings(self, texts: Sequence[str]) -> Array:
+        return self._writer.embeddings(self._stepper, texts)
 
     def _describe(self, reply: GenerateResponse, token: int, detail: Detail) -> None:
         described = reply.tokens.add(text=self._spellings[token].decode(errors="replace"), log_probability=detail[0])

@@ -1,16 +1,15 @@
 """One version, loaded and warm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from netkiln.errors import InvalidInput
-from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
+from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import place, with_embedding
 from netkiln.inference.stepping import Stepper, step_example
-from netkiln.inference.vocabulary import Tokens
 from netkiln.machine import cpu_count
 from netkiln.names import ModelRef
 from netkiln.store import Store
@@ -50,26 +49,13 @@ class ServedModel:
         self.generator = None
         if state_shape:
             limits = settings.max_batch_rows, settings.max_queued_requests
-            self.generator = Generator(
-                ref, Stepper(session, state_shape), Tokens(self.manifest.vocabulary), *limits, observe
-            )
+            self.generator = Generator(ref, Stepper(session, state_shape), Writer(self.manifest), *limits, observe)
         self.known_forms: dict[Any, Any] = {}
         self._lanes: dict[Any, Lane] = {}
 
     @property
     def last_used(self) -> float:
         return (self.generator or self.batcher).last_used
-
-    def check(self, asked: Asked) -> None:
-        if asked.embedding and not self.manifest.embedding_size:
-            raise InvalidInput("NO_EMBEDDING", f"{self.ref} was imported, so its last hidden layer is not known.")
-        if asked.top and self.manifest.task != "rate":
-            raise InvalidInput("WRONG_TASK", f"{self.ref} does not rate items, so it takes no top.")
-
-    def embed_texts(self, texts: Sequence[str]) -> Array:
-        """For a model that generates: its top layer's output after each text."""
-        assert self.generator
-        return self.generator.embeddings(texts, -2 if self.manifest.spec.network.HasField("lstm") else -1)
 
     def plan(self, inputs: Mapping[str, Array], encode: Encode, embeds: bool) -> Plan:
         shapes = [array.shape for array in inputs.values()]

@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 
 from netkiln.errors import FailedPrecondition, InvalidInput, refuse_bad_rows
 from netkiln.inference.features import Asked, Given, Inputs, as_texts
+from netkiln.manifests import check_asked
 from netkiln.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
@@ -119,7 +120,8 @@ class Predictor:
                 "BAD_TENSOR", f"The request has {len(tensors)} tensors, but raw contents for {len(raw)}."
             )
         given = [(one.name, from_bytes(data, one.datatype, one.shape)) for one, data in zip(tensors, raw, strict=True)]
-        model.check(asked := self._dialect.asked(form, model))
+        asked = self._dialect.asked(form, model)
+        check_asked(model.manifest, model.ref, asked.embedding, asked.top)
         if model.generator and asked.embedding:
             self._detour(self._embed_texts(model, request, given, caller), caller)
             return
@@ -134,7 +136,7 @@ class Predictor:
             if caller.deadline < monotonic():
                 raise expired()
             inputs = model.features.prepare(given, asked)
-            refuse_bad_rows("the input", inputs.errors if asked.strict else {})
+            refuse_bad_rows("the input", inputs.errors if asked.strict or not model.manifest.task else {})
             return inputs
 
         def enqueue(inputs: Inputs) -> None:
@@ -163,7 +165,8 @@ class Predictor:
     async def _embed_texts(self, model: ServedModel, request: Parsed, given: Given, caller: Caller) -> None:
         if len(given) != 1 or not given[0][1].size:
             raise InvalidInput("WRONG_INPUTS", "An embedding needs texts, and nothing else.")
-        rows = await asyncio.to_thread(model.embed_texts, as_texts(given[0][1], "The text"))
+        assert model.generator
+        rows = await asyncio.to_thread(model.generator.embeddings, as_texts(given[0][1], "The text"))
         caller.succeed(self._dialect.embeddings(request.form, model, rows) + request.tail)
 
     def _detour(self, work: Coroutine[Any, Any, None], caller: Caller) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from netkiln.data.labels import Labels
 from netkiln.data.splits import EVALUATION
 from netkiln.errors import refuse_bad_rows
+from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session, place
-from netkiln.inference.table_features import ColumnFeatures
 from netkiln.names import ModelRef
 from netkiln.v1.jobs_pb2 import Evaluation, Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
@@ -46,8 +46,7 @@ def _on_arrays(attempt: Attempt, job: Job) -> JobResult:
 
 def _on_table(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
     features = features_of(manifest, partial(attempt.store.models.read, ModelRef.parse(work.model)))
-    assert isinstance(features, ColumnFeatures)
-    table = features.aligned(attempt.document(work.dataset).table, also=(names := tuple(manifest.spec.target)))
+    table = features.aligned(attempt.document(work.dataset).table, Asked(), also=(names := tuple(manifest.spec.target)))
     targets, known = read_targets(attempt, table, names, manifest.task)
     pieces = []
     for first, inputs in features.in_blocks(table):

@@ -9,7 +9,7 @@ from torch import nn
 from netkiln.costs import cost
 from netkiln.data.labels import Labels
 from netkiln.data.splits import TRAINING
-from netkiln.data.tables.columns import pixel_rows
+from netkiln.data.tables.columns import number_rows
 from netkiln.errors import refuse_bad_rows
 from netkiln.inference import image_arrays
 from netkiln.specs import Augmentation, Cnn, Layer, Mlp, Perceptron, TrainingSpec
@@ -73,7 +73,7 @@ def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[A
     table = order.attempt.document(order.work.dataset).table
     labels, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
     assert isinstance(labels, Labels)
-    pixels, errors = pixel_rows(table, spec.inputs)
+    pixels, errors = number_rows(table, spec.inputs)
     refuse_bad_rows(table.name, errors)
     manifest.columns.extend(table.names)
     manifest.headerless = not table.has_header

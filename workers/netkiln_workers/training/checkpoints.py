@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from netkiln.errors import Unavailable
-from netkiln.store.jobs import job_folder
+from netkiln.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 
 
@@ -32,7 +32,12 @@ class Checkpoints:
         content = BytesIO()
         torch.save(state, content)
         content.seek(0)
-        self._artifacts.put(f"{self._folder}/{step:012}-{_checksum(content.getbuffer())}", content)
+        try:
+            self._artifacts.put(f"{self._folder}/{step:012}-{_checksum(content.getbuffer())}", content)
+        except OSError as error:  # There may be room again by the time that the model is ready.
+            self._attempt.report(f"A checkpoint cannot be saved ({error.strerror or error}). Training goes on.")
+            self._next = time.monotonic() + 10 * self._interval_s
+            return
         for name in self._artifacts.names(self._folder)[:-2]:
             self._artifacts.delete(f"{self._folder}/{name}")
         with suppress(Unavailable):

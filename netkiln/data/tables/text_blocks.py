@@ -1,0 +1,100 @@
+"""Reads a large text file in blocks that end where a row does, from any earlier block's end."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from netkiln.data.tables import delimited, reader
+from netkiln.data.tables.table import Table
+from netkiln.data.text import decode
+from netkiln.errors import InvalidInput, OverLimit
+
+BLOCK_BYTES = 2 << 20
+MAX_ROW_BYTES = 16 << 20
+
+
+def can_stream(start: bytes) -> bool:
+    """Not UTF-16, one JSON array, or lines that end in a bare carriage return."""
+    return (
+        b"\0" not in start
+        and not re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", start)
+        and not re.search(rb"\r[^\n]", start.partition(b"\n")[0])
+    )
+
+
+class TextBlocks:
+    """The first block settles the separator and the columns. A line that does not fit them is that row's fault."""
+
+    def __init__(self, file: BinaryIO, name: str, as_lines: bool) -> None:
+        """With `as_lines`, each line is one text."""
+        self._file, self._name, self._as_lines, self._open_cell = file, name, as_lines, None
+        file.seek(0)
+        start = self._text(file.read(1 << 18))
+        self._is_json = not as_lines and reader.is_json(start)
+        if not (as_lines or self._is_json):
+            self._separator = delimited.separator_of(start)[0]
+            mark = re.escape(self._separator.encode())
+            cell = rb'(?:^|(?<=[\n%b])) *+"' % mark
+            self._open_cell = re.compile(
+                rb'(?:%b[^"]*+(?:""[^"]*+)*+"|(?!%b)(?:[^" ]++|.))*+' % (cell, cell), re.DOTALL
+            )
+        self._head: Table | None = None
+        self._head, _ = self._parsed(self._block(0), first=True)
+
+    def ends(self) -> Iterator[int]:
+        end = 0
+        while block := self._block(end):
+            yield (end := end + len(block))
+
+    def read(self, start: int, stop: int | None) -> Iterator[tuple[Table, list[Any] | None, int]]:
+        """Each block, its rows as they stood if they are JSON, and where it ends."""
+        while (stop is None or start < stop) and (block := self._block(start)):
+            table, records = self._parsed(block, first=not start)
+            yield table, records, (start := start + len(block))
+
+    def _block(self, start: int) -> bytes:
+        """It only ever reads forward, since going back in a compressed file starts it again."""
+        self._file.seek(start)
+        block, checked = self._file.read(BLOCK_BYTES) + self._line(), 0
+        while self._open_cell and b'"' in block and (match := self._open_cell.match(block, checked)):
+            if (checked := match.end()) == len(block) or len(block) - checked > BLOCK_BYTES // 2:
+                break  # The second is a stray quote.
+            more = line = self._line()
+            while line and b'"' not in line and len(more) < BLOCK_BYTES // 2:
+                more += (line := self._line())
+            if not more:
+                break
+            block += more
+        return block
+
+    def _line(self) -> bytes:
+        if len(line := self._file.readline(MAX_ROW_BYTES)) == MAX_ROW_BYTES:
+            raise OverLimit("DATA_TOO_LARGE", f"{self._name} has a line of more than {MAX_ROW_BYTES:,} bytes.")
+        return line
+
+    def _text(self, content: bytes) -> str:
+        if (text := decode(content)) is None:
+            raise InvalidInput("BAD_DATA", f"{self._name} holds something other than text.")
+        return text
+
+    def _parsed(self, block: bytes, first: bool) -> tuple[Table, list[Any] | None]:
+        text, name = self._text(block), self._name
+        if self._as_lines:
+            return Table(
+                name,
+                ["text"],
+                [pa.array([line for line in text.split("\n") if line.strip()], pa.large_string())],
+                False,
+            ), None
+        if self._is_json:
+            records, faults = reader.json_lines(text)
+            return replace(
+                reader.from_records(records, name, () if self._head is None else self._head.names), faults=faults
+            ), records
+        if first:
+            return self._head if self._head is not None else delimited.read_delimited(text, name, tolerant=True), None
+        assert self._head is not None
+        return delimited.read_more(text, self._separator, self._head), None

@@ -1,0 +1,1 @@
+"""Batch prediction: from blocks of rows to answers, and from answers to one file."""

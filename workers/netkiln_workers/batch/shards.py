@@ -1,0 +1,95 @@
+"""A batch job's input: its pieces, how they are cut into shards, and reading them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby, islice
+
+from netkiln.data.class_folders import MAX_FILE_BYTES, is_image_name
+from netkiln.data.sources import open_source
+from netkiln.data.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
+from netkiln.errors import OverLimit
+from netkiln.store.roots import Roots, changed, fingerprint
+from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
+from netkiln.v1.models_pb2 import Manifest
+from netkiln_workers.attempt import Attempt
+
+MAX_SHARDS = 512
+
+
+class Input:
+    def __init__(self, attempt: Attempt, work: BatchPrediction, manifest: Manifest) -> None:
+        self._attempt, self._work, self._manifest = attempt, work, manifest
+        self._roots = Roots(work.plan.roots)
+
+    def pieces(self) -> list[Piece]:
+        """Whole files. Among images, other files are passed over."""
+        if not self._work.uri:
+            dataset = self._attempt.patiently(lambda: self._attempt.store.datasets.get(self._work.dataset))
+            return [Piece(name=dataset.name)]
+        if fingerprint(found := self._roots.find(self._work.uri)) != self._work.plan.fingerprint:
+            raise changed(self._work.uri)
+        found = [one for one in found if is_image_name(one.name)] or found
+        return [Piece(place=one.place, name=one.name, stamp=one.stamp) for one in found]
+
+    def blocks(self, pieces: Iterable[Piece]) -> Iterator[Block]:
+        for are_files, group in groupby(pieces, _is_file):
+            while some := list(islice(group, BLOCK_FILES if are_files else 1)):
+                if are_files:
+                    yield files_block(self._work.uri, [(one.name, self._content(one)) for one in some], len(some))
+                    continue
+                with self._stream(piece := some[0]) as stream:
+                    yield from stream.read(piece.start, piece.stop or None)
+
+    def cut(self, pieces: list[Piece], size: float) -> list[list[Piece]]:
+        """Into shards of about `size`, which counts as a block's `end` does."""
+        ends: list[list[int]] = []
+        for piece in pieces:
+            self._attempt.tick()
+            if _is_file(piece):
+                ends.append([1])
+                continue
+            with self._stream(piece) as stream:
+                ends.append([end for end in stream.ends() if not self._attempt.tick()])  # type: ignore[func-returns-value]
+        total = sum(own[-1] for own in ends if own)
+        count = min(MAX_SHARDS, math.ceil(total / size))
+        count += count > 1 and count % 2  # Two workers then finish together.
+        shards: list[list[Piece]] = [[]]
+        before = 0
+        for piece, own in zip(pieces, ends, strict=True):
+            start = 0
+            for end in own:
+                is_full = (before + end) * count >= total * len(shards)
+                if is_full or end == own[-1]:
+                    shards[-1].append(
+                        Piece(place=piece.place, name=piece.name, stamp=piece.stamp, start=start, stop=end)
+                    )
+                    shards, start = shards + [[]] * is_full, end
+            before += start
+        return list(filter(None, shards))
+
+    def _content(self, piece: Piece) -> bytes:
+        with self._roots.open(piece.place, piece.stamp) as file:
+            if len(content := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+                raise OverLimit("IMAGE_TOO_LARGE", f"{piece.name!r} has more than {MAX_FILE_BYTES:,} bytes.")
+            return content
+
+    @contextmanager
+    def _stream(self, piece: Piece) -> Iterator[Stream]:
+        store, manifest = self._attempt.store, self._manifest
+        opened = (
+            self._roots.open(piece.place, piece.stamp)
+            if piece.place
+            else self._attempt.patiently(lambda: store.datasets.open(self._work.dataset))
+        )
+        with opened as file, open_source(file, piece.name, store.settings.max_data_bytes) as source:
+            yield stream_of(
+                source,
+                named_inputs=[] if manifest.task else [info.name for info in manifest.inputs],
+                as_lines=manifest.HasField("vocabulary") and ".txt" in piece.name.lower()[-8:],
+                whole=manifest.HasField("series"),
+            )
+
+
+def _is_file(piece: Piece) -> bool:
+    return bool(piece.place) and is_image_name(piece.name)
