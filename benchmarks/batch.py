@@ -49,7 +49,7 @@ def images(rows):
     return np.resize(large, (rows, 28, 28))
 
 
-def image_file(home, form, rows=1_500_000):
+def image_file(home, form, rows=2_000_000):
     flat, file = images(50_000).reshape(-1, 784), home / f"{form}.parquet"
     forms = {
         "bytes": lambda: {

@@ -63,6 +63,8 @@ def cast(array: Array, datatype: str, name: str) -> Array:
     if array.dtype == dtype:
         return array
     if array.dtype.kind in "biuf" and datatype != "BYTES":
+        if np.can_cast(array.dtype, dtype) and array.dtype.itemsize < 8:
+            return array.astype(dtype, order="C")
         with np.errstate(all="ignore"):
             changed = array.astype(dtype)
         if np.array_equal(np.isfinite(changed), np.isfinite(array)) if dtype.kind == "f" else (changed == array).all():

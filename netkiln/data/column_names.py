@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from netkiln.errors import InvalidInput, listing
 
 
+@lru_cache(1 << 15)
 def plain_name(name: str) -> str:
     """`Sale Price`, `sale_price` and `SalePrice` are one name."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -26,6 +26,8 @@ def input_columns(table: Table, inputs: Sequence[TensorInfo], spared: Sequence[s
     if all(named):
         return list(map(str, named))
     size = math.prod(inputs[0].shape[1:])
+    if len(inputs) == 1 and len(table.names) == size > 1:
+        return table.names
     likely = [name for name in table.names if name not in spared and not _NOT_INPUTS.fullmatch(plain_name(name))]
     packed = [name for name in table.names if _is_packed(table, name)]
     if len(inputs) == 1:
@@ -79,10 +81,12 @@ def _unpacked(table: Table, name: str, size: int) -> Array:
     try:
         if column.null_count:
             raise ValueError
+        if pa.types.is_fixed_size_binary(column.type) and column.type.byte_width == size:  # Raw pixels.
+            return np.frombuffer(column.buffers()[1], np.uint8, len(column) * size, column.offset * size).reshape(
+                -1, size
+            )
         if is_binary(column):
-            files = column.to_pylist()
-            is_raw = pa.types.is_fixed_size_binary(column.type) and column.type.byte_width == size
-            return np.frombuffer(b"".join(files), np.uint8).reshape(-1, size) if is_raw else np.array(files, object)
+            return np.array(column.to_pylist(), object)
         if not pa.types.is_nested(column.type):
             return np.array([json.loads(text) for text in table[name].to_pylist()], float)
         shape = [len(column)]

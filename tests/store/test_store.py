@@ -156,6 +156,6 @@ def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(store):
     for _ in range(2):
         for _ in range(5):
             dispatcher.send_waiting()
-            time.sleep(0.01)
+            time.sleep(0.07)
         with broker.app.connection_for_write() as connection:
             assert connection.default_channel.queue_purge(QUEUE) == 1

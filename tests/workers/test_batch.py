@@ -111,6 +111,7 @@ FORMS = {
     "array": lambda: npy(X),
     "lists": lambda: as_parquet(pa.table({"label": range(len(X)), "pixels": list(FLAT)})),
     "columns": lambda: as_parquet(pa.table({"label": range(len(X)), **{f"p{n}": one for n, one in enumerate(FLAT.T)}})),
+    "bytes": lambda: as_parquet(pa.table({"raw": pa.array([one.tobytes() for one in X], pa.binary(64))})),
     "files": lambda: as_parquet(pa.table({"image": [{"bytes": picture(one), "path": ""} for one in X]})),
     "archive": lambda: zipped({f"{n}.png": picture(one) for n, one in enumerate(X)}),
 }

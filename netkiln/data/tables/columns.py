@@ -86,7 +86,9 @@ def number_rows(table: Table, names: Sequence[str], dtype: Any = np.float32) -> 
     """For a tensor, which cannot have gaps. A bad row is filled like a good one, to hold its place."""
     columns = list(map(table.column, names))
     if len({one.type for one in columns}) == 1 and is_number(columns[0]) and not any(one.null_count for one in columns):
-        rows = np.asarray(pa.RecordBatch.from_arrays(columns, names).to_tensor(row_major=False))
+        # With a stride that is a power of two, turning it round would miss the cache at every step.
+        turned = np.empty((len(columns), len(table) + 72), columns[0].to_numpy().dtype)[:, : len(table)]
+        rows = np.ascontiguousarray(np.stack([one.to_numpy() for one in columns], out=turned).T)
         if rows.dtype.kind != "f" or np.isfinite(rows).all():
             return rows, {}
     values = np.empty((len(names), len(table)), np.float32 if dtype == np.float32 else float)

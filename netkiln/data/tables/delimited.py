@@ -66,13 +66,17 @@ def _as_table_error(name: str) -> Iterator[None]:
         raise InvalidInput("BAD_TABLE", f"{name} cannot be read as a table: {error}.") from None
 
 
+def plainly_quoted(separator: str) -> str:
+    """A pattern for lines whose every quote either encloses a whole cell or follows a letter, as in 5"."""
+    edge, inside = rf"\n{re.escape(separator)}", r'[^"\n]*+' if separator == "\t" else '[^"]*+'
+    return rf'[^"]*+(?:(?:(?<![^{edge}])"{inside}(?:""{inside})*+"(?![^\r{edge}])|(?<=[^ {edge}])")[^"]*+)*+'
+
+
 def _regular(text: str, separator: str, head: Table) -> list[Any] | None:
     """The columns, unless the text has anything that Arrow would read otherwise than `_lines` does."""
     if separator in " \0" or not separator.isascii() or text.startswith("\ufeff"):
         return None
-    if '"' in text and (
-        re.search(rf'(^|[\n{re.escape(separator)}]) +"', text) or not _quotes_are_sound(text, separator)
-    ):
+    if '"' in text and not re.fullmatch(plainly_quoted(separator), text):
         return None
     names = list(map(str, range(len(head.used))))
     try:

@@ -37,6 +37,7 @@ class TextBlocks:
         if not (as_lines or self._is_json):
             self._separator = delimited.separator_of(start)[0]
             mark = re.escape(self._separator.encode())
+            self._plain = re.compile(delimited.plainly_quoted(self._separator).encode())
             cell = rb'(?:^|(?<=[\n%b])) *+"' % mark
             self._open_cell = re.compile(
                 rb'(?:%b[^"]*+(?:""[^"]*+)*+"|(?!%b)(?:[^" ]++|.))*+' % (cell, cell), re.DOTALL
@@ -59,7 +60,9 @@ class TextBlocks:
         """It only ever reads forward, since going back in a compressed file starts it again."""
         self._file.seek(start)
         block, checked = self._file.read(BLOCK_BYTES) + self._line(), 0
-        while self._open_cell and b'"' in block and (match := self._open_cell.match(block, checked)):
+        if not self._open_cell or self._plain.fullmatch(block):
+            return block
+        while match := self._open_cell.match(block, checked):
             if (checked := match.end()) == len(block) or len(block) - checked > BLOCK_BYTES // 2:
                 break  # The second is a stray quote.
             more = line = self._line()
