@@ -5,11 +5,14 @@ and one that only holds the oneof `kind` is the chosen member with its name unde
 """
 
 import base64
+import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
+from google.protobuf.struct_pb2 import Struct, Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
 M = TypeVar("M", bound=Message)
@@ -20,6 +23,8 @@ def to_dict(message: Message) -> Any:
     descriptor = message.DESCRIPTOR
     if isinstance(message, Timestamp):
         return message.ToJsonString()
+    if isinstance(message, Struct | Value):  # Its numbers are all real.
+        return json.loads(json.dumps(MessageToDict(message)), parse_float=_number)
     if list(descriptor.fields_by_name) == ["values"]:
         return _plain(descriptor.fields[0], getattr(message, "values"))  # noqa: B009
     if "kind" in descriptor.oneofs_by_name:
@@ -30,6 +35,10 @@ def to_dict(message: Message) -> Any:
         for field in descriptor.fields
         if not field.has_presence or message.HasField(field.name)
     }
+
+
+def _number(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() else float(text)
 
 
 def _plain(field: Any, value: Any) -> Any:

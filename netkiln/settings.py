@@ -10,7 +10,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from netkiln.errors import InvalidInput
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+_SPLIT = BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+Words = Annotated[tuple[str, ...], NoDecode, _SPLIT]
 
 
 class Settings(BaseSettings):
@@ -66,6 +67,14 @@ class Settings(BaseSettings):
     """The most jobs that may wait. More are refused."""
     keep_days: PositiveFloat = 30
     """How long an ended job keeps its events, and the checkpoints that it could be resumed from."""
+    queues: Annotated[tuple[Literal["cpu", "gpu"], ...], NoDecode, _SPLIT] = ()
+    """What a worker takes, separated by commas. Default: `cpu`, and `gpu` too if it has one."""
+    jobs_per_device: PositiveInt = 1
+    """How many jobs a worker runs at once on each GPU, or on its CPU if it has none."""
+    data_memory_bytes: PositiveInt | None = None
+    """Training rows that take more stay off the device, and are streamed. Default: half of its free memory."""
+    cache_bytes: PositiveInt = 20 << 30
+    """How much a worker keeps in `home` of decoded data, and a service of models from S3."""
     lease_s: PositiveFloat = 10
     """How long a worker may be silent before its job goes to another."""
     stall_s: PositiveFloat = 600

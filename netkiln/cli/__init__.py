@@ -20,7 +20,15 @@ def netkiln() -> None:
 
 for command in (
     *(servers.up, servers.serve, servers.worker, demo.demo),
-    *(training.train, training.presets, training.evaluate, predictions.predict, predictions.generate, batch.batch),
+    *(
+        training.train,
+        training.sweep,
+        training.presets,
+        training.evaluate,
+        predictions.predict,
+        predictions.generate,
+        batch.batch,
+    ),
     *(datasets.datasets, jobs.jobs, models.models),
 ):
     netkiln.add_command(command)

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
 from typing import Any
 
 import click
@@ -58,6 +58,10 @@ def client_command(parent: Any = click, name: str | None = None) -> Callable[[Ca
         return command
 
     return decorate
+
+
+def with_options(options: Sequence[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def wants_json() -> bool:

@@ -1,11 +1,22 @@
 """`jobs ...`"""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from netkiln.cli.command import Group, client_command, wants_json
-from netkiln.cli.output import class_lines, limit_option, local_time, metrics_text, plain, show, show_record, table
+from netkiln.cli.output import (
+    HEADLINE_METRICS,
+    class_lines,
+    limit_option,
+    local_time,
+    metrics_text,
+    plain,
+    show,
+    show_record,
+    table,
+)
 from netkiln.cli.progress import follow, progress_text
 from netkiln.errors import listing
 
@@ -43,16 +54,30 @@ def _outcome(job: "Job") -> list[str]:
         where = result.output or f"the server; save them with: netkiln jobs download {job.id} FILE"
         bad = [f"{result.bad_rows:,} of them are bad. The first: {result.first_error}"] * bool(result.bad_rows)
         return [f"{result.rows:,} rows from {version} are in {where}", *bad]
-    rows = "tokens" if job.record.HasField("training") else "characters"
+    rows = "characters" if job.record.HasField("evaluation") else "tokens"
     rows = rows if "nats_per_char" in result.metrics else "rows"
     if not job.record.HasField("evaluation"):
-        lines = [f"{version} is ready" + (f": {scores} on {result.rows:,} validation {rows}." if scores else ".")]
+        lines = [
+            *_leaderboard(result.trials),
+            f"{version} is ready" + (f": {scores} on {result.rows:,} validation {rows}." if scores else "."),
+        ]
         return lines if result.promoted else [*lines, not_default(result.model, result.version)]
     lines = [f"{version}: {scores} on {result.rows:,} {rows}."]
     if unknown := result.unknown_labels:
         count, labels = sum(unknown.values()), listing(sorted(unknown))
         lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")
     return [*lines, "", *class_lines(result.per_class)] if result.per_class else lines
+
+
+def _leaderboard(trials: Sequence[Any]) -> list[str]:
+    def row(trial: Any) -> list[object]:
+        score = metrics_text(
+            {name: value for name, value in trial.metrics.items() if name in (*HEADLINE_METRICS, "log_loss")}
+        )
+        settings = " ".join(f"{key}={value}" for key, value in sorted(plain(trial.settings).items()))
+        return [trial.number, settings, f"{trial.epochs}{' (pruned)' * (trial.share < 1)}", trial.error or score]
+
+    return [*table(["TRIAL", "SETTINGS", "EPOCHS", "VALIDATION"], map(row, trials[:20])), ""] if trials else []
 
 
 @click.group(cls=Group)
@@ -75,7 +100,7 @@ def list_jobs(kiln: "Client", state: str | None, limit: int | None) -> None:
 def _row(job: "Job") -> list[object]:
     record = job.record
     kind = str(record.WhichOneof("work"))
-    model = record.training.name if kind == "training" else getattr(record, kind).model
+    model = record.training.name or record.sweep.training.name or getattr(record, kind).model
     if job.state == "SUCCEEDED":
         model = f"{job.result.model}:{job.result.version}"
     state = f"RUNNING {record.progress.fraction:.0%}" if job.state == "RUNNING" else job.state

@@ -1,12 +1,12 @@
 """`up`, `serve` and `worker`."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from netkiln.cli.command import with_options
 from netkiln.errors import needs_extras
 
 if TYPE_CHECKING:
@@ -33,12 +33,6 @@ _SERVICE_OPTIONS = [
 ]
 
 
-def service_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SERVICE_OPTIONS):
-        command = option(command)
-    return command
-
-
 def _settings(flags: dict[str, Any]) -> "Settings":
     from netkiln.processes import start_logging
     from netkiln.settings import Settings
@@ -52,7 +46,7 @@ def _announce(grpc_address: str, http_address: str) -> None:
 
 
 @click.command()
-@service_options
+@with_options(_SERVICE_OPTIONS)
 def up(**flags: Any) -> None:
     """Run the service and a worker on this machine."""
     with needs_extras("service,workers,cpu"):
@@ -73,7 +67,7 @@ def up(**flags: Any) -> None:
 
 
 @click.command()
-@service_options
+@with_options(_SERVICE_OPTIONS)
 def serve(**flags: Any) -> None:
     """Run only the service: the API and predictions."""
     with needs_extras("service,cpu"):

@@ -1,10 +1,11 @@
-"""`train`, `presets` and `evaluate`."""
+"""`train`, `sweep`, `presets` and `evaluate`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from netkiln.cli.command import ClientCommand, client_command
+from netkiln.cli.command import ClientCommand, client_command, with_options
 from netkiln.cli.jobs import job_document, watch_to_end
 from netkiln.cli.output import show, show_record, table
 from netkiln.cli.progress import uploading
@@ -25,35 +26,62 @@ def conclude(job: "Job", detach: bool) -> None:
         watch_to_end(job)
 
 
+_TRAINING_OPTIONS = [
+    click.argument("data"),
+    click.option("--name", required=True, help="The model to add a version to."),
+    click.option(
+        "--target", multiple=True, metavar="COLUMN", help="The column to predict, by name or position from 1."
+    ),
+    labels_option,
+    split_option,
+    click.option("--task", help="classify, regress, rate, generate or forecast. Inferred if left out."),
+    click.option("--preset", metavar="NAME", help="A named spec; `netkiln presets` lists them."),
+    click.option("--spec", metavar="FILE.yaml", help="A training spec."),
+    click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5."),
+    promote_option,
+    detach_option,
+]
+
+
+def _pairs(assignments: tuple[str, ...], option: str) -> dict[str, str]:
+    if wrong := [one for one in assignments if "=" not in one]:
+        raise click.BadParameter(f"write {wrong[0]!r} as KEY=VALUE.", param_hint=option)
+    return {key.strip(): value for key, _, value in (one.partition("=") for one in assignments)}
+
+
+def _submit(call: Callable[..., "Job"], data: str, assignments: tuple[str, ...], detach: bool, **options: Any) -> None:
+    from netkiln.client.spec_files import merge_spec, parse_yaml
+
+    settings = {key: value for key in ("task", "target", "preset") if (value := options.pop(key))}
+    settings |= {key: parse_yaml(value, f"--set {key}={value}") for key, value in _pairs(assignments, "--set").items()}
+    options["spec"] = merge_spec(options["spec"], settings)
+    with uploading() as on_upload:
+        job = call(data, on_upload=on_upload, **options)
+    conclude(job, detach)
+
+
 @client_command()
-@click.argument("data")
-@click.option("--name", required=True, help="The model to add a version to.")
-@click.option("--target", multiple=True, metavar="COLUMN", help="The column to predict, by name or position from 1.")
-@labels_option
-@split_option
-@click.option("--task", help="classify, regress, rate, generate or forecast. Inferred if left out.")
-@click.option("--preset", metavar="NAME", help="A named spec; `netkiln presets` lists them.")
-@click.option("--spec", metavar="FILE.yaml", help="A training spec.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5.")
-@promote_option
-@detach_option
-def train(kiln: "Client", data: str, assignments: tuple[str, ...], detach: bool, **options: Any) -> None:
+@with_options(_TRAINING_OPTIONS)
+def train(kiln: "Client", **options: Any) -> None:
     """Train a model and serve it.
 
     DATA is a file, a folder or an archive, which is uploaded; or a data set's id; or a URI that the server may read.
     """
-    from netkiln.client.spec_files import merge_spec, parse_yaml
+    _submit(kiln.train, **options)
 
-    settings = {key: value for key in ("task", "target", "preset") if (value := options.pop(key))}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise click.BadParameter(f"write {assignment!r} as KEY=VALUE.", param_hint="--set")
-        settings[key.strip()] = parse_yaml(value, f"--set {assignment}")
-    options["spec"] = merge_spec(options["spec"], settings)
-    with uploading() as on_upload:
-        job = kiln.train(data, on_upload=on_upload, **options)
-    conclude(job, detach)
+
+@client_command()
+@with_options(_TRAINING_OPTIONS)
+@click.option("--vary", multiple=True, metavar="KEY=A,B | KEY=LOW..HIGH", help="A spec key to search over.")
+@click.option("--trials", type=click.IntRange(1), help="Random combinations.  [default: all, or 12 with a range]")
+@click.option("--restarts", type=click.IntRange(1), help="Seeds for each combination.")
+@click.option("--prune/--no-prune", default=True, help="Drop poor trials after a short run.  [default: prune]")
+def sweep(kiln: "Client", vary: tuple[str, ...], **options: Any) -> None:
+    """Train variants of a model, and serve the best.
+
+    Without --vary or --restarts, it searches over the learning rate and the weight decay.
+    """
+    _submit(kiln.sweep, vary=_pairs(vary, "--vary"), **options)
 
 
 @click.command(cls=ClientCommand)

@@ -57,6 +57,35 @@ class AsyncClient:
         await self._attach(work, data, labels, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, training=work))
 
+    async def sweep(
+        self,
+        /,
+        data: Data,
+        *,
+        name: str,
+        vary: Mapping[str, Any] = {},
+        trials: int = 0,
+        restarts: int = 0,
+        prune: bool = True,
+        labels: Data = None,
+        split: str = "",
+        spec: SpecLike | None = None,
+        promote: bool = False,
+        request_id: str = "",
+        on_upload: OnProgress | None = None,
+        **settings: Any,
+    ) -> AsyncJob:
+        """Like `train`, but tries variants. `vary` gives each spec key a list of values, or a (low, high) tuple."""
+        from netkiln.client.spec_files import axis, build_spec
+
+        training = jobs_pb2.Training(
+            name=check_name(name), split=split, spec=build_spec(spec, settings), promote=promote
+        )
+        axes = [axis(key, choices) for key, choices in vary.items()]
+        work = jobs_pb2.Sweep(training=training, axes=axes, trials=trials, restarts=restarts, no_pruning=not prune)
+        await self._attach(work.training, data, labels, on_upload)
+        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, sweep=work))
+
     async def evaluate(
         self,
         model: str | ModelFacts,

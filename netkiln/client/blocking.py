@@ -101,6 +101,7 @@ class Client:
 
     close = _blocking(AsyncClient.close)
     train = _blocking(AsyncClient.train)
+    sweep = _blocking(AsyncClient.sweep)
     evaluate = _blocking(AsyncClient.evaluate)
     predict = _blocking(AsyncClient.predict)
     batch = _blocking(AsyncClient.batch)

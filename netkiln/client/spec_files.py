@@ -1,15 +1,19 @@
 """Builds a spec from a YAML file or a mapping, and from single settings on top."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
+from google.protobuf.struct_pb2 import ListValue
 
 from netkiln.errors import InvalidInput, unreadable
 from netkiln.specs import TrainingSpec
+from netkiln.specs.overrides import with_settings
 from netkiln.v1 import specs_pb2
+from netkiln.v1.jobs_pb2 import Axis
 
 
 def build_spec(spec: Any, settings: Mapping[str, Any]) -> specs_pb2.TrainingSpec:
@@ -17,7 +21,6 @@ def build_spec(spec: Any, settings: Mapping[str, Any]) -> specs_pb2.TrainingSpec
 
 
 def merge_spec(spec: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A setting's key may be a path, such as "network.hidden"."""
     if isinstance(spec, str | os.PathLike):
         try:
             spec = parse_yaml(Path(spec).expanduser().read_bytes(), os.fspath(spec))
@@ -25,9 +28,7 @@ def merge_spec(spec: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
             raise unreadable(error) from None
     if not isinstance(values := spec or {}, Mapping):
         raise InvalidInput("BAD_SPEC", "A spec is a mapping, with lines such as `epochs: 5`.")
-    for key in sorted(settings):  # A key comes before the paths inside it.
-        values = _with(values, key.split("."), settings[key])
-    return values
+    return with_settings(values, settings)
 
 
 def parse_yaml(text: str | bytes, name: str) -> Any:
@@ -37,9 +38,17 @@ def parse_yaml(text: str | bytes, name: str) -> Any:
         raise InvalidInput("BAD_SPEC", f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _with(values: Any, path: list[str], value: Any) -> Any:
-    if not path:
-        return value
-    if not isinstance(values, Mapping):
-        values = {"kind": values} if isinstance(values, str) else {}
-    return {**values, path[0]: _with(values.get(path[0]), path[1:], value)}
+def axis(key: str, choices: Any) -> Axis:
+    """From a list of values, a (low, high) pair, or the CLI's "A,B,C" or "LOW..HIGH"."""
+    if isinstance(choices, str):
+        bounds = re.fullmatch(r"(-?[0-9.e-]+?)\.\.(-?[0-9.e-]+)", choices.strip())
+        choices = parse_yaml(f"[{', '.join(bounds.groups()) if bounds else choices}]", key)
+        choices = [float(one) if re.fullmatch(r"[0-9]+e-?[0-9]+", str(one)) else one for one in choices]  # YAML's gap.
+        choices = tuple(choices) if bounds else choices
+    try:
+        if isinstance(choices, tuple) and len(choices) == 2:
+            return Axis(key=key, low=choices[0], high=choices[1], whole=all(type(one) is int for one in choices))
+        (values := ListValue()).extend(choices)
+        return Axis(key=key, values=values.values)
+    except (TypeError, ValueError):
+        raise InvalidInput("BAD_SPEC", f"{key} must vary over a list of values, or a pair of numbers.") from None

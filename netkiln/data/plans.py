@@ -79,6 +79,10 @@ def _check_methods(kind: Kind, spec: TrainingSpec) -> None:
         and spec.loss not in (None, "cross_entropy" if spec.task == "generate" else "squared_error"),
         "label_smoothing is for classify": spec.label_smoothing and spec.task != "classify",
         "class_weights is for classify": spec.class_weights and spec.task != "classify",
+        "devices cannot be combined with an ensemble": (spec.devices or 1) > 1
+        and spec.ensemble
+        and spec.ensemble.size > 1,
+        "batch_size must be a multiple of devices": (spec.batch_size or 0) % (spec.devices or 1),
         "momentum has no meaning for adagrad": spec.momentum and spec.optimiser == "adagrad",
         "initial_range needs initialisation uniform or normal": spec.initial_range
         and spec.initialisation not in (None, "uniform", "normal"),

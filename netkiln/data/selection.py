@@ -7,13 +7,15 @@ from typing import BinaryIO
 import numpy as np
 
 from netkiln.data.array_parts import ArraySource, check_rows
+from netkiln.data.arrays import StoredArray
 from netkiln.data.class_folders import FolderSource
 from netkiln.data.documents import DocumentSource
 from netkiln.data.labels import Labels
-from netkiln.data.sources import open_source
+from netkiln.data.sources import Source, open_source
 from netkiln.data.splits import choose_part
 from netkiln.errors import InvalidInput
 from netkiln.inference import image_arrays, image_files
+from netkiln.limits import CHUNK_BYTES
 from netkiln.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ImageFormat
@@ -80,29 +82,46 @@ class Selection:
         return stored[0], max(1, round(stored[1] * scale)), max(1, round(stored[2] * scale))
 
     def load_images(self, open: Open, format: ImageFormat, max_bytes: int, tick: Callable[[], None]) -> Loaded:
-        """Images as NCHW. Arrays keep their units; files become 0 to 255. `tick` marks progress."""
-        if not self.has_files:
-            rows, labels = self.load_array(open, max_bytes)
-            return image_arrays.as_nchw(rows, image_arrays.shape_in(format), self.dataset.name), labels
+        """`tick` marks progress."""
+        images = np.empty(
+            (self.part.rows, *image_arrays.shape_in(format)), np.uint8 if self.has_files else self.part.element_type
+        )
+
+        def put(row: int, some: Array) -> None:
+            images[row : row + len(some)] = some
+            tick()
+
+        return images, self.decode(open, format, max_bytes, put)
+
+    def decode(
+        self, open: Open, format: ImageFormat, max_bytes: int, put: Callable[[int, Array], None]
+    ) -> Labels | None:
+        """Hands `put` a row's number and some NCHW images. Arrays keep their units; files become 0 to 255."""
         with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
-            assert isinstance(source, FolderSource)
-            paths = source.group(path for path, _ in source.images())[self.part.name]
-            positions = {path: row for row, path in enumerate(paths)}
-            images = np.empty((len(paths), *image_arrays.shape_in(format)), np.uint8)
-            for path, content in source.images():
-                if path in positions:
-                    images[positions[path]] = image_files.decode(content, format, repr(path))
-                tick()
-            return images, source.labels(paths)
+            if isinstance(source, FolderSource):
+                paths = source.group(member.path for member in source.members())[self.part.name]
+                positions = {path: row for row, path in enumerate(paths)}
+                for path, content in map(source.read, (one for one in source.members() if one.path in positions)):
+                    put(positions[path], image_files.decode(content, format, repr(path))[None])
+                return source.labels(paths)
+            stored, rows = self._stored(source), self.part.rows
+            step = max(1, 4 * CHUNK_BYTES * rows // stored.size_bytes)
+            for number, block in enumerate(stored.blocks(0, rows, step)):
+                put(number * step, image_arrays.as_nchw(block, image_arrays.shape_in(format), self.dataset.name))
+        return self._labels(open, max_bytes)
 
     def load_array(self, open: Open, max_bytes: int) -> Loaded:
         with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
-            assert isinstance(source, ArraySource)
-            stored = source.parts[self.part.name].images
-            assert stored
-            rows = stored.read()
+            return self._stored(source).read(), self._labels(open, max_bytes)
+
+    def _stored(self, source: Source) -> StoredArray:
+        stored = isinstance(source, ArraySource) and source.parts[self.part.name].images
+        assert stored
+        return stored
+
+    def _labels(self, open: Open, max_bytes: int) -> Labels | None:
         with open(self.label_dataset.id) as file, open_source(file, self.label_dataset.name, max_bytes) as source:
             if isinstance(source, DocumentSource):
-                return rows, source.labels()
+                return source.labels()
             assert isinstance(source, ArraySource)
-            return rows, source.parts[self.label_part.name].read_labels()
+            return source.parts[self.label_part.name].read_labels()

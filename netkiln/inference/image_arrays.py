@@ -65,17 +65,17 @@ def as_nchw(array: Array, shape: Chw, name: str) -> Array:
     return array.reshape(len(array), shape[1], shape[2], shape[0]).transpose(0, 3, 1, 2)
 
 
-def _extremes(images: Array, name: str) -> tuple[float, float]:
+def extremes(images: Array, name: str, first_row: int = 0) -> tuple[float, float]:
     low, high = float(images.min()), float(images.max())
     if not math.isfinite(high - low):
         row = int(np.isfinite(images).reshape(len(images), -1).all(axis=1).argmin())
-        raise InvalidInput("BAD_VALUES", f"Row {row + 1} of {name} holds NaN or infinity.")
+        raise InvalidInput("BAD_VALUES", f"Row {first_row + row + 1} of {name} holds NaN or infinity.")
     return low, high
 
 
 def value_range(images: Array, name: str) -> tuple[float, float]:
     """The values of black and white: a usual range if the data fills most of it, or else the data's own."""
-    low, high = _extremes(images, name)
+    low, high = extremes(images, name)
     for black, white in _USUAL_RANGES:
         if black <= low and high <= white and high - low > (white - black) / 2:
             return black, white
@@ -83,7 +83,7 @@ def value_range(images: Array, name: str) -> tuple[float, float]:
 
 
 def check_values(images: Array, format: ImageFormat, name: str) -> None:
-    low, high = _extremes(images, name)
+    low, high = extremes(images, name)
     margin = _FAR * (format.white - format.black)
     if low < format.black - margin or high > format.white + margin:
         raise _wrong_units(name, low, high, format)
@@ -92,7 +92,7 @@ def check_values(images: Array, format: ImageFormat, name: str) -> None:
 def check_whole_set(images: Array, format: ImageFormat, name: str) -> None:
     """One image may be nearly black, but a whole data set that is must be in other units."""
     check_values(images, format, name)
-    low, high = _extremes(images, name)
+    low, high = extremes(images, name)
     if 0 < _FAR * (high - low) < format.white - format.black:
         raise _wrong_units(name, low, high, format)
 

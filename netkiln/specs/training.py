@@ -101,6 +101,14 @@ class TrainingSpec(Spec):
     """Where to train; `auto` takes a GPU if the worker has one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` mixes in bf16 where the processor has instructions for it."""
+    devices: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Shares each batch among so many of one worker's GPUs, or processes on its CPU."""
+    step: Literal["graph", "plain"] | None = None
+    """On one GPU each step is replayed as a CUDA `graph`, unless this is `plain`."""
+    layout: Literal["channels_last", "channels_first"] | None = None
+    """How a CNN's maps lie in memory: `channels_last` or `channels_first`."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Threads for each step on a CPU."""
     target: Columns = ()
     """The columns to predict, each by name or by position from 1. `regress` and `forecast` take several."""
     inputs: Columns = ()

@@ -6,9 +6,14 @@ from celery import Celery
 from filelock import FileLock
 from sqlalchemy import text
 
-QUEUE = "netkiln"
+from netkiln.store.workers import QUEUES
+
 TASK = "netkiln.run_job"
 _EMBEDDED = "sqla+sqlite:///"
+
+
+def queue_name(queue: str) -> str:
+    return f"netkiln.{queue}"
 
 
 class Broker:
@@ -22,7 +27,7 @@ class Broker:
             broker_transport_options={} if self._embedded else {"socket_timeout": 10, "socket_connect_timeout": 5},
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            task_default_queue=QUEUE,
+            task_default_queue=queue_name("cpu"),
             task_ignore_result=True,
             # Acknowledged early. With acks_late, a Redis restart crashes the worker, and a long job starts twice.
             task_acks_late=False,
@@ -38,17 +43,18 @@ class Broker:
     def _create_queue(self, file: Path) -> None:
         from kombu.transport.sqlalchemy import Transport
 
-        Transport.polling_interval = 0.1  # There is no option for this; its default is a second.
+        Transport.polling_interval = 0.05  # There is no option for this; its default is a second.
         file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         # kombu creates its tables on first use, and two processes doing so at once collide.
         with FileLock(f"{file}.lock"), self.app.connection_for_write() as connection:
             connection.default_channel.session.execute(text("PRAGMA journal_mode = WAL"))
-            connection.default_channel.queue_declare(QUEUE)
+            for queue in QUEUES:
+                connection.default_channel.queue_declare(queue_name(queue))
 
-    def send(self, job_id: str) -> None:
-        self.app.send_task(TASK, args=[job_id], retry=False)
+    def send(self, job_id: str, queue: str) -> None:
+        self.app.send_task(TASK, args=[job_id], queue=queue_name(queue), retry=False)
 
-    def is_empty(self) -> bool:
+    def is_empty(self, queue: str) -> bool:
         """Also drops delivered messages from the embedded queue, which kombu never does."""
         with self.app.pool.acquire(block=True) as connection:
             connection.ensure_connection(max_retries=0)
@@ -56,4 +62,4 @@ class Broker:
             if self._embedded:
                 channel.session.execute(text("DELETE FROM kombu_message WHERE NOT visible"))
                 channel.session.commit()
-            return not channel.queue_declare(QUEUE).message_count
+            return not channel.queue_declare(queue_name(queue)).message_count

@@ -10,7 +10,7 @@ from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, OverLimit
 from netkiln.names import DATASET_ID, ModelRef, check_request_id
-from netkiln.store import litter
+from netkiln.store import litter, workers
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.datasets import find_dataset
@@ -48,7 +48,7 @@ class JobStore:
         try:
             with self._database.write() as connection:
                 _lock_inputs(connection, inputs)
-                insert_job(connection, id, **row)
+                insert_job(connection, id, queue=workers.queue_of(request), **row)
                 connection.execute(job_inputs.insert(), [{"job_id": id, "input": input} for input in inputs])
                 return to_job(find_job(connection, id))
         except IntegrityError:
@@ -67,7 +67,10 @@ class JobStore:
 
     def get(self, id: str) -> Job:
         with self._database.read() as connection:
-            return to_job(find_job(connection, id))
+            job = to_job(row := find_job(connection, id))
+            if row.state == "QUEUED":
+                job.waiting_because = workers.route(row.queue, workers.alive(connection))[1]
+            return job
 
     def page(self, size: int, token: str, state: str = "", parent: str = "") -> tuple[list[Job], str]:
         states = [jobs.c.state.in_([state, "WAITING"] if state == "RUNNING" else [state])] if state else []

@@ -23,73 +23,84 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from netkiln.v1 import models_pb2 as netkiln_dot_v1_dot_models__pb2
 from netkiln.v1 import predictions_pb2 as netkiln_dot_v1_dot_predictions__pb2
 from netkiln.v1 import specs_pb2 as netkiln_dot_v1_dot_specs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15netkiln/v1/jobs.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17netkiln/v1/models.proto\x1a\x1cnetkiln/v1/predictions.proto\x1a\x16netkiln/v1/specs.proto\"\xb0\x05\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12(\n\x08training\x18\x03 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x04 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\r \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12,\n\x05\x62\x61tch\x18\x0e \x01(\x0b\x32\x1b.netkiln.v1.BatchPredictionH\x00\x12/\n\rresolved_spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12&\n\x08progress\x18\x06 \x01(\x0b\x32\x14.netkiln.v1.Progress\x12%\n\x06result\x18\x07 \x01(\x0b\x32\x15.netkiln.v1.JobResult\x12#\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x14.netkiln.v1.JobError\x12\x10\n\x08\x61ttempts\x18\t \x01(\x05\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06parent\x18\x10 \x01(\t\"a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\x42\x06\n\x04work\"\x81\x01\n\x08Training\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12&\n\x04spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12\x0f\n\x07promote\x18\x06 \x01(\x08\"K\n\nEvaluation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\"^\n\x0cQuantisation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12\x0f\n\x07promote\x18\x05 \x01(\x08\"\xb7\x02\n\x0f\x42\x61tchPrediction\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0b\n\x03uri\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x05 \x01(\t\x12\x0c\n\x04keep\x18\x06 \x03(\t\x12\x11\n\toverwrite\x18\x07 \x01(\x08\x12\x1a\n\rmax_bad_share\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tembedding\x18\t \x01(\x08\x12\x0b\n\x03top\x18\n \x01(\x05\x12/\n\ngeneration\x18\x0b \x01(\x0b\x32\x1b.netkiln.v1.GenerateRequest\x12\x12\n\nshard_rows\x18\x0c \x01(\x03\x12#\n\x04plan\x18\r \x01(\x0b\x32\x15.netkiln.v1.BatchPlanB\x10\n\x0e_max_bad_share\"R\n\tBatchPlan\x12\r\n\x05roots\x18\x01 \x03(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12!\n\x06pieces\x18\x03 \x03(\x0b\x32\x11.netkiln.v1.Piece\"P\n\x05Piece\x12\r\n\x05place\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05stamp\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\x03\x12\x0c\n\x04stop\x18\x05 \x01(\x03\"\xd9\x01\n\x08Progress\x12\r\n\x05\x65poch\x18\x01 \x01(\x05\x12\x0e\n\x06\x65pochs\x18\x02 \x01(\x05\x12\x10\n\x08\x66raction\x18\x03 \x01(\x01\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\x32\n\x07metrics\x18\x05 \x03(\x0b\x32!.netkiln.v1.Progress.MetricsEntry\x12\x15\n\rsamples_per_s\x18\x06 \x01(\x01\x12\x13\n\x0bremaining_s\x18\x07 \x01(\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x8c\x03\n\tJobResult\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x10\n\x08promoted\x18\x03 \x01(\x08\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x33\n\x07metrics\x18\x05 \x03(\x0b\x32\".netkiln.v1.JobResult.MetricsEntry\x12@\n\x0eunknown_labels\x18\x06 \x03(\x0b\x32(.netkiln.v1.JobResult.UnknownLabelsEntry\x12+\n\tper_class\x18\x07 \x03(\x0b\x32\x18.netkiln.v1.ClassFigures\x12\x10\n\x08\x62\x61\x64_rows\x18\x08 \x01(\x03\x12\x13\n\x0b\x66irst_error\x18\t \x01(\t\x12\x0e\n\x06output\x18\n \x01(\t\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12UnknownLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"+\n\x08JobError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xb3\x01\n\x08JobEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x05\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x11\n\x07message\x18\x04 \x01(\tH\x00\x12(\n\x08progress\x18\x05 \x01(\x0b\x32\x14.netkiln.v1.ProgressH\x00\x42\x08\n\x06\x64\x65tail\"\xe6\x01\n\x10\x43reateJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12(\n\x08training\x18\x02 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\x04 \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12,\n\x05\x62\x61tch\x18\x05 \x01(\x0b\x32\x1b.netkiln.v1.BatchPredictionH\x00\x42\x06\n\x04work\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"n\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x0e\n\x06parent\x18\x04 \x01(\t\"J\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.netkiln.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"H\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x05\x12\x11\n\tpast_only\x18\x03 \x01(\x08\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"#\n\x15\x44ownloadResultRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xf3\x03\n\x04Jobs\x12\x37\n\x06\x43reate\x12\x1c.netkiln.v1.CreateJobRequest\x1a\x0f.netkiln.v1.Job\x12\x31\n\x03Get\x12\x19.netkiln.v1.GetJobRequest\x1a\x0f.netkiln.v1.Job\x12\x41\n\x04List\x12\x1b.netkiln.v1.ListJobsRequest\x1a\x1c.netkiln.v1.ListJobsResponse\x12<\n\x05Watch\x12\x1b.netkiln.v1.WatchJobRequest\x1a\x14.netkiln.v1.JobEvent0\x01\x12\x37\n\x06\x43\x61ncel\x12\x1c.netkiln.v1.CancelJobRequest\x1a\x0f.netkiln.v1.Job\x12\x37\n\x06Resume\x12\x1c.netkiln.v1.ResumeJobRequest\x1a\x0f.netkiln.v1.Job\x12L\n\x0e\x44ownloadResult\x12!.netkiln.v1.DownloadResultRequest\x1a\x15.netkiln.v1.FileChunk0\x01\x12>\n\x06\x44\x65lete\x12\x1c.netkiln.v1.DeleteJobRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15netkiln/v1/jobs.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17netkiln/v1/models.proto\x1a\x1cnetkiln/v1/predictions.proto\x1a\x16netkiln/v1/specs.proto\"\xed\x05\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12(\n\x08training\x18\x03 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x04 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\r \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12,\n\x05\x62\x61tch\x18\x0e \x01(\x0b\x32\x1b.netkiln.v1.BatchPredictionH\x00\x12\"\n\x05sweep\x18\x0f \x01(\x0b\x32\x11.netkiln.v1.SweepH\x00\x12/\n\rresolved_spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12&\n\x08progress\x18\x06 \x01(\x0b\x32\x14.netkiln.v1.Progress\x12%\n\x06result\x18\x07 \x01(\x0b\x32\x15.netkiln.v1.JobResult\x12#\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x14.netkiln.v1.JobError\x12\x10\n\x08\x61ttempts\x18\t \x01(\x05\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06parent\x18\x10 \x01(\t\x12\x17\n\x0fwaiting_because\x18\x11 \x01(\t\"a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\x42\x06\n\x04work\"\x81\x01\n\x08Training\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12&\n\x04spec\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.TrainingSpec\x12\x0f\n\x07promote\x18\x06 \x01(\x08\"\xa5\x01\n\x05Sweep\x12&\n\x08training\x18\x01 \x01(\x0b\x32\x14.netkiln.v1.Training\x12\x1e\n\x04\x61xes\x18\x02 \x03(\x0b\x32\x10.netkiln.v1.Axis\x12\x0e\n\x06trials\x18\x03 \x01(\x05\x12\x10\n\x08restarts\x18\x04 \x01(\x05\x12\x12\n\nno_pruning\x18\x05 \x01(\x08\x12\x0f\n\x07numbers\x18\x06 \x03(\x05\x12\r\n\x05share\x18\x07 \x01(\x01\"\x80\x01\n\x04\x41xis\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x03low\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\x04high\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05whole\x18\x05 \x01(\x08\x42\x06\n\x04_lowB\x07\n\x05_high\"\xde\x01\n\x05Trial\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12/\n\x07metrics\x18\x03 \x03(\x0b\x32\x1e.netkiln.v1.Trial.MetricsEntry\x12\x0e\n\x06\x65pochs\x18\x04 \x01(\x05\x12\r\n\x05share\x18\x05 \x01(\x01\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x0b\n\x03job\x18\x07 \x01(\t\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"K\n\nEvaluation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\"^\n\x0cQuantisation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x01(\t\x12\r\n\x05split\x18\x04 \x01(\t\x12\x0f\n\x07promote\x18\x05 \x01(\x08\"\xb7\x02\n\x0f\x42\x61tchPrediction\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x0b\n\x03uri\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x05 \x01(\t\x12\x0c\n\x04keep\x18\x06 \x03(\t\x12\x11\n\toverwrite\x18\x07 \x01(\x08\x12\x1a\n\rmax_bad_share\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tembedding\x18\t \x01(\x08\x12\x0b\n\x03top\x18\n \x01(\x05\x12/\n\ngeneration\x18\x0b \x01(\x0b\x32\x1b.netkiln.v1.GenerateRequest\x12\x12\n\nshard_rows\x18\x0c \x01(\x03\x12#\n\x04plan\x18\r \x01(\x0b\x32\x15.netkiln.v1.BatchPlanB\x10\n\x0e_max_bad_share\"R\n\tBatchPlan\x12\r\n\x05roots\x18\x01 \x03(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12!\n\x06pieces\x18\x03 \x03(\x0b\x32\x11.netkiln.v1.Piece\"P\n\x05Piece\x12\r\n\x05place\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05stamp\x18\x03 \x01(\t\x12\r\n\x05start\x18\x04 \x01(\x03\x12\x0c\n\x04stop\x18\x05 \x01(\x03\"\xd9\x01\n\x08Progress\x12\r\n\x05\x65poch\x18\x01 \x01(\x05\x12\x0e\n\x06\x65pochs\x18\x02 \x01(\x05\x12\x10\n\x08\x66raction\x18\x03 \x01(\x01\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\x32\n\x07metrics\x18\x05 \x03(\x0b\x32!.netkiln.v1.Progress.MetricsEntry\x12\x15\n\rsamples_per_s\x18\x06 \x01(\x01\x12\x13\n\x0bremaining_s\x18\x07 \x01(\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xaf\x03\n\tJobResult\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x10\n\x08promoted\x18\x03 \x01(\x08\x12\x0c\n\x04rows\x18\x04 \x01(\x03\x12\x33\n\x07metrics\x18\x05 \x03(\x0b\x32\".netkiln.v1.JobResult.MetricsEntry\x12@\n\x0eunknown_labels\x18\x06 \x03(\x0b\x32(.netkiln.v1.JobResult.UnknownLabelsEntry\x12+\n\tper_class\x18\x07 \x03(\x0b\x32\x18.netkiln.v1.ClassFigures\x12\x10\n\x08\x62\x61\x64_rows\x18\x08 \x01(\x03\x12\x13\n\x0b\x66irst_error\x18\t \x01(\t\x12\x0e\n\x06output\x18\n \x01(\t\x12!\n\x06trials\x18\x0b \x03(\x0b\x32\x11.netkiln.v1.Trial\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12UnknownLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"+\n\x08JobError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xb3\x01\n\x08JobEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x05\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x11\n\x07message\x18\x04 \x01(\tH\x00\x12(\n\x08progress\x18\x05 \x01(\x0b\x32\x14.netkiln.v1.ProgressH\x00\x42\x08\n\x06\x64\x65tail\"\x8a\x02\n\x10\x43reateJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12(\n\x08training\x18\x02 \x01(\x0b\x32\x14.netkiln.v1.TrainingH\x00\x12,\n\nevaluation\x18\x03 \x01(\x0b\x32\x16.netkiln.v1.EvaluationH\x00\x12\x30\n\x0cquantisation\x18\x04 \x01(\x0b\x32\x18.netkiln.v1.QuantisationH\x00\x12,\n\x05\x62\x61tch\x18\x05 \x01(\x0b\x32\x1b.netkiln.v1.BatchPredictionH\x00\x12\"\n\x05sweep\x18\x06 \x01(\x0b\x32\x11.netkiln.v1.SweepH\x00\x42\x06\n\x04work\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"n\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.netkiln.v1.Job.State\x12\x0e\n\x06parent\x18\x04 \x01(\t\"J\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.netkiln.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"H\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x05\x12\x11\n\tpast_only\x18\x03 \x01(\x08\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"#\n\x15\x44ownloadResultRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xf3\x03\n\x04Jobs\x12\x37\n\x06\x43reate\x12\x1c.netkiln.v1.CreateJobRequest\x1a\x0f.netkiln.v1.Job\x12\x31\n\x03Get\x12\x19.netkiln.v1.GetJobRequest\x1a\x0f.netkiln.v1.Job\x12\x41\n\x04List\x12\x1b.netkiln.v1.ListJobsRequest\x1a\x1c.netkiln.v1.ListJobsResponse\x12<\n\x05Watch\x12\x1b.netkiln.v1.WatchJobRequest\x1a\x14.netkiln.v1.JobEvent0\x01\x12\x37\n\x06\x43\x61ncel\x12\x1c.netkiln.v1.CancelJobRequest\x1a\x0f.netkiln.v1.Job\x12\x37\n\x06Resume\x12\x1c.netkiln.v1.ResumeJobRequest\x1a\x0f.netkiln.v1.Job\x12L\n\x0e\x44ownloadResult\x12!.netkiln.v1.DownloadResultRequest\x1a\x15.netkiln.v1.FileChunk0\x01\x12>\n\x06\x44\x65lete\x12\x1c.netkiln.v1.DeleteJobRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'netkiln.v1.jobs_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TRIAL_METRICSENTRY']._loaded_options = None
+  _globals['_TRIAL_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_PROGRESS_METRICSENTRY']._loaded_options = None
   _globals['_PROGRESS_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_JOBRESULT_METRICSENTRY']._loaded_options = None
   _globals['_JOBRESULT_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._loaded_options = None
   _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_options = b'8\001'
-  _globals['_JOB']._serialized_start=179
-  _globals['_JOB']._serialized_end=867
-  _globals['_JOB_STATE']._serialized_start=762
-  _globals['_JOB_STATE']._serialized_end=859
-  _globals['_TRAINING']._serialized_start=870
-  _globals['_TRAINING']._serialized_end=999
-  _globals['_EVALUATION']._serialized_start=1001
-  _globals['_EVALUATION']._serialized_end=1076
-  _globals['_QUANTISATION']._serialized_start=1078
-  _globals['_QUANTISATION']._serialized_end=1172
-  _globals['_BATCHPREDICTION']._serialized_start=1175
-  _globals['_BATCHPREDICTION']._serialized_end=1486
-  _globals['_BATCHPLAN']._serialized_start=1488
-  _globals['_BATCHPLAN']._serialized_end=1570
-  _globals['_PIECE']._serialized_start=1572
-  _globals['_PIECE']._serialized_end=1652
-  _globals['_PROGRESS']._serialized_start=1655
-  _globals['_PROGRESS']._serialized_end=1872
-  _globals['_PROGRESS_METRICSENTRY']._serialized_start=1826
-  _globals['_PROGRESS_METRICSENTRY']._serialized_end=1872
-  _globals['_JOBRESULT']._serialized_start=1875
-  _globals['_JOBRESULT']._serialized_end=2271
-  _globals['_JOBRESULT_METRICSENTRY']._serialized_start=1826
-  _globals['_JOBRESULT_METRICSENTRY']._serialized_end=1872
-  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_start=2219
-  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_end=2271
-  _globals['_JOBERROR']._serialized_start=2273
-  _globals['_JOBERROR']._serialized_end=2316
-  _globals['_JOBEVENT']._serialized_start=2319
-  _globals['_JOBEVENT']._serialized_end=2498
-  _globals['_CREATEJOBREQUEST']._serialized_start=2501
-  _globals['_CREATEJOBREQUEST']._serialized_end=2731
-  _globals['_GETJOBREQUEST']._serialized_start=2733
-  _globals['_GETJOBREQUEST']._serialized_end=2760
-  _globals['_LISTJOBSREQUEST']._serialized_start=2762
-  _globals['_LISTJOBSREQUEST']._serialized_end=2872
-  _globals['_LISTJOBSRESPONSE']._serialized_start=2874
-  _globals['_LISTJOBSRESPONSE']._serialized_end=2948
-  _globals['_WATCHJOBREQUEST']._serialized_start=2950
-  _globals['_WATCHJOBREQUEST']._serialized_end=3022
-  _globals['_CANCELJOBREQUEST']._serialized_start=3024
-  _globals['_CANCELJOBREQUEST']._serialized_end=3054
-  _globals['_RESUMEJOBREQUEST']._serialized_start=3056
-  _globals['_RESUMEJOBREQUEST']._serialized_end=3086
-  _globals['_DELETEJOBREQUEST']._serialized_start=3088
-  _globals['_DELETEJOBREQUEST']._serialized_end=3118
-  _globals['_DOWNLOADRESULTREQUEST']._serialized_start=3120
-  _globals['_DOWNLOADRESULTREQUEST']._serialized_end=3155
-  _globals['_JOBS']._serialized_start=3158
-  _globals['_JOBS']._serialized_end=3657
+  _globals['_JOB']._serialized_start=209
+  _globals['_JOB']._serialized_end=958
+  _globals['_JOB_STATE']._serialized_start=853
+  _globals['_JOB_STATE']._serialized_end=950
+  _globals['_TRAINING']._serialized_start=961
+  _globals['_TRAINING']._serialized_end=1090
+  _globals['_SWEEP']._serialized_start=1093
+  _globals['_SWEEP']._serialized_end=1258
+  _globals['_AXIS']._serialized_start=1261
+  _globals['_AXIS']._serialized_end=1389
+  _globals['_TRIAL']._serialized_start=1392
+  _globals['_TRIAL']._serialized_end=1614
+  _globals['_TRIAL_METRICSENTRY']._serialized_start=1568
+  _globals['_TRIAL_METRICSENTRY']._serialized_end=1614
+  _globals['_EVALUATION']._serialized_start=1616
+  _globals['_EVALUATION']._serialized_end=1691
+  _globals['_QUANTISATION']._serialized_start=1693
+  _globals['_QUANTISATION']._serialized_end=1787
+  _globals['_BATCHPREDICTION']._serialized_start=1790
+  _globals['_BATCHPREDICTION']._serialized_end=2101
+  _globals['_BATCHPLAN']._serialized_start=2103
+  _globals['_BATCHPLAN']._serialized_end=2185
+  _globals['_PIECE']._serialized_start=2187
+  _globals['_PIECE']._serialized_end=2267
+  _globals['_PROGRESS']._serialized_start=2270
+  _globals['_PROGRESS']._serialized_end=2487
+  _globals['_PROGRESS_METRICSENTRY']._serialized_start=1568
+  _globals['_PROGRESS_METRICSENTRY']._serialized_end=1614
+  _globals['_JOBRESULT']._serialized_start=2490
+  _globals['_JOBRESULT']._serialized_end=2921
+  _globals['_JOBRESULT_METRICSENTRY']._serialized_start=1568
+  _globals['_JOBRESULT_METRICSENTRY']._serialized_end=1614
+  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_start=2869
+  _globals['_JOBRESULT_UNKNOWNLABELSENTRY']._serialized_end=2921
+  _globals['_JOBERROR']._serialized_start=2923
+  _globals['_JOBERROR']._serialized_end=2966
+  _globals['_JOBEVENT']._serialized_start=2969
+  _globals['_JOBEVENT']._serialized_end=3148
+  _globals['_CREATEJOBREQUEST']._serialized_start=3151
+  _globals['_CREATEJOBREQUEST']._serialized_end=3417
+  _globals['_GETJOBREQUEST']._serialized_start=3419
+  _globals['_GETJOBREQUEST']._serialized_end=3446
+  _globals['_LISTJOBSREQUEST']._serialized_start=3448
+  _globals['_LISTJOBSREQUEST']._serialized_end=3558
+  _globals['_LISTJOBSRESPONSE']._serialized_start=3560
+  _globals['_LISTJOBSRESPONSE']._serialized_end=3634
+  _globals['_WATCHJOBREQUEST']._serialized_start=3636
+  _globals['_WATCHJOBREQUEST']._serialized_end=3708
+  _globals['_CANCELJOBREQUEST']._serialized_start=3710
+  _globals['_CANCELJOBREQUEST']._serialized_end=3740
+  _globals['_RESUMEJOBREQUEST']._serialized_start=3742
+  _globals['_RESUMEJOBREQUEST']._serialized_end=3772
+  _globals['_DELETEJOBREQUEST']._serialized_start=3774
+  _globals['_DELETEJOBREQUEST']._serialized_end=3804
+  _globals['_DOWNLOADRESULTREQUEST']._serialized_start=3806
+  _globals['_DOWNLOADRESULTREQUEST']._serialized_end=3841
+  _globals['_JOBS']._serialized_start=3844
+  _globals['_JOBS']._serialized_end=4343
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from google.protobuf import empty_pb2 as _empty_pb2
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from netkiln.v1 import models_pb2 as _models_pb2
 from netkiln.v1 import predictions_pb2 as _predictions_pb2
@@ -12,7 +13,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "training", "evaluation", "quantisation", "batch", "resolved_spec", "progress", "result", "error", "attempts", "create_time", "start_time", "end_time", "parent")
+    __slots__ = ("id", "state", "training", "evaluation", "quantisation", "batch", "sweep", "resolved_spec", "progress", "result", "error", "attempts", "create_time", "start_time", "end_time", "parent", "waiting_because")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -33,6 +34,7 @@ class Job(_message.Message):
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     QUANTISATION_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
     RESOLVED_SPEC_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -42,12 +44,14 @@ class Job(_message.Message):
     START_TIME_FIELD_NUMBER: _ClassVar[int]
     END_TIME_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
+    WAITING_BECAUSE_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: Job.State
     training: Training
     evaluation: Evaluation
     quantisation: Quantisation
     batch: BatchPrediction
+    sweep: Sweep
     resolved_spec: _specs_pb2.TrainingSpec
     progress: Progress
     result: JobResult
@@ -57,7 +61,8 @@ class Job(_message.Message):
     start_time: _timestamp_pb2.Timestamp
     end_time: _timestamp_pb2.Timestamp
     parent: str
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., batch: _Optional[_Union[BatchPrediction, _Mapping]] = ..., resolved_spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[JobResult, _Mapping]] = ..., error: _Optional[_Union[JobError, _Mapping]] = ..., attempts: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., parent: _Optional[str] = ...) -> None: ...
+    waiting_because: str
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., batch: _Optional[_Union[BatchPrediction, _Mapping]] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ..., resolved_spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., result: _Optional[_Union[JobResult, _Mapping]] = ..., error: _Optional[_Union[JobError, _Mapping]] = ..., attempts: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., parent: _Optional[str] = ..., waiting_because: _Optional[str] = ...) -> None: ...
 
 class Training(_message.Message):
     __slots__ = ("name", "dataset", "labels", "split", "spec", "promote")
@@ -74,6 +79,63 @@ class Training(_message.Message):
     spec: _specs_pb2.TrainingSpec
     promote: bool
     def __init__(self, name: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., promote: bool = ...) -> None: ...
+
+class Sweep(_message.Message):
+    __slots__ = ("training", "axes", "trials", "restarts", "no_pruning", "numbers", "share")
+    TRAINING_FIELD_NUMBER: _ClassVar[int]
+    AXES_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    NO_PRUNING_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    training: Training
+    axes: _containers.RepeatedCompositeFieldContainer[Axis]
+    trials: int
+    restarts: int
+    no_pruning: bool
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    share: float
+    def __init__(self, training: _Optional[_Union[Training, _Mapping]] = ..., axes: _Optional[_Iterable[_Union[Axis, _Mapping]]] = ..., trials: _Optional[int] = ..., restarts: _Optional[int] = ..., no_pruning: bool = ..., numbers: _Optional[_Iterable[int]] = ..., share: _Optional[float] = ...) -> None: ...
+
+class Axis(_message.Message):
+    __slots__ = ("key", "values", "low", "high", "whole")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    values: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Value]
+    low: float
+    high: float
+    whole: bool
+    def __init__(self, key: _Optional[str] = ..., values: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., whole: bool = ...) -> None: ...
+
+class Trial(_message.Message):
+    __slots__ = ("number", "settings", "metrics", "epochs", "share", "error", "job")
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    settings: _struct_pb2.Struct
+    metrics: _containers.ScalarMap[str, float]
+    epochs: int
+    share: float
+    error: str
+    job: str
+    def __init__(self, number: _Optional[int] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., epochs: _Optional[int] = ..., share: _Optional[float] = ..., error: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Evaluation(_message.Message):
     __slots__ = ("model", "dataset", "labels", "split")
@@ -181,7 +243,7 @@ class Progress(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., fraction: _Optional[float] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., samples_per_s: _Optional[float] = ..., remaining_s: _Optional[float] = ...) -> None: ...
 
 class JobResult(_message.Message):
-    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class", "bad_rows", "first_error", "output")
+    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class", "bad_rows", "first_error", "output", "trials")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -206,6 +268,7 @@ class JobResult(_message.Message):
     BAD_ROWS_FIELD_NUMBER: _ClassVar[int]
     FIRST_ERROR_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     promoted: bool
@@ -216,7 +279,8 @@ class JobResult(_message.Message):
     bad_rows: int
     first_error: str
     output: str
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ..., bad_rows: _Optional[int] = ..., first_error: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
+    trials: _containers.RepeatedCompositeFieldContainer[Trial]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ..., bad_rows: _Optional[int] = ..., first_error: _Optional[str] = ..., output: _Optional[str] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ...) -> None: ...
 
 class JobError(_message.Message):
     __slots__ = ("reason", "message")
@@ -241,18 +305,20 @@ class JobEvent(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[Job.State, str]] = ..., message: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
 
 class CreateJobRequest(_message.Message):
-    __slots__ = ("request_id", "training", "evaluation", "quantisation", "batch")
+    __slots__ = ("request_id", "training", "evaluation", "quantisation", "batch", "sweep")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     QUANTISATION_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     training: Training
     evaluation: Evaluation
     quantisation: Quantisation
     batch: BatchPrediction
-    def __init__(self, request_id: _Optional[str] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., batch: _Optional[_Union[BatchPrediction, _Mapping]] = ...) -> None: ...
+    sweep: Sweep
+    def __init__(self, request_id: _Optional[str] = ..., training: _Optional[_Union[Training, _Mapping]] = ..., evaluation: _Optional[_Union[Evaluation, _Mapping]] = ..., quantisation: _Optional[_Union[Quantisation, _Mapping]] = ..., batch: _Optional[_Union[BatchPrediction, _Mapping]] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
     __slots__ = ("id",)

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class TrainingSpec(_message.Message):
-    __slots__ = ("task", "network", "epochs", "batch_size", "learning_rate", "weight_decay", "label_smoothing", "validation_fraction", "augmentation", "image_shape", "seed", "device", "precision", "target", "inputs", "time_column", "series_column", "horizon", "window", "tokens", "vocabulary_size", "clip_norm", "patience", "preset", "ensemble", "start_from", "effort", "optimiser", "momentum", "schedule", "loss", "class_weights", "initialisation", "initial_range", "standardise", "roles")
+    __slots__ = ("task", "network", "epochs", "batch_size", "learning_rate", "weight_decay", "label_smoothing", "validation_fraction", "augmentation", "image_shape", "seed", "device", "precision", "target", "inputs", "time_column", "series_column", "horizon", "window", "tokens", "vocabulary_size", "clip_norm", "patience", "preset", "ensemble", "start_from", "effort", "optimiser", "momentum", "schedule", "loss", "class_weights", "initialisation", "initial_range", "standardise", "roles", "devices", "step", "layout", "threads")
     class RolesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,10 @@ class TrainingSpec(_message.Message):
     INITIAL_RANGE_FIELD_NUMBER: _ClassVar[int]
     STANDARDISE_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
     task: str
     network: Network
     epochs: int
@@ -86,7 +90,11 @@ class TrainingSpec(_message.Message):
     initial_range: float
     standardise: bool
     roles: _containers.ScalarMap[str, str]
-    def __init__(self, task: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., epochs: _Optional[int] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., weight_decay: _Optional[float] = ..., label_smoothing: _Optional[float] = ..., validation_fraction: _Optional[float] = ..., augmentation: _Optional[_Union[Augmentation, _Mapping]] = ..., image_shape: _Optional[str] = ..., seed: _Optional[int] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., target: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[str]] = ..., time_column: _Optional[_Iterable[str]] = ..., series_column: _Optional[str] = ..., horizon: _Optional[int] = ..., window: _Optional[int] = ..., tokens: _Optional[str] = ..., vocabulary_size: _Optional[int] = ..., clip_norm: _Optional[float] = ..., patience: _Optional[int] = ..., preset: _Optional[str] = ..., ensemble: _Optional[_Union[Ensemble, _Mapping]] = ..., start_from: _Optional[str] = ..., effort: _Optional[float] = ..., optimiser: _Optional[str] = ..., momentum: _Optional[float] = ..., schedule: _Optional[str] = ..., loss: _Optional[str] = ..., class_weights: _Optional[_Union[ClassWeights, _Mapping]] = ..., initialisation: _Optional[str] = ..., initial_range: _Optional[float] = ..., standardise: bool = ..., roles: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    devices: int
+    step: str
+    layout: str
+    threads: int
+    def __init__(self, task: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., epochs: _Optional[int] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., weight_decay: _Optional[float] = ..., label_smoothing: _Optional[float] = ..., validation_fraction: _Optional[float] = ..., augmentation: _Optional[_Union[Augmentation, _Mapping]] = ..., image_shape: _Optional[str] = ..., seed: _Optional[int] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., target: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[str]] = ..., time_column: _Optional[_Iterable[str]] = ..., series_column: _Optional[str] = ..., horizon: _Optional[int] = ..., window: _Optional[int] = ..., tokens: _Optional[str] = ..., vocabulary_size: _Optional[int] = ..., clip_norm: _Optional[float] = ..., patience: _Optional[int] = ..., preset: _Optional[str] = ..., ensemble: _Optional[_Union[Ensemble, _Mapping]] = ..., start_from: _Optional[str] = ..., effort: _Optional[float] = ..., optimiser: _Optional[str] = ..., momentum: _Optional[float] = ..., schedule: _Optional[str] = ..., loss: _Optional[str] = ..., class_weights: _Optional[_Union[ClassWeights, _Mapping]] = ..., initialisation: _Optional[str] = ..., initial_range: _Optional[float] = ..., standardise: bool = ..., roles: _Optional[_Mapping[str, str]] = ..., devices: _Optional[int] = ..., step: _Optional[str] = ..., layout: _Optional[str] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("mlp", "cnn", "rnn", "gru", "lstm", "perceptron", "factors")

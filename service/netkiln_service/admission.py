@@ -12,8 +12,9 @@ from netkiln.manifests import reads_documents, shape_fits
 from netkiln.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.store import Store
+from netkiln.sweeps import candidates_of
 from netkiln.v1.datasets_pb2 import Dataset
-from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Training
+from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training
 from netkiln_service.batch_admission import admit_batch
 
 
@@ -30,18 +31,28 @@ def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
             return _on_version(store, request.evaluation, EVALUATION)
         case "quantisation":
             return _on_version(store, request.quantisation, CALIBRATION)
+        case "sweep":
+            return _sweep(store, request.sweep)
         case "batch":
             return admit_batch(store, request.batch)
     raise InvalidInput("NO_WORK", "The request says nothing to do. Set training, or another kind of work.")
 
 
-def _training(store: Store, work: Training) -> list[str]:
+def _sweep(store: Store, work: Sweep) -> list[str]:
+    if work.numbers or work.share or work.training.spec.devices > 1:
+        raise InvalidInput("BAD_SPEC", "A sweep takes no numbers, share or devices: it spreads its own trials.")
+    # What only differs in ways that need no check is checked once.
+    shapes = {repr(one.spec.but(seed=0, learning_rate=0, weight_decay=0)): one.spec for one in candidates_of(work)}
+    return [_training(store, work.training, spec) for spec in shapes.values()][-1]
+
+
+def _training(store: Store, work: Training, spec: TrainingSpec | None = None) -> list[str]:
     check_name(work.name)
     earlier = store.models.get(ModelRef.parse(name)) if (name := work.spec.start_from) else None
     if earlier:
         work.spec.start_from = str(ModelRef(earlier.name, earlier.version))
     dataset = store.datasets.described(work.dataset)
-    kind, spec = plan(dataset, TrainingSpec.parse(work.spec), earlier.manifest if earlier else None)
+    kind, spec = plan(dataset, spec or TrainingSpec.parse(work.spec), earlier.manifest if earlier else None)
     members = spec.ensemble.size if spec.ensemble else 1
     if dataset.parts[0].element_type == "cell":
         if isinstance(spec.network, Rnn):

@@ -1,7 +1,6 @@
 """Keeps the broker in step with the job table: sends waiting jobs, and takes jobs back from silent workers."""
 
 import logging
-import math
 import threading
 import time
 from contextlib import suppress
@@ -11,9 +10,9 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 
 from netkiln.errors import NotFound, Unavailable
-from netkiln.store import Store, litter
+from netkiln.store import Store, litter, workers
 from netkiln.store.database import now
-from netkiln.store.history import find_job, record_death
+from netkiln.store.history import find_job, record, record_death
 from netkiln.store.tables import jobs
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ log = logging.getLogger(__name__)
 TICK_S = 0.1
 TIDY_EVERY_S = 600
 STARVED_S = 0.2
+EXPLAIN_AFTER_S = 3  # A worker that starts with the service needs a moment.
 JOBS_PER_TICK = 100
 FIRST_RESEND_S = 10
 LAST_RESEND_S = 3600
@@ -36,7 +36,8 @@ class Dispatcher:
         self._store = store
         self._wake = threading.Event()
         self._stopped = threading.Event()
-        self._starved_since = math.inf
+        self._starved_since: dict[str, float] = {}
+        self._told: dict[str, set[str]] = {}
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     @cached_property
@@ -99,15 +100,37 @@ class Dispatcher:
         """Sends what is due, with back-off. If jobs wait while the queue stays empty, their messages were lost."""
         with self._store.database.read() as connection:
             time_s = now(connection)
-            waiting = jobs.select().where(jobs.c.state == "QUEUED").order_by(jobs.c.position).limit(JOBS_PER_TICK)
+            queued = select(jobs.c.queue).where(jobs.c.state == "QUEUED")
+            if not (queues := connection.execute(queued.distinct()).scalars().all()):
+                return
+            live = workers.alive(connection)
+        for queue in queues:
+            self._send(queue, time_s, *workers.route(queue, live))
+
+    def _send(self, queue: str, time_s: float, target: str, problem: str) -> None:
+        waiting = jobs.select().filter_by(state="QUEUED", queue=queue).order_by(jobs.c.position).limit(JOBS_PER_TICK)
+        with self._store.database.read() as connection:
             due = connection.execute(waiting.where(jobs.c.due <= time_s)).all()
             sent = connection.execute(waiting.where(jobs.c.sends > 0)).all()
-        starved = bool(sent) and self.broker.is_empty()
-        lost = sent if starved and time_s - self._starved_since > STARVED_S else []
-        self._starved_since = min(self._starved_since, time_s) if starved and not lost else math.inf
-        for row in {row.id: row for row in [*lost, *due]}.values():
-            self.broker.send(row.id)
+        if not sent or problem or not self.broker.is_empty(target):
+            self._starved_since.pop(queue, None)
+        elif time_s - self._starved_since.setdefault(queue, time_s) > STARVED_S:
+            due = [*sent, *due]
+            del self._starved_since[queue]
+        for row in {row.id: row for row in due}.values():
+            self.broker.send(row.id, target)
             wait_s = min(FIRST_RESEND_S * 2 ** min(row.sends, 16), LAST_RESEND_S)
             unchanged = jobs.update().filter_by(id=row.id, state="QUEUED", last_event=row.last_event)
             with self._store.database.write() as connection:
                 connection.execute(unchanged.values(sends=row.sends + 1, due=time_s + wait_s))
+        told, self._told[queue] = self._told.get(queue, set()), set()
+        for row in sent if problem else ():
+            if time_s - row.created > EXPLAIN_AFTER_S:
+                self._told[queue].add(row.id)
+                if row.id not in told:
+                    self._explain(row.id, problem)
+
+    def _explain(self, id: str, problem: str) -> None:
+        with suppress(NotFound), self._store.database.write() as connection:
+            if (row := find_job(connection, id, lock=True)).state == "QUEUED":
+                record(connection, row, f"Waiting. {problem}", sends=row.sends, due=row.due)

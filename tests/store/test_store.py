@@ -7,7 +7,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from netkiln.names import ModelRef
-from netkiln.store.broker import QUEUE, Broker
+from netkiln.store import workers
+from netkiln.store.broker import Broker
 from netkiln.store.database import Database
 from netkiln.store.leases import Lease, LeaseLost
 from netkiln.store.tables import REVISION, metadata
@@ -153,9 +154,11 @@ def test_a_failed_write_leaves_no_file(store):
 def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(store):
     broker, dispatcher = Broker(store.settings.broker_url), Dispatcher(store)
     submit(store)
+    with store.database.write() as connection:
+        workers.announce(connection, "w", 60, queues="cpu", devices="", slots=1)
     for _ in range(2):
         for _ in range(5):
             dispatcher.send_waiting()
             time.sleep(0.07)
         with broker.app.connection_for_write() as connection:
-            assert connection.default_channel.queue_purge(QUEUE) == 1
+            assert connection.default_channel.queue_purge("netkiln.cpu") == 1

@@ -47,7 +47,8 @@ def test_each_optimiser_moves_as_pytorchs(name, settings):
     )
     rules = [STOCK[name]([one], rate, weight_decay=decay) for one, (rate, decay) in zip(theirs, settings, strict=True)]
     for gradients in torch.randn(6, *ours.shape):
-        optimiser.step([gradients.clone()], torch.ones(()))
+        ours.grad = gradients.clone()
+        optimiser.step(torch.ones(()))
         for weights, gradient, rule in zip(theirs, gradients, rules, strict=True):
             weights.grad = gradient
             torch.nn.utils.clip_grad_norm_(weights, 2)

@@ -147,7 +147,7 @@ def test_each_epoch_shows_every_training_row_and_no_validation_row(codes, fracti
         resident(np.arange(len(codes)), codes, CPU), (training, validation), TrainingSpec(batch_size=batch_size), CPU
     )
     batches.shuffle(3)
-    taken = [batches.take(torch.tensor([step + 3 * len(batches)])) for step in range(len(batches))]
+    taken = [batches.take(torch.tensor([step])) for step in range(len(batches))]
     assert {int(row) for rows, _ in taken for row in rows} == set(training)
     assert all(len(rows) == batches.size and (codes[rows.numpy()] == labels.numpy()).all() for rows, labels in taken)
 

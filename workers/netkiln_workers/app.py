@@ -10,7 +10,7 @@ from celery.exceptions import SecurityWarning
 from netkiln.processes import follow_parent, start_logging
 from netkiln.settings import Settings
 from netkiln.store import Store
-from netkiln.store.broker import TASK, Broker
+from netkiln.store.broker import TASK, Broker, queue_name
 from netkiln_workers.supervisor import Supervisor
 
 log = logging.getLogger("netkiln_workers")
@@ -41,7 +41,12 @@ def run_worker(settings: Settings) -> None:
     try:
         # A thread waits for the job's process, so that the consumer stays connected meanwhile.
         quiet = dict.fromkeys(["quiet", "without_gossip", "without_mingle", "without_heartbeat"], True)
-        app.Worker(pool_cls="threads", concurrency=1, **quiet).start()
+        app.Worker(
+            pool_cls="threads",
+            concurrency=supervisor.pool.size,
+            queues=list(map(queue_name, supervisor.queues)),
+            **quiet,
+        ).start()
     finally:
         supervisor.close()
 

@@ -2,8 +2,9 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -24,12 +25,17 @@ class Stopping(Exception):
 
 
 class Attempt:
-    def __init__(self, store: Store, lease: Lease, beats_fd: int) -> None:
+    def __init__(
+        self, store: Store, lease: Lease, beats_fd: int, rank: int = 0, ranks: int = 1, meeting: str = ""
+    ) -> None:
+        """Of several `ranks`, which find each other through the file `meeting`, only the first writes anything."""
+        self.rank, self.ranks, self.meeting = rank, ranks, meeting
+        self._writer, self._pending = ThreadPoolExecutor(1), deque[Future[None]]()
         self.store = store
         self.lease = lease
         self.stop_asked = False
         self._beats_fd = beats_fd
-        self._last_beat = 0.0
+        self._last_beat = self._quiet_until = 0.0
 
     def beat(self) -> None:
         """Tells the supervisor that work is going on. Cheap enough for every step."""
@@ -52,10 +58,27 @@ class Attempt:
                 self.tick()
                 time.sleep(0.5)
 
-    def report(self, detail: str | Progress) -> None:
+    def later(self, call: Callable[[], None]) -> None:
+        """Runs a write on a thread, in order, so that the device does not wait for the disk or the database."""
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+        self._pending.append(self._writer.submit(call))
+
+    def settle(self) -> None:
+        while self._pending:
+            self._pending.popleft().result()
+
+    def write(self, detail: str | Progress) -> None:
         """Work does not wait for a report that cannot be written."""
-        with suppress(Unavailable):
-            self.lease.report(detail)
+        if not self.rank and time.monotonic() > self._quiet_until:
+            try:
+                self.lease.report(detail)
+            except Unavailable:
+                self._quiet_until = time.monotonic() + 0.5
+
+    def report(self, detail: str | Progress) -> None:
+        self.settle()
+        self.write(detail)
 
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
         return self.patiently(lambda: self.store.datasets.select(work, roles))

@@ -18,6 +18,7 @@ from netkiln.store.models import GRAPH_FILE
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.networks.parts import LastHidden
+from netkiln_workers.training.streaming import Rows
 
 OPSET = 17
 IR_VERSION = 8
@@ -34,7 +35,7 @@ class Signature(NamedTuple):
     """Real inputs, of so many rows and, where that is free, of such a length."""
 
 
-def some_rows(rows: Array, count: int) -> Array:
+def some_rows(rows: Rows, count: int) -> Array:
     return np.asarray(rows[np.random.default_rng(count).integers(len(rows), size=count)])
 
 

@@ -27,13 +27,18 @@ def run(attempt: Attempt) -> None:
     lease = attempt.lease
     try:
         job = attempt.patiently(lambda: attempt.store.jobs.for_worker(lease.job_id))
-        RUNNERS[str(job.WhichOneof("work"))](attempt, job)
+        try:
+            RUNNERS[str(job.WhichOneof("work"))](attempt, job)
+        finally:
+            attempt.settle()
     except Stopping:
         attempt.patiently(lease.give_back)
     except LeaseLost:
         raise
     except Exception as error:
         failure = _as_failure(error)
+        if attempt.rank and isinstance(error, NetkilnError):
+            return  # The first process meets the same, and reports it.
         if failure:
             attempt.patiently(lambda: lease.fail(failure))
         else:
@@ -62,8 +67,8 @@ def main(lines_fd: int) -> None:
     start_logging()
     store = Store(Settings.load())
     warm_up()
-    _, job_id, number = orders.get().decode().split()
-    attempt = Attempt(store, Lease(store, job_id, int(number)), lines_fd)
+    _, job_id, number, rank, ranks, meeting = orders.get().decode().strip().split(maxsplit=5)
+    attempt = Attempt(store, Lease(store, job_id, int(number)), lines_fd, int(rank), int(ranks), meeting)
     signal.signal(signal.SIGTERM, lambda *_: setattr(attempt, "stop_asked", True))
     attempt.stop_asked |= stop_asked.is_set()
     with suppress(LeaseLost, Stopping):

@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from netkiln.processes import start_child
 from netkiln.settings import Settings
-from netkiln.store.leases import Lease
 
 START_S = 60  # A new server cannot answer until it has imported torch.
 
@@ -29,13 +28,13 @@ class Slot:
         self.status: int | None = None
         """How the job's process ended."""
 
-    def begin(self, lease: Lease) -> None:
+    def begin(self, order: str) -> None:
         while self._read(0):  # A spare may have died while it waited.
             pass
         if self._server.poll() is not None:
             self.restart()
         self.status, self.last_beat = None, time.monotonic() + START_S
-        self._order = f"{lease.job_id} {lease.attempt}\n".encode()
+        self._order = f"{order}\n".encode()
         self._hand_over()
 
     def ends_within(self, timeout_s: float) -> bool:

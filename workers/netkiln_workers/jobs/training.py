@@ -1,6 +1,7 @@
 """A training job: prepare the problem, fit, export and publish."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -8,66 +9,107 @@ from torch import nn
 from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
-from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import export
 from netkiln_workers.problems import corpus, images, ratings, series, table, texts
 from netkiln_workers.problems.problem import Order, Problem
-from netkiln_workers.training.devices import choose_device
-from netkiln_workers.training.ensembles import joined, new_members, train_members
+from netkiln_workers.training.devices import Device, choose_device, join_ranks
+from netkiln_workers.training.ensembles import joined, new_members, together, train_members
 from netkiln_workers.training.step import Member
+from netkiln_workers.training.tuning import tuned
 from netkiln_workers.training.validation import held_out
 from netkiln_workers.training.warm_start import WEIGHTS_FILE, Earlier, weights_file
 
 PROBLEMS = {
-    module.__name__.rpartition(".")[2]: module.prepare for module in (corpus, images, ratings, series, table, texts)
+    "corpus": corpus.prepare,
+    "images": images.prepare,
+    "ratings": ratings.prepare,
+    "series": series.prepare,
+    "table": table.prepare,
+    "texts": texts.prepare,
 }
 
 
+class SetUp(NamedTuple):
+    problem: Problem
+    members: list[Member]
+    device: Device
+
+
 def train(attempt: Attempt, job: Job) -> None:
+    work = job.training
+    problem, members, device = set_up(attempt, job, work, [TrainingSpec.parse(work.spec)])
+    validated = train_members(members, problem, attempt, device)
+    if not attempt.rank:
+        result = validate(problem, validated, attempt)
+        result.model = work.name
+        attempt.publish(result, problem.manifest, version_files(problem, members, result), work.promote)
+
+
+def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingSpec], share: float = 1) -> SetUp:
+    """Several `specs` are a sweep's, which differ only in what a stack allows. They train for `share` of the epochs."""
+    earlier = Earlier.read(attempt, work.spec.start_from) if work.spec.start_from else None
+    before = earlier and earlier.manifest
+    dataset = attempt.patiently(lambda: attempt.store.datasets.get(work.dataset))
+    kind, asked = plan(dataset, specs[0].but(seed=work.spec.seed), before)  # All of a sweep's trials share one split.
     # A later attempt keeps the first one's choices, so that its checkpoints fit.
     resolved = TrainingSpec.parse(job.resolved_spec) if job.HasField("resolved_spec") else None
-    order, problem, members = set_up(attempt, job.training, TrainingSpec.parse(job.training.spec), resolved)
+    device = choose_device(asked, kind)
+    torch.manual_seed(asked.seed)
+    problem = PROBLEMS[kind](Order(attempt, work, device, before), resolved or asked)
+    if not resolved:
+        problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
+
+    trials = [
+        problem.spec.but(**one.model_dump(include={"seed", "learning_rate", "weight_decay"}, exclude_none=True))
+        for one in specs
+    ]
+    members, manifest = [member for trial in trials for member in new_members(problem, trial)], problem.manifest
+    manifest.parameters = sum(weights.numel() for weights in joined(members).parameters()) // len(specs)
+    if earlier:
+        attempt.report(earlier.load_into([one.module for one in members], problem.task.head, problem))
+    choices = {"step": "graph" if device.is_gpu and attempt.ranks == 1 and asked.step != "plain" else "plain"}
+    if resolved and resolved.device == device.torch.type:
+        choices |= resolved.model_dump(include={"layout", "precision", "threads"})
+    else:
+        choices |= tuned(problem, together(members, problem.spec)[0], asked, device, attempt)
+    problem.spec = problem.spec.but(**choices)
+    members = [one._replace(spec=one.spec.but(**choices)) for one in members]
+    if not attempt.rank:
+        attempt.patiently(lambda: attempt.lease.report(_summary(problem, members), problem.spec.to_message()))
+    join_ranks(attempt.rank, attempt.ranks, attempt.meeting, device)
+    return SetUp(problem, members, device)
+
+
+def _summary(problem: Problem, members: Sequence[Member]) -> str:
     spec, count = problem.spec, len(members)
     assert spec.network
     networks = f"{count} {spec.network.kind} networks" if count > 1 else f"One {spec.network.kind} network"
-    summary = (
-        f"Task {spec.task}: {problem.summary}. {networks} of {problem.manifest.parameters // count:,} weights, "
-        f"{spec.epochs} epochs on {spec.device} in {spec.precision}."
+    weights = sum(one.numel() for one in members[0].module.parameters())
+    where = f"{spec.devices} times {spec.device}" if (spec.devices or 1) > 1 else spec.device
+    how = "each step a CUDA graph" if spec.step == "graph" else "with plain steps"
+    return (
+        f"Task {spec.task}: {problem.summary}. {networks} of {weights:,} weights, "
+        f"{spec.epochs} epochs on {where} in {spec.precision}, {how}."
     )
-    attempt.patiently(lambda: attempt.lease.report(summary, problem.manifest.spec))
-    validated = train_members(members, problem, attempt, order.device)
-    attempt.publish(*finished(problem, members, validated, attempt, job.training.name), job.training.promote)
 
 
-def set_up(
-    attempt: Attempt, work: Training, spec: TrainingSpec, resolved: TrainingSpec | None = None
-) -> tuple[Order, Problem, list[Member]]:
-    earlier = Earlier.read(attempt, spec.start_from) if spec.start_from else None
-    before = earlier and earlier.manifest
-    kind, spec = plan(attempt.patiently(lambda: attempt.store.datasets.get(work.dataset)), spec, before)
-    order = Order(attempt, work, choose_device(spec, kind), before)
-    torch.manual_seed(spec.seed)
-    problem = PROBLEMS[kind](order, resolved or spec)
-    members, manifest = new_members(problem), problem.manifest
-    manifest.task, manifest.parameters = spec.task, sum(weights.numel() for weights in joined(members).parameters())
-    manifest.spec.CopyFrom(problem.spec.to_message())
-    if earlier:
-        attempt.report(earlier.load_into([one.module for one in members], problem.task.head, manifest))
-    return order, problem, members
-
-
-def finished(
-    problem: Problem, members: Sequence[Member], validated: Sequence[Member], attempt: Attempt, name: str
-) -> tuple[JobResult, Manifest, dict[str, bytes]]:
-    """What to publish."""
-    task, manifest, result = problem.task, problem.manifest, JobResult()
+def validate(problem: Problem, validated: Sequence[Member], attempt: Attempt) -> JobResult:
+    """It also calibrates the task's head to these networks."""
+    task, result = problem.task, JobResult()
     if found := held_out(validated, task, attempt.beat):
         result = task.result(*(held_out(validated, task, attempt.beat) if task.calibrate(*found) else found))
-    result.model, result.rows = name, sum(one.batches.validation_size for one in validated)
+    result.rows = sum(one.batches.validation_size for one in validated)
+    return result
+
+
+def version_files(problem: Problem, members: Sequence[Member], result: JobResult) -> dict[str, bytes]:
+    """It also completes the manifest."""
+    head, manifest, network = problem.task.head, problem.manifest, joined(members)
+    manifest.task = problem.spec.task or ""
+    manifest.spec.CopyFrom(members[0].spec.to_message())
     manifest.metrics.update(result.metrics)
     manifest.per_class.extend(result.per_class)
-    network = joined(members)
-    files = export(problem.served(network) or nn.Sequential(network, task.head), problem.signature, manifest)
-    files[WEIGHTS_FILE] = weights_file([one.module for one in members], task.head)
-    return result, manifest, files | problem.files(network)
+    files = export(problem.served(network) or nn.Sequential(network, head), problem.signature, manifest)
+    files[WEIGHTS_FILE] = weights_file([one.module for one in members], head)
+    return files | problem.files(network)

@@ -47,8 +47,11 @@ class Lanes:
     def shuffle(self, epoch: int) -> None:
         self._offset.fill_(int(np.random.default_rng([self._seed, epoch]).integers(len(self._tokens))))
 
-    def take(self, step: Tensor) -> Batch:
-        tokens = self._tokens[(self._places + (self._offset + step % len(self) * self._window)) % len(self._tokens)]
+    def load(self, index: int) -> None:
+        pass
+
+    def take(self, index: Tensor) -> Batch:
+        tokens = self._tokens[(self._places + (self._offset + index * self._window)) % len(self._tokens)]
         return tokens[:-1], tokens[1:]
 
     def validation(self) -> Iterator[Batch]:
@@ -122,7 +125,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
     return Problem(
         spec,
-        lambda: Carrying(LanguageModel(network, len(tokens)), lanes),
+        lambda: Carrying(LanguageModel(network, len(tokens)), lanes // attempt.ranks),
         Generate(tokens.spellings),
         Lanes(training, validation, spec, device.torch),
         manifest,

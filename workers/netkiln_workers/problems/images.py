@@ -13,38 +13,40 @@ from netkiln.data.tables.columns import number_rows
 from netkiln.errors import refuse_bad_rows
 from netkiln.inference import image_arrays
 from netkiln.specs import Augmentation, Cnn, Layer, Mlp, Perceptron, TrainingSpec
-from netkiln.tensors import Array
-from netkiln.v1.models_pb2 import ImageFormat, Manifest
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
 from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem
-from netkiln_workers.training.batches import RowBatches, resident, split_rows
+from netkiln_workers.problems.problem import Order, Problem, placed
+from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
-from netkiln_workers.training.devices import Device, check_data_fits, check_memory
-from netkiln_workers.training.images import Standardise, image_format, neighbour_error, warp
+from netkiln_workers.training.devices import Device, check_memory
+from netkiln_workers.training.image_sets import ImageSet, load_image_set, measured
+from netkiln_workers.training.images import Standardise, warp
+from netkiln_workers.training.streaming import Rows
 
 _FIRST_CHANNELS = {"cpu": 32, "cuda": 64}
-# Images are hard if more than this share have a nearest neighbour of another class, and there are enough to tell.
-_HARD, _HARD_ROWS, _HARD_WORK = 0.15, 10_000, 4.8
+# Images are hard if more than this share have a nearest neighbour of another class.
+_HARD, _HARD_WORK = 0.15, 4.8
 _WARPS = {"rotate_degrees": 10.0, "scale": 0.1, "shift": 0.07}
 _SHIFTS = {"rotate_degrees": 0.0, "scale": 0.0, "shift": 0.05}
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
     manifest, device = Manifest(), order.device
-    images, labels, source, are_files = _from_table(order, spec, manifest) if spec.target else _from_files(order, spec)
-    images = np.ascontiguousarray(images, np.uint8 if images.dtype == np.uint8 else np.float32)
-    manifest.image.CopyFrom(image_format(images, source, are_files))
+    (images, labels, format, difficulty), source = (
+        _from_table(order, spec, manifest) if spec.target else _from_files(order, spec)
+    )
+    manifest.image.CopyFrom(format)
     shape, classes = images.shape[1:], len(labels.classes)
 
-    spec = _resolved(spec, images, labels, device)
+    spec = _resolved(spec, images, labels, difficulty > _HARD, device)
     network = spec.network
     assert isinstance(network, Mlp | Perceptron | Cnn) and spec.augmentation
-    check_memory(spec, cost(network, shape, classes), images.nbytes * device.is_gpu, device)
+    check_memory(spec, cost(network, shape, classes), 0, device)
     split = split_rows(labels.codes, spec.validation_fraction or 0, spec.seed)
     stem = Standardise(images, split[0], bool(spec.standardise))
-    fetch, augment = resident(images, labels.codes, device.torch), warp(spec.augmentation, shape, device.torch)
+    fetch, augment = placed(images, labels.codes, order), warp(spec.augmentation, shape, device.torch)
     manifest.inputs.add(name="image", datatype="FP32", shape=[-1, *shape])
     axes = {"image": {0: "rows"}, "probabilities": {0: "rows"}}
     return Problem(
@@ -58,18 +60,12 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     )
 
 
-def _from_files(order: Order, spec: TrainingSpec) -> tuple[Array, Labels, str, bool]:
+def _from_files(order: Order, spec: TrainingSpec) -> tuple[ImageSet, str]:
     selection = order.attempt.select(order.work, TRAINING)
-    shape = selection.image_shape(spec.image_shape)
-    as_bytes = selection.has_files or np.dtype(selection.part.element_type) == np.uint8
-    check_data_fits(selection.part.rows * math.prod(shape) * (1 if as_bytes else 4), order.device)
-    format = ImageFormat(channels=shape[0], height=shape[1], width=shape[2], black=0, white=255)
-    images, labels = order.attempt.load(selection, format)
-    assert labels
-    return images, labels, str(selection), selection.has_files
+    return load_image_set(order.attempt, selection, selection.image_shape(spec.image_shape)), str(selection)
 
 
-def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[Array, Labels, str, bool]:
+def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[ImageSet, str]:
     table = order.attempt.document(order.work.dataset).table
     labels, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
     assert isinstance(labels, Labels)
@@ -78,13 +74,13 @@ def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[A
     manifest.columns.extend(table.names)
     manifest.headerless = not table.has_header
     shape = image_arrays.flat_shape(len(spec.inputs), spec.image_shape or "", table.name)
-    return image_arrays.as_nchw(pixels[known], shape, table.name), labels, table.name, False
+    images = np.ascontiguousarray(image_arrays.as_nchw(pixels[known], shape, table.name), np.float32)
+    return measured(images, labels, *image_arrays.value_range(images, table.name)), table.name
 
 
-def _resolved(spec: TrainingSpec, images: Array, labels: Labels, device: Device) -> TrainingSpec:
+def _resolved(spec: TrainingSpec, images: Rows, labels: Labels, hard: bool, device: Device) -> TrainingSpec:
     """Hard images gain from a larger network and more work, and lose by the blur of a warp."""
     shape, side = images.shape[1:], min(images.shape[2:])
-    hard = len(images) >= _HARD_ROWS and neighbour_error(images, labels.codes) > _HARD
     network = spec.network or (Cnn() if side >= 4 else Mlp())
     assert isinstance(network, Mlp | Perceptron | Cnn)
     rate, warps = 2e-3, _SHIFTS if hard else _WARPS

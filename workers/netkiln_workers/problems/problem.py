@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
+from netkiln.machine import free_memory_bytes
 from netkiln.specs import TrainingSpec
+from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Training
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature
 from netkiln_workers.tasks import Task
-from netkiln_workers.training.batches import Batches
-from netkiln_workers.training.devices import Device
+from netkiln_workers.training.batches import Batch, Batches, resident
+from netkiln_workers.training.devices import Device, free_bytes
+from netkiln_workers.training.streaming import RowFile, Rows, Streamed
 
 
 class Order(NamedTuple):
@@ -43,3 +46,12 @@ class Problem:
     """Called for each network once its training is over."""
     files: Callable[[nn.Module], dict[str, bytes]] = lambda network: {}
     """More files for the version."""
+
+
+def placed(inputs: Rows, targets: Array, order: Order) -> Callable[[Tensor], Batch]:
+    """Gives the function that fetches rows: from the device if they fit there, and otherwise from where they are."""
+    room = min(free_bytes(order.device), free_memory_bytes()) // 2
+    if inputs.nbytes <= (order.attempt.store.settings.data_memory_bytes or room):
+        return resident(inputs.whole() if isinstance(inputs, RowFile) else inputs, targets, order.device.torch)
+    order.attempt.report(f"The rows take {inputs.nbytes / 1e6:,.0f} MB, so they are streamed to the device.")
+    return Streamed(inputs, targets, order.device.torch)

@@ -14,10 +14,10 @@ from netkiln.specs import Factors, TrainingSpec
 from netkiln.tensors import Array
 from netkiln_workers.networks.factors import Factorisation
 from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem
+from netkiln_workers.problems.problem import Order, Problem, placed
 from netkiln_workers.problems.table import encoded, signature
 from netkiln_workers.tasks.regress import Rate
-from netkiln_workers.training.batches import RowBatches, resident, split_rows
+from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
 
@@ -42,7 +42,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     spec = spec.but(network=network).filled(batch_size=batch_size, weight_decay=0.0)
     rate = 4e-3 if len(rows) > 20_000 else 1e-2
     spec = with_schedule(spec, len(rows), size.multiplications, device, epochs=(5, 30), adam_rate=rate)
-    check_memory(spec, size, rows.nbytes, device)
+    check_memory(spec, size, 0, device)
 
     split = split_rows(target_columns.strata(ratings), spec.validation_fraction or 0, spec.seed)
     task, inputs = (
@@ -53,7 +53,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
         spec,
         lambda: Factorisation(network, users, items),
         task,
-        RowBatches(resident(rows, ratings, device.torch), split, spec, device.torch),
+        RowBatches(placed(rows, ratings, order), split, spec, device.torch),
         manifest,
         signature(rows, manifest),
         target_columns.summary(ratings, spec, inputs, split, table.name),

@@ -17,8 +17,8 @@ from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
 from netkiln_workers.networks.columns import Columns
 from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem
-from netkiln_workers.training.batches import RowBatches, resident, split_rows
+from netkiln_workers.problems.problem import Order, Problem, placed
+from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 
@@ -40,7 +40,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     stem = Columns(columns, rows, getattr(network, "bins", 0), spec.standardise is not False)
     size = total(cost(network, (stem.width,), outputs), Cost(sum(one.numel() for one in stem.parameters()), 0, 0))
     spec = _with_methods(spec, len(rows), size, device)
-    check_memory(spec, size, rows.nbytes, device)
+    check_memory(spec, size, 0, device)
 
     def build() -> nn.Module:
         return nn.Sequential(OrderedDict(columns=stem.anew(), network=build_network(network, (stem.width,), outputs)))
@@ -48,9 +48,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     groups = target_columns.strata(targets)
     split = split_rows(groups, spec.validation_fraction or 0, spec.seed)
     task = target_columns.task_for(targets, split[0], spec, manifest)
-    batches = RowBatches(
-        resident(rows, target_columns.as_array(targets), device.torch), split, spec, device.torch, groups
-    )
+    batches = RowBatches(placed(rows, target_columns.as_array(targets), order), split, spec, device.torch, groups)
     inputs = _roles_text(columns, [name for name in table.names if name not in (*spec.inputs, *spec.target)])
     summary = target_columns.summary(targets, spec, inputs, split, table.name)
     return Problem(spec, build, task, batches, manifest, signature(rows, manifest), summary)
@@ -99,7 +97,7 @@ def _with_network(spec: TrainingSpec, rows: int, width: int) -> TrainingSpec:
         return spec.but(network=spec.network.filled(**plain)) if isinstance(spec.network, Mlp) else spec
     bins = 0 if width > 400 else int(np.clip(rows // 128, 4, 128))
     network = Mlp(hidden=(256,) * 3 if rows > 5000 else (128,) * 2, dropout=0.2, bins=bins)
-    if spec.validation_fraction is None and rows <= _MOST_ROWS_FOR_FOLDS:
+    if spec.validation_fraction is None and (spec.devices or 1) == 1 and rows <= _MOST_ROWS_FOR_FOLDS:
         spec = spec.filled(ensemble=Ensemble(size=FOLDS, method="folds"))
     return spec.but(network=network)
 

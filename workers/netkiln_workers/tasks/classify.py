@@ -62,13 +62,15 @@ class Classify(Task):
         """Label smoothing leaves a model less sure than it is right. This scales its scores, and changes no label."""
         if not self._calibrates:
             return False
-        scores = torch.from_numpy(outputs.clip(1e-30)).log()
+        sharpness = self.head.get_buffer("sharpness")
+        scores = torch.from_numpy(outputs.clip(1e-30)).log() / float(sharpness)
         doubt = 1 / (len(targets) + 2)  # A few rows, all of them right, do not prove certainty.
-        losses = {
-            sharpness: nn.functional.cross_entropy(scores * sharpness, torch.from_numpy(targets), label_smoothing=doubt)
-            for sharpness in np.geomspace(0.2, 3, 28).tolist()
-        }
-        self.head.get_buffer("sharpness").mul_(min(losses, key=lambda sharpness: float(losses[sharpness])))
+        wanted, factors = torch.from_numpy(targets), np.geomspace(0.2, 3, 28).tolist()
+        sharpness.fill_(
+            min(
+                factors, key=lambda one: float(nn.functional.cross_entropy(scores * one, wanted, label_smoothing=doubt))
+            )
+        )
         return True
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:

@@ -26,8 +26,11 @@ class Feed(Protocol):
     def shuffle(self, epoch: int) -> None:
         """In place, for a captured step to see. It depends on seed and epoch alone, so a resumed run agrees."""
 
-    def take(self, step: Tensor) -> Batch:
-        """`step` is on the device, so that it advances under replay."""
+    def load(self, index: int) -> None:
+        """Does on the host what has to be done before the epoch's step `index`."""
+
+    def take(self, index: Tensor) -> Batch:
+        """`index` is on the device, so that it advances under replay."""
 
 
 class Batches(Feed, Protocol):
@@ -68,12 +71,16 @@ class RowBatches:
 
     def __post_init__(self) -> None:
         assert self.spec.batch_size
+        ranks = self.spec.devices or 1
         self.training, self._validation = self.split[0], torch.from_numpy(self.split[1]).to(self.device)
-        self.size, self.validation_size = min(self.spec.batch_size, len(self.training)), len(self._validation)
-        self._order = torch.empty(-(-len(self.training) // self.size), self.size, dtype=torch.int64, device=self.device)
+        self.size, self.validation_size = (
+            min(self.spec.batch_size, -(-len(self.training) // ranks) * ranks),
+            len(self._validation),
+        )
+        self.rows = torch.empty(-(-len(self.training) // self.size), self.size, dtype=torch.int64, device=self.device)
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self.rows)
 
     def reseeded(self, seed: int) -> "RowBatches":
         return replace(self, spec=self.spec.but(seed=seed))
@@ -98,10 +105,13 @@ class RowBatches:
         return torch.from_numpy(rows.reshape(steps, size))
 
     def shuffle(self, epoch: int) -> None:
-        self._order.copy_(self.order(epoch, *self._order.shape))
+        self.rows.copy_(self.order(epoch, *self.rows.shape))
 
-    def take(self, step: Tensor) -> Batch:
-        return self.of_rows(self._order.index_select(0, step % len(self))[0])
+    def load(self, index: int) -> None:
+        pass
+
+    def take(self, index: Tensor) -> Batch:
+        return self.of_rows(self.rows.index_select(0, index)[0])
 
     def of_rows(self, rows: Tensor) -> Batch:
         inputs, targets = self.fetch(rows)
@@ -112,7 +122,7 @@ class RowBatches:
         return map(self.of_rows, torch.from_numpy(self.training).to(self.device).split(max(self.size, 64)))
 
     def validation(self) -> Iterator[Batch]:
-        return map(self.fetch, self._validation.split(max(self.size, 64)))
+        return map(self.fetch, self._validation.split(max(self.size, 64) * (1 + 3 * (self.device.type == "cuda"))))
 
 
 def resident(inputs: Array, targets: Array, device: torch.device) -> Callable[[Tensor], Batch]:

@@ -1,6 +1,7 @@
 """A job's checkpoints. Each is a new file whose name holds its step and checksum; the two newest are kept."""
 
 import hashlib
+import math
 import time
 from contextlib import suppress
 from io import BytesIO
@@ -26,33 +27,37 @@ class Checkpoints:
         return time.monotonic() >= self._next
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        start = time.monotonic()
+        """Training only waits for the copy, and not for the disk."""
+        start, self._next = time.monotonic(), math.inf
+        torch.save(state, content := BytesIO())
+        # However large the network, copying takes a twentieth of the time at most.
+        pause_s = max(self._interval_s, 20 * (time.monotonic() - start))
+        self._attempt.later(lambda: self._write(step, content, pause_s))
+
+    def _write(self, step: int, content: BytesIO, pause_s: float) -> None:
         with suppress(Unavailable):
             self._attempt.lease.renew()  # An attempt that was taken over must not prune its successor's files.
-        content = BytesIO()
-        torch.save(state, content)
-        content.seek(0)
         try:
+            content.seek(0)
             self._artifacts.put(f"{self._folder}/{step:012}-{_checksum(content.getbuffer())}", content)
+            for name in self._artifacts.names(self._folder)[:-2]:
+                self._artifacts.delete(f"{self._folder}/{name}")
+            with suppress(Unavailable):
+                self._attempt.lease.checkpointed()
         except OSError as error:  # There may be room again by the time that the model is ready.
-            self._attempt.report(f"A checkpoint cannot be saved ({error.strerror or error}). Training goes on.")
-            self._next = time.monotonic() + 10 * self._interval_s
-            return
-        for name in self._artifacts.names(self._folder)[:-2]:
-            self._artifacts.delete(f"{self._folder}/{name}")
-        with suppress(Unavailable):
-            self._attempt.lease.checkpointed()
-        # However large the network, saving takes a twentieth of the time at most.
-        self._next = time.monotonic() + max(self._interval_s, 20 * (time.monotonic() - start))
+            self._attempt.write(f"A checkpoint cannot be saved ({error.strerror or error}). Training goes on.")
+            pause_s *= 10
+        self._next = time.monotonic() + pause_s
 
-    def newest(self) -> dict[str, Any] | None:
+    def newest(self) -> tuple[int, dict[str, Any]] | None:
+        """Its step and its state."""
         for name in reversed(self._artifacts.names(self._folder)):
-            content = self._artifacts.read(f"{self._folder}/{name}")
-            if name.endswith(_checksum(content)):
-                state: dict[str, Any] = torch.load(BytesIO(content), map_location="cpu", weights_only=True)
-                return state
-            self._attempt.report("A checkpoint is damaged, and is passed over.")
-            self._artifacts.delete(f"{self._folder}/{name}")
+            with suppress(FileNotFoundError):
+                content = self._artifacts.read(f"{self._folder}/{name}")
+                if name.endswith(_checksum(content)):
+                    return int(name[:12]), torch.load(BytesIO(content), map_location="cpu", weights_only=True)
+                self._attempt.report("A checkpoint is damaged, and is passed over.")
+                self._artifacts.delete(f"{self._folder}/{name}")
         return None
 
 

@@ -35,6 +35,7 @@ def with_schedule(
     # Keep enough steps in an epoch for a small data set, and fill a GPU with a large one.
     usual_batch = min(largest_batch * (4 if device.is_gpu else 1), max(32, 2 ** int(math.log2(max(rows / 64, 1)))))
     batch_size, effort = min(spec.batch_size or usual_batch, rows), spec.effort or 1
+    batch_size += -batch_size % (spec.devices or 1)
     work = rows * multiplications * (spec.ensemble.size if spec.ensemble and spec.ensemble.method == "folds" else 1)
     affordable = _BUDGET[device.torch.type] * (1 if device.bf16 else _FP32_SPEED) / max(work, 1)
     if batch_size < usual_batch:  # Then it is the steps that take the time.

@@ -1,5 +1,6 @@
 """The device that a job trains on: which it is, what it is fast at, and what fits on it."""
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -48,17 +49,16 @@ def warm_up() -> None:
     torch.backends.cudnn.benchmark = True  # A job's batches all have one shape.
 
 
-def _free_bytes(device: Device) -> int:
-    return torch.cuda.mem_get_info()[0] if device.is_gpu else free_memory_bytes()
-
-
-def check_data_fits(data_bytes: int, device: Device) -> None:
-    if data_bytes > (room := min(_free_bytes(device), free_memory_bytes())):
-        raise OverLimit(
-            "DATA_TOO_LARGE",
-            f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. "
-            "Use fewer rows, or for images a smaller image_shape.",
+def join_ranks(rank: int, ranks: int, meeting: str, device: Device) -> None:
+    if ranks > 1:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")  # They are all on this machine.
+        torch.distributed.init_process_group(
+            "nccl" if device.is_gpu else "gloo", f"file://{meeting}", rank=rank, world_size=ranks
         )
+
+
+def free_bytes(device: Device) -> int:
+    return torch.cuda.mem_get_info()[0] if device.is_gpu else free_memory_bytes()
 
 
 def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device) -> None:
@@ -66,14 +66,17 @@ def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device
     assert spec.batch_size
     size = size._replace(parameters=size.parameters * (spec.ensemble.size if spec.ensemble else 1))
     check_size(size.parameters)
-    check_data_fits(data_bytes, device)
-    free_bytes = _free_bytes(device)
+    if data_bytes > (room := free_bytes(device)):
+        raise OverLimit(
+            "DATA_TOO_LARGE",
+            f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. Use less of it.",
+        )
     # A weight has a gradient and two moments beside it. An activation is kept, and has a gradient.
     network_bytes = 16 * size.parameters + spec.batch_size * size.activations * (4 if device.bf16 else 8)
-    if data_bytes + network_bytes > free_bytes:
+    if data_bytes + network_bytes > room:
         raise OverLimit(
             "NETWORK_TOO_LARGE",
             f"The network is too large for the {device.torch.type}: with {size.parameters:,} weights and batches of "
-            f"{spec.batch_size:,} it needs {network_bytes / 1e9:.1f} GB, and {(free_bytes - data_bytes) / 1e9:.1f} GB "
+            f"{spec.batch_size:,} it needs {network_bytes / 1e9:.1f} GB, and {(room - data_bytes) / 1e9:.1f} GB "
             "is free. Use a smaller network or batch_size.",
         )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.specs import Ensemble
+from netkiln.specs import Ensemble, TrainingSpec
 from netkiln.tensors import Array
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.initialisation import initialise
@@ -31,24 +31,29 @@ def joined(members: Sequence[Member]) -> nn.Module:
     return Averaged(one.module for one in members) if len(members) > 1 else members[0].module
 
 
-def new_members(problem: Problem) -> list[Member]:
-    spec, batches, members = problem.spec, problem.batches, []
+def new_members(problem: Problem, spec: TrainingSpec) -> list[Member]:
+    batches, members = problem.batches, []
     ensemble = spec.ensemble or Ensemble(size=1)
     for number in range(ensemble.size):
-        torch.manual_seed(seed := spec.seed + number * 2**32 + number * 1_000_003)
+        torch.manual_seed(seed := spec.seed + number * 1_000_003)
         initialise(module := problem.build(), spec)
-        if isinstance(batches, RowBatches) and ensemble.size > 1:
-            own = batches.fold(number, ensemble.size) if ensemble.method == "folds" else batches
+        if isinstance(batches, RowBatches):
+            own = batches.fold(number, ensemble.size) if ensemble.method == "folds" and ensemble.size > 1 else batches
             members.append(Member(module, own.reseeded(seed), spec))
         else:
             members.append(Member(module, batches, spec))
     return members
 
 
+def together(members: Sequence[Member], spec: TrainingSpec) -> list[Sequence[Member]]:
+    in_turn = not can_stack(spec) or (spec.ensemble and spec.ensemble.method == "boosting")
+    return [[one] for one in members] if in_turn else [members]
+
+
 def train_members(members: Sequence[Member], problem: Problem, attempt: Attempt, device: Device) -> list[Member]:
     """Returns what to validate: each fold's network on its own rows, or else all networks as one."""
     method = problem.spec.ensemble and problem.spec.ensemble.method
-    groups = [members] if can_stack(problem.spec) and method != "boosting" else [[one] for one in members]
+    groups = together(members, problem.spec)
     for number, group in enumerate(groups):
         if number and method == "boosting":
             batches = group[0].batches

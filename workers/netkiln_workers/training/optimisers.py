@@ -38,14 +38,15 @@ class Optimiser:
         self._rule = _rule(self._moves or self._weights, spec, self._rate, decays[0] * direct)
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], share: Tensor) -> None:
+    def step(self, share: Tensor) -> None:
+        """Uses up the gradients. `share` is of the highest learning rate."""
+        gradients: Sequence[Any] = [weights.grad for weights in self._weights]
         if self._clip_norm:
             gradients = self._clipped(gradients, self._clip_norm)
         if self._decaying and not self._decoupled:
             gradients = [g.addcmul(w, _each(self._decays, w)) for g, w in zip(gradients, self._weights, strict=True)]
         for target, gradient in zip(self._moves or self._weights, gradients, strict=True):
-            # Fused kernels read both in the order of their memory.
-            target.grad = gradient if gradient.stride() == target.stride() else torch.empty_like(target).copy_(gradient)
+            target.grad = gradient
         if not self._moves:
             torch.mul(self._peaks[0], share, out=self._rate)
         self._rule.step()
@@ -55,6 +56,8 @@ class Optimiser:
                 move.addcmul_(weights, _each(self._decays, weights), value=-1)
             weights.addcmul_(move, _each(rates, weights))
             move.zero_()
+        for weights in self._weights:
+            weights.grad = None
 
     def _clipped(self, gradients: Sequence[Tensor], most: float) -> list[Tensor]:
         if (members := len(self._peaks)) == 1:

@@ -31,16 +31,19 @@ class StackedBatches:
     """Each member has its own rows, in its own order."""
 
     def __init__(self, members: Sequence[RowBatches]) -> None:
-        self._members, self._rows = members, max(one.size for one in members)
-        self.size, steps = len(members) * self._rows, max(map(len, members))
-        self._order = torch.empty(steps, len(members), self._rows, dtype=torch.int64, device=members[0].device)
+        self._members, self._each = members, max(one.size for one in members)
+        self.size, steps = len(members) * self._each, max(map(len, members))
+        self.rows = torch.empty(steps, len(members), self._each, dtype=torch.int64, device=members[0].device)
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self.rows)
 
     def shuffle(self, epoch: int) -> None:
-        self._order.copy_(torch.stack([one.order(epoch, len(self), self._rows) for one in self._members], dim=1))
+        self.rows.copy_(torch.stack([one.order(epoch, len(self), self._each) for one in self._members], dim=1))
 
-    def take(self, step: Tensor) -> Batch:
-        inputs, targets = self._members[0].of_rows(self._order.index_select(0, step % len(self)).flatten())
+    def load(self, index: int) -> None:
+        pass
+
+    def take(self, index: Tensor) -> Batch:
+        inputs, targets = self._members[0].of_rows(self.rows.index_select(0, index).flatten())
         return inputs.unflatten(0, (len(self._members), -1)), targets

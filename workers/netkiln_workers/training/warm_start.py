@@ -12,6 +12,7 @@ from netkiln.names import ModelRef
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.parts import Readout
+from netkiln_workers.problems.problem import Problem
 
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -36,11 +37,11 @@ class Earlier(NamedTuple):
         return cls(name, attempt.patiently(lambda: models.get(ref)).manifest, safetensors.torch.load(content))
 
     @torch.no_grad()
-    def load_into(self, members: Sequence[nn.Module], head: nn.Module, manifest: Manifest) -> str:
+    def load_into(self, members: Sequence[nn.Module], head: nn.Module, problem: Problem) -> str:
         """Returns what was taken over. Modules that are marked `from_data` keep what the new data gave them."""
         before = self.manifest
-        same_outputs = (before.classes, before.task) == (manifest.classes, manifest.task) and (
-            bool(before.classes) or before.spec.target == manifest.spec.target
+        same_outputs = (before.classes, before.task) == (problem.manifest.classes, problem.spec.task) and (
+            bool(before.classes) or tuple(before.spec.target) == problem.spec.target
         )
         sources = max(1, before.spec.ensemble.size)
         pairs = [(str(number % sources), member) for number, member in enumerate(members)]

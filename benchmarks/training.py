@@ -1,0 +1,238 @@
+"""Training speed beside Lightning, a DataLoader loop and the best stock PyTorch, on a GPU if there is one.
+
+python -m benchmarks.training [mlp] [lenet-5] [lstm] [sweep] [start] [streaming]
+
+All train the same network on the same rows, with AdamW and batches of 128. Lightning is used if it is installed.
+"""
+
+import sys
+import threading
+import time
+from contextlib import suppress
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from tests.support.processes import Server
+
+DEVICE, BATCH, WINDOW, SECONDS = "cuda" if torch.cuda.is_available() else "cpu", 128, 64, 4
+PLAIN = {"augmentation": {"rotate_degrees": 0, "scale": 0, "shift": 0}, "label_smoothing": 0}
+SPECS = {
+    "mlp": {"network": {"hidden": [256]}, **PLAIN},
+    "lenet-5": {"preset": "lenet-5", **PLAIN},
+    "lstm": {
+        "network": {"kind": "lstm", "hidden": 256, "layers": 2, "embedding": 32, "dropout": 0},
+        "window": WINDOW,
+        "clip_norm": 0,
+        "patience": 0,
+    },
+}
+EPOCHS = {"mlp": 16, "lenet-5": 5, "lstm": 3}
+
+
+class Lstm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.lstm = nn.Embedding(65, 32), nn.LSTM(32, 256, 2, batch_first=True)
+        self.scores = nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 65))
+
+    def forward(self, tokens):
+        return self.scores(self.lstm(self.embedding(tokens))[0]).transpose(1, 2)
+
+
+def stock_network(name):
+    if name == "lenet-5":
+        maps = [
+            nn.Conv2d(1, 6, 5, padding=2),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            nn.Conv2d(6, 16, 5),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+        ]
+        return nn.Sequential(
+            *maps, nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)
+        )
+    return Lstm() if name == "lstm" else nn.Sequential(nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
+
+
+def data_of(name):
+    """Speed does not depend on what the rows show."""
+    chance = np.random.default_rng(0)
+    if name == "lstm":
+        return chance.integers(1, 65, (2560, WINDOW + 1)), None
+    return chance.integers(0, 256, (60_000, 28, 28), np.uint8), chance.integers(10, size=60_000)
+
+
+def tensors_of(name):
+    x, y = (None if one is None else torch.from_numpy(one) for one in data_of(name))
+    return (x[:, :-1], x[:, 1:]) if y is None else (x[:, None] / 255, y)
+
+
+def rate_of(network, optimiser, epoch):
+    def run(steps):
+        for x, y in islice(batches, steps):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(x.to(DEVICE)), y.to(DEVICE)).backward()
+            optimiser.step()
+        getattr(torch, DEVICE).synchronize()
+
+    batches = (batch for _ in count() for batch in epoch())
+    run(5)
+    start = time.monotonic()
+    for rounds in count(1):
+        run(5)
+        if (took := time.monotonic() - start) > SECONDS:
+            return rounds * 5 * BATCH / took
+    return None
+
+
+def loader_of(name):
+    return DataLoader(TensorDataset(*tensors_of(name)), BATCH, shuffle=True, drop_last=True)
+
+
+def loader_loop(name):
+    network, loader = stock_network(name).to(DEVICE), loader_of(name)
+    return rate_of(network, torch.optim.AdamW(network.parameters()), lambda: loader)
+
+
+def best_stock(name):
+    """The rows on the device and a fused optimiser; on a GPU, also compiled."""
+    x, y = (one.to(DEVICE) for one in tensors_of(name))
+
+    def epoch():
+        return ((x[rows], y[rows]) for rows in torch.randperm(len(x), device=DEVICE).split(BATCH)[:-1])
+
+    networks = [
+        prepare(stock_network(name).to(DEVICE)) for prepare in [lambda one: one, *[torch.compile] * (DEVICE == "cuda")]
+    ]
+    return max(rate_of(one, torch.optim.AdamW(one.parameters(), fused=True), epoch) for one in networks)
+
+
+def with_lightning(name):
+    try:
+        import lightning
+    except ImportError:
+        return float("nan")
+    times = []
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.network = stock_network(name)
+
+        def training_step(self, batch):
+            times.append(time.monotonic())
+            return nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    lightning.Trainer(
+        devices=1,
+        max_epochs=-1,
+        max_time={"seconds": SECONDS},
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(Module(), loader_of(name))
+    return (len(times) - 3) * BATCH / (times[-1] - times[2])
+
+
+def seconds_of(event):
+    return event.time.ToMilliseconds() / 1000
+
+
+def job_for(kiln, name, call="train", **more):
+    x, y = data_of(name)
+    with TemporaryDirectory() as folder:
+        if y is None:
+            (x := Path(folder, "text.txt")).write_text(
+                "".join(map(chr, data_of(name)[0].ravel() + 192)), encoding="utf-8"
+            )
+        data = {"data": kiln.upload(x), "labels": y if y is None else kiln.upload(y)}
+    epochs = EPOCHS[name] * (10 if DEVICE == "cuda" else 1)
+    return getattr(kiln, call)(**data, name=name, **{**SPECS[name], "batch_size": BATCH, "epochs": epochs, **more})
+
+
+def compare(kiln, name):
+    """Our rate is that of a real job from the end of its first epoch, with its validation, checkpoints and events."""
+    job = job_for(kiln, name)
+    events, spec = list(job.events()), job.record.resolved_spec
+    ends = [event for event in events if event.progress.metrics]
+    rows = 58_000 if name != "lstm" else 2560
+    ours = rows * (ends[-1].progress.epoch - ends[0].progress.epoch) / (seconds_of(ends[-1]) - seconds_of(ends[0]))
+    how = f"{spec.step}, {spec.precision}, {spec.layout}, {spec.threads} threads"
+    print(
+        f"{name}: netkiln {ours:,.0f} samples/s ({how}); "
+        f"{spec.epochs} epochs served in {seconds_of(events[-1]) - seconds_of(events[0]):.1f} s"
+    )
+    for peer in (loader_loop, best_stock, with_lightning):
+        print(f"  {peer.__name__} {(theirs := peer(name)):,.0f}: {ours / theirs:.2f}x", flush=True)
+
+
+def sweep(kiln):
+    def seconds(job):
+        start = time.monotonic()
+        job.finish()
+        return time.monotonic() - start
+
+    rates, epochs = np.geomspace(1e-4, 1e-2, 32).tolist(), 30 if DEVICE == "cuda" else 2
+    stacked = seconds(job_for(kiln, "mlp", "sweep", vary={"learning_rate": rates}, prune=False, epochs=epochs))
+    in_turn = 8 * sum(seconds(job_for(kiln, "mlp", learning_rate=rate, epochs=epochs)) for rate in rates[:4])
+    print(f"32 MLPs: {stacked:.1f} s as a sweep, and {in_turn:.1f} s in turn (timed on 4): {in_turn / stacked:.1f}x")
+
+
+def start(kiln):
+    """The job's summary is written just before its first step."""
+    for cache in ("cold", "warm"):
+        time.sleep(1)
+        events = list(job_for(kiln, "mlp", epochs=1, image_shape="28x28").events())
+        first = next(event for event in events if event.message.startswith("Task"))
+        print(f"To the first step, {cache} cache: {seconds_of(first) - seconds_of(events[0]):.2f} s")
+
+
+def streaming(home):
+    budget_bytes, peaks = 100_000_000, []
+
+    def watch():
+        while peaks is not None:
+            with suppress(psutil.Error, AttributeError):
+                peaks.append(server.trainer().memory_info().rss)
+            time.sleep(0.05)
+
+    with Server(home, data_memory_bytes=budget_bytes) as server, server.client() as kiln:
+        threading.Thread(target=watch, daemon=True).start()
+        for rows in (2000, 10 * budget_bytes // 64**2):
+            x = np.resize(np.random.default_rng(0).integers(0, 256, (999, 64, 64), np.uint8), (rows, 64, 64))
+            data = {"data": kiln.upload(x), "labels": kiln.upload(np.arange(rows) % 9)}
+            peaks.clear()
+            job = kiln.train(**data, name="large", spec=SPECS["mlp"], epochs=1)
+            job.finish()
+            print(
+                f"{x.nbytes / 1e6:,.0f} MB of rows: {max(peaks) / 1e6:.0f} MB at the peak, "
+                f"{job.record.progress.samples_per_s:,.0f} samples/s"
+            )
+        peaks = None
+
+
+def main():
+    wanted = sys.argv[1:] or ["start", *SPECS, "sweep", "streaming"]
+    with TemporaryDirectory() as home:
+        with Server(Path(home)) as server, server.client() as kiln:
+            server.trainer()
+            for name in (name for name in wanted if name != "streaming"):
+                compare(kiln, name) if name in SPECS else globals()[name](kiln)
+        if "streaming" in wanted:
+            streaming(Path(home))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""A worker's slots: so many for each GPU, or else for the CPU."""
+
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
+
+from netkiln.machine import cpu_count
+from netkiln.settings import Settings
+from netkiln_workers.slots import Slot
+
+
+def find_gpus() -> list[str]:
+    """Without torch, which this process never imports."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    found = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    if found.returncode or (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [] if found.returncode else found.stdout.split()
+    return list(takewhile(lambda one: one and one != "-1", map(str.strip, visible.split(","))))
+
+
+class Pool:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.gpus = settings, find_gpus()
+        places = (
+            self.gpus or [""]
+        ) * settings.jobs_per_device  # In this order, a GPU is only shared once all are busy.
+        self.size = len(places)
+        self._places = {self._slot(gpu, self.size): gpu for gpu in places}
+        self._free, self._changed = set(self._places), threading.Condition()
+
+    def _slot(self, gpu: str, sharing: int) -> Slot:
+        threads = {"OMP_NUM_THREADS": str(max(1, cpu_count() // sharing)), "OPENBLAS_NUM_THREADS": "1"}
+        return Slot(self._settings, threads, {"CUDA_VISIBLE_DEVICES": gpu} if self.gpus else {})
+
+    @contextmanager
+    def taken(self, count: int, gpus_wanted: bool) -> Iterator[list[Slot]]:
+        """One on each of `count` GPUs. Where they are for the CPU, all but the first are started for the job."""
+        on_gpus = gpus_wanted and count <= len(self.gpus)
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._one_each()) >= (count if on_gpus else 1))
+            own = self._one_each()[: count if on_gpus else 1]
+            self._free -= set(own)
+        try:
+            with ExitStack() as stack:
+                lent = own if on_gpus or count == 1 or not self.gpus else []  # Ranks must all be on the same kind.
+                more = [self._slot("", count) for _ in range(count - len(lent))]
+                for slot in more:
+                    stack.callback(slot.close)
+                yield [*lent, *more]
+        finally:
+            with self._changed:
+                self._free |= set(own)
+                self._changed.notify_all()
+
+    def _one_each(self) -> list[Slot]:
+        """A free slot of each device that has one, the least busy device first."""
+        by_place: dict[str, list[Slot]] = {}
+        for slot, place in self._places.items():
+            by_place.setdefault(place, []).extend([slot] * (slot in self._free))
+        return [slots[0] for slots in sorted(by_place.values(), key=len, reverse=True) if slots]
+
+    def close(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._free) == self.size)
+            for slot in self._places:
+                slot.close()
