@@ -4,7 +4,7 @@ RUNTIME ?= cpu
 BIN := .venv/bin
 PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -I protos protos/netkiln/v1/*.proto
 
-.PHONY: setup demo test lint check protos docs
+.PHONY: setup demo test lint check protos docs gpu-checks
 
 setup: .venv/installed-$(RUNTIME)
 
@@ -41,3 +41,13 @@ protos: .venv/protoc
 .venv/protoc:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet grpcio-tools==1.71.2 || (rm -rf $@; false)
+
+# Every check and benchmark that needs a GPU. DATA is laid out as docs/benchmarks.md says.
+gpu-checks: setup
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.quality $(DATA) mnist-accurate fashion-mnist cifar10 shakespeare tatoeba
+
+# The secrets for docker-compose.yml.
+.env:
+	umask 077 && for name in POSTGRES_PASSWORD REDIS_PASSWORD NETKILN_API_KEY; do echo "$$name=$$(openssl rand -hex 24)"; done > $@

@@ -81,6 +81,7 @@ SETS = {
         [data / "usps/zip.train.gz", "--target", 1, "--set", "image_shape=16x16"],
         [data / "usps/zip.test.gz"],
     ),
+    "mnist-accurate": mnist("accurate"),
     "lenet-5": mnist("lenet-5"),
     "boosted-lenet-4": mnist("boosted-lenet-4"),
 }

@@ -30,6 +30,10 @@ class AlreadyExists(NetkilnError):
     code = "ALREADY_EXISTS"
 
 
+class Unauthenticated(NetkilnError):
+    code = "UNAUTHENTICATED"
+
+
 class NotAllowed(NetkilnError):
     code = "PERMISSION_DENIED"
 

@@ -3,6 +3,9 @@
 import ctypes
 import math
 import os
+import shutil
+import subprocess
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -39,3 +42,13 @@ def keep_freed_memory(most_bytes: int) -> None:
         mallopt(arena_max, 2)  # Or each thread would keep that much of its own.
         mallopt(trim_threshold, 2 * most_bytes)
         mallopt(mmap_threshold, most_bytes)
+
+
+def find_gpus() -> list[str]:
+    """Without torch, which only a job imports."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    found = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    if found.returncode or (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [] if found.returncode else found.stdout.split()
+    return list(takewhile(lambda one: one and one != "-1", map(str.strip, visible.split(","))))

@@ -7,6 +7,7 @@ from netkiln.errors import InvalidInput
 
 DEFAULT_ALIAS = "default"
 DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
+SCOPES = ("predict", "train", "metrics", "admin")
 OUTPUT_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _REFERENCE = re.compile(rf"({_NAME})(?::([0-9]{{1,9}})|@({_NAME}))?")

@@ -86,7 +86,6 @@ def kept_running(module: str, settings: Settings, *arguments: str) -> Iterator[C
         keeper.join()
 
 
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING)
-    for name in ("netkiln", "netkiln_service", "netkiln_workers"):
-        logging.getLogger(name).setLevel(logging.INFO)
+def run_python(code: str) -> bool:
+    """Whether it succeeds, in a process of its own."""
+    return not subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode

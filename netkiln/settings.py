@@ -26,7 +26,7 @@ class Settings(BaseSettings):
     artifacts_url: str = Field(default="", repr=False)
     """A folder that the service and all workers share, or an `s3://` URL. Default: one in `home`."""
     host: str = "127.0.0.1"
-    """The address to listen on. Any but loopback needs `trust_network`."""
+    """The address to listen on. Any but loopback needs an API key, or `trust_network`."""
     port: Port = 50051
     """The gRPC port; 0 picks a free one."""
     http_port: Port = 8080
@@ -39,6 +39,12 @@ class Settings(BaseSettings):
     """A PEM certificate chain. With `tls_key`, both ports use TLS."""
     tls_key: FilePath | None = None
     """The certificate's private key."""
+    tls_client_ca: FilePath | None = None
+    """For mutual TLS: the authority that clients' certificates must come from."""
+    bootstrap_key: str = Field(default="", repr=False, pattern=r"^([!-~]{24,})?$")
+    """A random secret of 24 characters or more, which the service stores as the admin key `bootstrap`."""
+    log_format: Literal["text", "json"] = "text"
+    """`text`, or `json` for one object a line."""
     trust_network: bool = False
     """Lets anyone who can reach a `host` other than loopback use the whole API."""
     allowed_roots: Words = ()

@@ -25,15 +25,16 @@ def on_cores(*cores):
         os.sched_setaffinity(0, before)
 
 
-def call(address, path, request):
+def call(address, path, request, metadata=()):
     with grpc.insecure_channel(address) as channel:
-        return channel.unary_unary(path)(request.SerializeToString(), timeout=60)
+        return channel.unary_unary(path)(request.SerializeToString(), timeout=60, metadata=metadata)
 
 
-def grpc_load(address, path, request, in_flight, connections=1, seconds=2):
-    body = request.SerializeToString()
+def grpc_load(address, path, request, in_flight, connections=1, seconds=2, key=""):
+    body, metadata = request.SerializeToString(), [("authorization", f"Bearer {key}")] * bool(key)
     options = ["-H", "content-type: application/grpc", "-H", "te: trailers", "-m", in_flight // connections]
-    reply_bytes = len(call(address, path, request)) + 5
+    options += [f"--header={name}: {value}" for name, value in metadata]
+    reply_bytes = len(call(address, path, request, metadata)) + 5
     return load(
         f"http://{address}{path}", b"\0" + len(body).to_bytes(4) + body, reply_bytes, connections, seconds, options
     )

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from netkiln.cli import batch, datasets, demo, jobs, models, predictions, servers, training
+from netkiln.cli import batch, datasets, demo, jobs, models, operating, predictions, servers, training
 from netkiln.cli.command import Group
 
 
@@ -29,7 +29,7 @@ for command in (
         predictions.generate,
         batch.batch,
     ),
-    *(datasets.datasets, jobs.jobs, models.models),
+    *(datasets.datasets, jobs.jobs, models.models, operating.keys, operating.doctor, operating.migrate),
 ):
     netkiln.add_command(command)
 

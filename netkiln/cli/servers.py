@@ -28,17 +28,21 @@ _SERVICE_OPTIONS = [
     ),
     click.option("--tls-cert", metavar="FILE", help="A PEM certificate chain, for TLS on both ports."),
     click.option("--tls-key", metavar="FILE", help="Its private key."),
-    click.option("--trust-network", is_flag=True, default=None, help="Allow a --host other than loopback."),
+    click.option("--tls-client-ca", metavar="FILE", help="For mutual TLS: the authority of clients' certificates."),
+    click.option(
+        "--trust-network", is_flag=True, default=None, help="Allow a --host other than loopback without API keys."
+    ),
     click.option("--allow-root", "allowed_roots", multiple=True, metavar="DIR", help="Let clients name files in DIR."),
 ]
 
 
 def _settings(flags: dict[str, Any]) -> "Settings":
-    from netkiln.processes import start_logging
+    from netkiln.logs import start_logging
     from netkiln.settings import Settings
 
-    start_logging()
-    return Settings.load(**{name: value for name, value in flags.items() if value != ()})
+    settings = Settings.load(**{name: value for name, value in flags.items() if value != ()})
+    start_logging(settings.log_format)
+    return settings
 
 
 def _announce(grpc_address: str, http_address: str) -> None:

@@ -6,13 +6,12 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self
 
 from netkiln.client import predicting, streaming, uploads
-from netkiln.client.channels import Channel
+from netkiln.client.channels import Channel, File
 from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts, check_writable
 from netkiln.client.results import Generation, Prediction, Predictions
 from netkiln.client.uploads import Data, OnProgress
-from netkiln.errors import Unavailable
 from netkiln.names import DEFAULT_ALIAS, check_name, is_uri, output_format
-from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2
+from netkiln.v1 import datasets_pb2, jobs_pb2, keys_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 
 SpecLike = Mapping[str, Any] | str | os.PathLike[str]
@@ -21,11 +20,22 @@ SpecLike = Mapping[str, Any] | str | os.PathLike[str]
 class AsyncClient:
     """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051.
 
-    It uses TLS if the address starts with tls://, or if `ca_file` or NETKILN_CA_FILE names the authority to trust.
+    It uses TLS if the address starts with tls://, or if a file for it is named. Each argument that is left out is taken
+    from the variable of its name: NETKILN_CA_FILE, NETKILN_API_KEY, and for mutual TLS NETKILN_CERT_FILE and _KEY_FILE.
     """
 
-    def __init__(self, address: str | Channel | None = None, ca_file: str | os.PathLike[str] | None = None) -> None:
-        self._channel = address if isinstance(address, Channel) else Channel(address, ca_file)
+    def __init__(
+        self,
+        address: str | Channel | None = None,
+        ca_file: File = None,
+        *,
+        api_key: str | None = None,
+        cert_file: File = None,
+        key_file: File = None,
+    ) -> None:
+        self._channel = (
+            address if isinstance(address, Channel) else Channel(address, ca_file, api_key, cert_file, key_file)
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -164,7 +174,7 @@ class AsyncClient:
     ) -> AsyncModel:
         """Adds an ONNX file as the next version of a model."""
         first = models_pb2.ImportModelRequest(
-            name=check_name(name), classes=classes, promote=promote, request_id=request_id
+            name=check_name(name), classes=classes, promote=promote, request_id=request_id or str(uuid.uuid4())
         )
         return AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
 
@@ -239,6 +249,18 @@ class AsyncClient:
         """NAME:VERSION deletes one version, and a bare NAME all of them."""
         await self._channel.call("Models.Delete", models_pb2.DeleteModelRequest(model=str(model)))
 
+    async def create_key(self, name: str, scopes: str | Sequence[str]) -> keys_pb2.Key:
+        """Its `secret` cannot be had again."""
+        request = keys_pb2.CreateKeyRequest(name=name, scopes=[scopes] if isinstance(scopes, str) else scopes)
+        key: keys_pb2.Key = await self._channel.call("Keys.Create", request)
+        return key
+
+    async def keys(self) -> list[keys_pb2.Key]:
+        return list((await self._channel.call("Keys.List", keys_pb2.ListKeysRequest())).keys)
+
+    async def revoke_key(self, name: str) -> None:
+        await self._channel.call("Keys.Revoke", keys_pb2.RevokeKeyRequest(name=name))
+
     async def _attach(self, work: Any, data: Data, labels: Data, on_upload: OnProgress | None) -> None:
         work.dataset = (await self.upload(data, on_upload)).id
         if labels is not None:
@@ -246,12 +268,7 @@ class AsyncClient:
 
     async def _create(self, request: jobs_pb2.CreateJobRequest) -> AsyncJob:
         request.request_id = request.request_id or str(uuid.uuid4())  # Makes a second try safe.
-        try:
-            job = await self._channel.call("Jobs.Create", request)
-        except Unavailable:
-            await self._channel.sleep(1)
-            job = await self._channel.call("Jobs.Create", request)
-        return AsyncJob(self._channel, job)
+        return AsyncJob(self._channel, await self._channel.call("Jobs.Create", request))
 
     async def _list(self, service: str, request: Any, field: str, limit: int | None) -> list[Any]:
         found: list[Any] = []

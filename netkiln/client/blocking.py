@@ -1,12 +1,11 @@
 """The SDK without asyncio: the same coroutines, run to their end on a channel that blocks."""
 
-import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from netkiln.client.asynchronous import AsyncClient
-from netkiln.client.channels import BlockingChannel
+from netkiln.client.channels import BlockingChannel, File
 from netkiln.client.handles import AsyncJob, AsyncModel, JobFacts, ModelFacts
 
 P = ParamSpec("P")
@@ -90,8 +89,16 @@ class Job(JobFacts):
 class Client:
     """`AsyncClient` without the awaiting. Threads may share one."""
 
-    def __init__(self, address: str | None = None, ca_file: str | os.PathLike[str] | None = None) -> None:
-        self._inner = AsyncClient(BlockingChannel(address, ca_file))
+    def __init__(
+        self,
+        address: str | None = None,
+        ca_file: File = None,
+        *,
+        api_key: str | None = None,
+        cert_file: File = None,
+        key_file: File = None,
+    ) -> None:
+        self._inner = AsyncClient(BlockingChannel(address, ca_file, api_key, cert_file, key_file))
 
     def __enter__(self) -> Self:
         return self
@@ -121,3 +128,6 @@ class Client:
     quantise = _blocking(AsyncClient.quantise)
     stream = _iterating(AsyncClient.stream)
     generate = _blocking(AsyncClient.generate)
+    create_key = _blocking(AsyncClient.create_key)
+    keys = _blocking(AsyncClient.keys)
+    revoke_key = _blocking(AsyncClient.revoke_key)

@@ -14,13 +14,17 @@ import grpc
 from google.protobuf import descriptor_pool
 from google.protobuf.message_factory import GetMessageClass
 
-from netkiln.errors import NetkilnError, Unavailable, unreadable
+from netkiln.errors import InvalidInput, NetkilnError, Unauthenticated, Unavailable, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.status import DETAILS_KEY, decode_error
 
 T = TypeVar("T")
 
+File = str | os.PathLike[str] | None
+RETRY_S = 10
+_NOT_REPEATABLE = ("Models.RollBack", "Keys.Create")
 _OPTIONS = {
+    "grpc.lb_policy_name": "round_robin",  # Over every address that the name has, as a headless Service's does.
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     "grpc.keepalive_time_ms": 30_000,
     "grpc.http2.max_pings_without_data": 0,
@@ -35,9 +39,22 @@ class Channel:
 
     _grpc: Any = grpc.aio
 
-    def __init__(self, address: str | None, ca_file: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        address: str | None,
+        ca_file: File = None,
+        api_key: str | None = None,
+        cert_file: File = None,
+        key_file: File = None,
+    ) -> None:
         self.address = address or os.environ.get("NETKILN_ADDRESS") or "localhost:50051"
-        self._ca_file = ca_file or os.environ.get("NETKILN_CA_FILE")
+        given = {"CA": ca_file, "KEY": key_file, "CERT": cert_file}
+        self._tls_files = [file or os.environ.get(f"NETKILN_{name}_FILE") for name, file in given.items()]
+        key = (api_key or os.environ.get("NETKILN_API_KEY", "")).strip()
+        if not re.fullmatch(r"[!-~]*", key):  # gRPC's own complaint would quote it.
+            raise Unauthenticated("BAD_KEY", "The API key has characters that no key has.")
+        self._metadata = (("authorization", f"Bearer {key}"),) if key else None
+        self._reached = False
         self.manifests: dict[str, Any] = {}
         """By model name, to tell whether strings for it are paths or texts."""
         self._channel: Any = None
@@ -45,13 +62,18 @@ class Channel:
 
     def _open(self) -> Any:
         target, options = self.address.removeprefix("tls://"), list(_OPTIONS.items())
-        if target == self.address and not self._ca_file:
+        is_plain = target == self.address and not any(self._tls_files)
+        if "," in target:
+            target, options = f"ipv4:{target}", [*options, ("grpc.default_authority", target.partition(",")[0])]
+        if is_plain:
             return self._grpc.insecure_channel(target, options)
         try:
-            roots = Path(self._ca_file).read_bytes() if self._ca_file else None
+            contents = [Path(file).read_bytes() if file else None for file in self._tls_files]
         except OSError as error:
             raise unreadable(error) from None
-        return self._grpc.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
+        if bool(contents[1]) != bool(contents[2]):
+            raise InvalidInput("BAD_TLS", "A client certificate needs both NETKILN_CERT_FILE and NETKILN_KEY_FILE.")
+        return self._grpc.secure_channel(target, grpc.ssl_channel_credentials(*contents), options)
 
     def _make_stub(self, name: str) -> Any:
         # Opened on first use, because an asynchronous channel belongs to the loop that creates it.
@@ -65,25 +87,45 @@ class Channel:
         )
 
     async def call(self, method: str, request: Any, timeout_s: float | None = None) -> Any:
-        try:
-            return await self._reply(self._stub(method)(request, timeout=timeout_s))
-        except grpc.RpcError as error:
+        """For a method that takes a stream, `request` is a function that starts it anew."""
+        start = time.monotonic()
+        while True:
+            left_s = timeout_s and timeout_s - (time.monotonic() - start)
+            try:
+                pending = self._stub(method)(
+                    request() if callable(request) else request, timeout=left_s, metadata=self._metadata
+                )
+                reply, self._reached = await self._reply(pending), True
+                return reply
+            except grpc.RpcError as error:
+                await self._pause_or_raise(error, start, method not in _NOT_REPEATABLE)
+
+    async def _pause_or_raise(self, error: Any, start: float, repeatable: bool) -> None:
+        """A server that is being replaced costs a moment. One that was never there is reported at once."""
+        passing = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) and self._channel
+        was_there = self._reached or not re.search("failed to connect|resol", error.details() or "")
+        if not (repeatable and passing and was_there) or (waited_s := time.monotonic() - start) > RETRY_S:
             raise self._translate(error) from None
+        await self.sleep(min(0.02 + waited_s / 2, 0.5))
 
     async def stream(
         self, method: str, request: Any, timeout_s: float | None = None, at_once: bool = False
     ) -> AsyncGenerator[Any]:
         """With `at_once`, the first item is None, and comes as soon as the call has started."""
-        call = self._stub(method)(request, timeout=timeout_s)
-        try:
-            if at_once:
-                yield None
-            while (reply := await self._next(call)) is not grpc.aio.EOF:
-                yield reply
-        except grpc.RpcError as error:
-            raise self._translate(error) from None
-        finally:
-            call.cancel()
+        start, repeatable = time.monotonic(), not at_once
+        while True:
+            call = self._stub(method)(request, timeout=timeout_s, metadata=self._metadata)
+            try:
+                if at_once:
+                    yield None
+                while (reply := await self._next(call)) is not grpc.aio.EOF:
+                    repeatable, self._reached = False, True
+                    yield reply
+                return
+            except grpc.RpcError as error:
+                await self._pause_or_raise(error, start, repeatable)
+            finally:
+                call.cancel()
 
     def _translate(self, error: Any) -> NetkilnError:
         details = dict(tuple(error.trailing_metadata() or ())).get(DETAILS_KEY, b"")
@@ -98,7 +140,8 @@ class Channel:
 
     async def close(self) -> None:
         if self._channel:
-            await self._reply(self._channel.close())
+            channel, self._channel = self._channel, None
+            await self._reply(channel.close())
 
     def outbox(self) -> tuple[Callable[[Any], None], Any]:
         """A call that sends a request, or None for the end; and the requests, for `stream`."""

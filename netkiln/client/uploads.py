@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
@@ -43,7 +42,7 @@ async def _send(channel: Channel, name: str, file: BinaryIO, on_progress: OnProg
     with suppress(NotFound):
         return await channel.call("Datasets.Get", GetDatasetRequest(id=dataset_id(sha256)))
     first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), sha256=sha256, unread=unread)
-    return await channel.call("Datasets.Upload", _chunks(first, file, on_progress))
+    return await channel.call("Datasets.Upload", lambda: _chunks(first, file, on_progress))
 
 
 async def import_model(
@@ -52,7 +51,7 @@ async def import_model(
     try:
         with Path(path).expanduser().open("rb") as file:
             first.sha256 = await _sha256(channel, file)
-            return await channel.call("Models.Import", _chunks(first, file, on_progress))
+            return await channel.call("Models.Import", lambda: _chunks(first, file, on_progress))
     except OSError as error:
         raise unreadable(error) from None
 
@@ -62,14 +61,14 @@ async def _sha256(channel: Channel, file: BinaryIO) -> str:
 
 
 def _chunks(first: Any, file: BinaryIO, on_progress: OnProgress | None) -> Iterator[Any]:
-    size_bytes = file.seek(0, os.SEEK_END)
-    file.seek(0)
+    """It keeps its own place in the file, since gRPC's thread may still be reading for a try that failed."""
     yield first
     with suppress(ValueError):  # The file is closed once the server has refused it.
-        while data := file.read(CHUNK_BYTES):
-            yield type(first)(data=data)
+        size_bytes = os.fstat(file.fileno()).st_size
+        for start in range(0, size_bytes, CHUNK_BYTES):
+            yield type(first)(data=os.pread(file.fileno(), CHUNK_BYTES, start))
             if on_progress:
-                on_progress(file.tell(), size_bytes)
+                on_progress(min(start + CHUNK_BYTES, size_bytes), size_bytes)
 
 
 def _as_file(data: Data) -> tuple[str, BinaryIO]:
@@ -82,9 +81,9 @@ def _as_file(data: Data) -> tuple[str, BinaryIO]:
         except OSError as error:
             raise unreadable(error) from None
     if parquet := as_parquet(data):
-        return "rows.parquet", BytesIO(parquet)
+        return "rows.parquet", _temporary(lambda file: file.write(parquet))
     if rows := as_records(data):
-        return "rows.jsonl", BytesIO(json_lines(rows))
+        return "rows.jsonl", _temporary(lambda file: file.write(json_lines(rows)))
     import numpy as np  # Slow to import, and the CLI has no use for it.
 
     from netkiln.client.inputs import as_array

@@ -1,11 +1,12 @@
 """Files in a folder or on S3, which appear whole or not at all."""
 
+import io
 import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import fsspec
 
@@ -19,6 +20,13 @@ def file_system(place: str) -> tuple[Any, str]:
     with needs_extras("s3"):
         import s3fs
     return s3fs.S3FileSystem(use_listings_cache=False, default_block_size=8 << 20), place.removeprefix("s3://")
+
+
+def open_file(place: str) -> BinaryIO:
+    if not place.startswith("s3://"):
+        return open(place, "rb")
+    files, key = file_system(place)
+    return cast(BinaryIO, io.BufferedReader(files.open(key, "rb"), 1 << 16))  # s3fs's own readline takes no limit.
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from netkiln.store.datasets import find_dataset
 from netkiln.store.history import LIVE, find_job, insert_job, job_folder, parts_of, record, shown
 from netkiln.store.models import find_version
 from netkiln.store.tables import events, job_inputs, jobs
+from netkiln.tracing import traceparent
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobEvent
 
 EVENTS_PER_READ = 500
@@ -48,7 +49,7 @@ class JobStore:
         try:
             with self._database.write() as connection:
                 _lock_inputs(connection, inputs)
-                insert_job(connection, id, queue=workers.queue_of(request), **row)
+                insert_job(connection, id, queue=workers.queue_of(request), trace=traceparent.get(), **row)
                 connection.execute(job_inputs.insert(), [{"job_id": id, "input": input} for input in inputs])
                 return to_job(find_job(connection, id))
         except IntegrityError:

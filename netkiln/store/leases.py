@@ -90,7 +90,13 @@ class Lease:
         with self._held() as (connection, row):
             for number, request in enumerate(requests, len(parts_of(connection, row.id)) + 1):
                 insert_job(
-                    connection, f"{row.id}.{number}", request=request, request_sha256="", parent=row.id, queue=row.queue
+                    connection,
+                    f"{row.id}.{number}",
+                    request=request,
+                    request_sha256="",
+                    parent=row.id,
+                    queue=row.queue,
+                    trace=row.trace,
                 )
             record(connection, row, message, state="WAITING", due=now(connection))
 

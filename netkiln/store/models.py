@@ -84,24 +84,30 @@ class ModelStore:
 
     def graph(self, ref: ModelRef) -> bytes:
         """What onnxruntime should run for a version."""
-        try:
-            return self.read(ref, SERVED_FILE)
-        except NotFound:
-            return self.read(ref, GRAPH_FILE)
+        with suppress(NotFound):
+            if not self._readable(ref).manifest.task:
+                return self.read(ref, SERVED_FILE)
+        return self.read(ref, GRAPH_FILE)
 
     def read(self, ref: ModelRef, file: str) -> bytes:
-        with self.open(ref, file) as opened:
-            return opened.read()
+        try:
+            return self._artifacts.read_cached(f"{self._readable(ref).folder}/{file}")
+        except FileNotFoundError:
+            raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file!r}.") from None
+
+    def _readable(self, ref: ModelRef) -> Any:
+        with self._database.read() as connection:
+            row = find_version(connection, ref)
+        if row.manifest.format > FORMAT:
+            raise FailedPrecondition("NEWER_FORMAT", f"A newer netkiln made {ref}. Upgrade netkiln.")
+        return row
 
     def get(self, ref: ModelRef) -> ModelVersion:
         with self._database.read() as connection:
             return _versions(connection, [find_version(connection, ref)])[0]
 
     def open(self, ref: ModelRef, file: str = GRAPH_FILE) -> BinaryIO:
-        with self._database.read() as connection:
-            row = find_version(connection, ref)
-        if row.manifest.format > FORMAT:
-            raise FailedPrecondition("NEWER_FORMAT", f"A newer netkiln made {ref}. Upgrade netkiln.")
+        row = self._readable(ref)
         if file not in (names := self._artifacts.names(row.folder)):
             raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {listing(names) or 'none'}.")
         return self._artifacts.open(f"{row.folder}/{file}")

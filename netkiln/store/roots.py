@@ -7,13 +7,13 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 from netkiln.data.archives import MAX_MEMBERS, check_size
 from netkiln.data.packing import is_hidden, pack, walk
 from netkiln.errors import FailedPrecondition, InvalidInput, NotAllowed, NotFound, OverLimit
-from netkiln.store.files import file_system
+from netkiln.store.files import file_system, open_file
 
 
 class Found(NamedTuple):
@@ -101,12 +101,12 @@ class Roots:
                 if describe(place)[1] != stamp:
                     raise changed(place)
 
-        files, path = file_system(self.allowed(place))
+        self.allowed(place)
         check()
         with _readable(place):
-            file = files.open(path, "rb")
+            file = open_file(place)
         try:
-            yield cast(BinaryIO, file)
+            yield file
         finally:
             file.close()
             check()

@@ -76,6 +76,7 @@ jobs = Table(
     Column("started", Double),
     Column("ended", Double),
     Column("parent", Text),  # The job that this one is a part of.
+    Column("trace", Text),  # The traceparent of the call that made it.
     Column("queue", Text, nullable=False, server_default="cpu"),
     Index("jobs_by_state", "state", "position"),
     Index("jobs_by_parent", "parent", "position"),

@@ -10,12 +10,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from netkiln.store import Store
-from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, models_pb2, predictions_pb2
+from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, keys_pb2, models_pb2, predictions_pb2
 from netkiln_service.calls import add_servicer
 from netkiln_service.dispatcher import Dispatcher
 from netkiln_service.servicers.datasets import Datasets
 from netkiln_service.servicers.inference import Inference
 from netkiln_service.servicers.jobs import Jobs
+from netkiln_service.servicers.keys import Keys
 from netkiln_service.servicers.models import Models
 from netkiln_service.servicers.predictions import Predictions
 from netkiln_service.serving.catalog import Catalog
@@ -27,10 +28,12 @@ class Api:
     def __init__(self, store: Store, catalog: Catalog, dispatcher: Dispatcher) -> None:
         self.inference = Inference(catalog, store.settings.max_queued_requests)
         self.predictions = Predictions(catalog, store.settings.max_queued_requests)
+        self.access = catalog.access
         self.health = health.aio.HealthServicer()
         self._servicers: dict[Any, object] = {
             datasets_pb2.DESCRIPTOR: Datasets(store),
             jobs_pb2.DESCRIPTOR: Jobs(store, dispatcher, catalog),
+            keys_pb2.DESCRIPTOR: Keys(store, catalog),
             models_pb2.DESCRIPTOR: Models(store, catalog),
             predictions_pb2.DESCRIPTOR: self.predictions,
             inference_pb2.DESCRIPTOR: self.inference,
@@ -41,7 +44,7 @@ class Api:
         for file, servicer in self._servicers.items():
             [service] = file.services_by_name.values()
             names.append(name := _standard(service.full_name))
-            add_servicer(server, name, service, servicer)
+            add_servicer(server, name, service, servicer, self.access)
             await self.health.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self.health, server)
         others = (module.DESCRIPTOR for module in (health_pb2, reflection_pb2, error_details_pb2))

@@ -1,10 +1,11 @@
-"""What surrounds every call, whatever carries it: errors that are safe to send, and a count."""
+"""What surrounds every call, whatever carries it: errors that are safe to send, an id, a span and a count."""
 
 import errno
 import logging
+import re
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,8 +14,11 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from netkiln import logs
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
 from netkiln.status import DETAILS_KEY, encode_error
+from netkiln.tracing import span
+from netkiln_service.access import Access, needs_of
 from netkiln_service.metrics import CALLS
 from netkiln_service.serving.callers import Direct, ask
 
@@ -49,18 +53,38 @@ def public(error: Exception) -> NetkilnError:
         return error
     if isinstance(error, DecodeError):
         return InvalidInput("BAD_MESSAGE", "The request is not a valid protobuf message for this method.")
-    incident = secrets.token_hex(6)
+    incident = logs.request_id.get() or secrets.token_hex(6)
     log.error("Incident %s.", incident, exc_info=error)
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return OverLimit("DISK_FULL", "The server's disk is full.")
     return NetkilnError("INTERNAL", f"The server hit an unexpected error. Its log has it as incident {incident}.")
 
 
-def add_servicer(server: Any, name: str, service: ServiceDescriptor, servicer: object) -> None:
+def status_of(name: str, error: Exception) -> tuple[Any, ...]:
+    """The arguments of `abort`."""
+    code, text, details = encode_error(public(error))
+    CALLS.labels(name, code.name).inc()
+    return code, text, ((DETAILS_KEY, details),)
+
+
+def header(metadata: Any, name: str) -> bytes:
+    value = next((value for key, value in metadata or () if key == name), "")
+    return value if isinstance(value, bytes) else value.encode(errors="replace")
+
+
+def observed(name: str, metadata: Any, always: bool = True) -> AbstractContextManager[None]:
+    """Unless `always`, a call only gets a span if its caller has one."""
+    given = re.fullmatch(rb"[\w.-]{1,64}", header(metadata, "x-request-id"))
+    logs.request_id.set(given[0].decode() if given else secrets.token_hex(6))
+    parent = header(metadata, "traceparent").decode(errors="replace")
+    return span(name, parent) if always or parent else nullcontext()
+
+
+def add_servicer(server: Any, name: str, service: ServiceDescriptor, servicer: object, access: Access) -> None:
     """Binds each method of `service` to the servicer's method of the same name, which takes just the request."""
     handlers = {
         method.name: _HANDLERS[method.client_streaming, method.server_streaming](
-            _guarded(f"{name}/{method.name}", getattr(servicer, method.name), method)
+            _guarded(f"{name}/{method.name}", getattr(servicer, method.name), method, access)
         )
         for method in service.methods
     }
@@ -68,7 +92,9 @@ def add_servicer(server: Any, name: str, service: ServiceDescriptor, servicer: o
     server.add_registered_method_handlers(name, handlers)
 
 
-def _guarded(name: str, handle: Any, method: Any) -> Any:
+def _guarded(name: str, handle: Any, method: Any, access: Access) -> Any:
+    """The transport has checked the key. A stream goes on checking, since the key may be revoked meanwhile."""
+    needs = needs_of(f"/{name}")
     parse = GetMessageClass(method.input_type).FromString
     is_serialised, is_direct = hasattr(handle, "serialised"), isinstance(handle, DirectMethod)
     succeeded = CALLS.labels(name, "OK")
@@ -78,28 +104,27 @@ def _guarded(name: str, handle: Any, method: Any) -> Any:
             return ask(handle.answer, request) if is_direct else handle(request)
         return handle((parse(message) async for message in request) if method.client_streaming else parse(request))
 
-    def status_of(error: Exception) -> tuple[Any, ...]:
-        code, text, details = encode_error(public(error))
-        CALLS.labels(name, code.name).inc()
-        return code, text, ((DETAILS_KEY, details),)
-
     async def unary(request: Any, context: Any) -> Any:
         try:
-            reply = await start(request)
+            with observed(name, context.invocation_metadata(), always=not is_direct):
+                reply = await start(request)
         except Exception as error:
-            await context.abort(*status_of(error))
+            await context.abort(*status_of(name, error))
         succeeded.inc(not is_direct)
         return reply if is_serialised else reply.SerializeToString()
 
     async def streaming(request: Any, context: Any) -> AsyncIterator[bytes]:
+        key = header(metadata := context.invocation_metadata(), "authorization")
         try:
-            async with aclosing(start(request)) as replies:
-                async for reply in replies:
-                    yield reply if is_serialised else reply.SerializeToString()
+            with observed(name, metadata):
+                async with aclosing(start(request)) as replies:
+                    async for reply in replies:
+                        access.check(needs, key)
+                        yield reply if is_serialised else reply.SerializeToString()
         except Exception as error:
-            await context.abort(*status_of(error))
+            await context.abort(*status_of(name, error))
         succeeded.inc()
 
     if is_direct:
-        unary.__dict__.update(direct=handle.answer, status_of=status_of)
+        unary.__dict__.update(direct=handle.answer)
     return streaming if method.server_streaming else unary

@@ -16,23 +16,29 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def check_exposure(settings: Settings) -> None:
-    if not (is_loopback(settings.host) or settings.trust_network):
+def check_exposure(settings: Settings, has_keys: bool) -> None:
+    if not (is_loopback(settings.host) or has_keys or settings.trust_network):
         raise FailedPrecondition(
             "UNSAFE_HOST",
-            f"Anyone who can reach {settings.host} could use and delete your models; pass --trust-network to allow it.",
+            f"Anyone who can reach {settings.host} could use and delete your models; make a key first, with "
+            "`netkiln keys create admin --scope admin --direct`, or pass --trust-network.",
         )
 
 
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if not (settings.tls_cert or settings.tls_key):
+def tls_context(settings: Settings, clients: ssl.VerifyMode = ssl.CERT_REQUIRED) -> ssl.SSLContext | None:
+    if not (settings.tls_cert or settings.tls_key or settings.tls_client_ca):
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(settings.tls_cert or "", settings.tls_key or "", password="")
+        if settings.tls_client_ca:
+            context.load_verify_locations(settings.tls_client_ca)
+            context.verify_mode = clients
     except OSError:
         raise FailedPrecondition(
-            "BAD_SETTING", "TLS needs NETKILN_TLS_CERT and NETKILN_TLS_KEY: a PEM certificate and its unencrypted key."
+            "BAD_SETTING",
+            "TLS needs NETKILN_TLS_CERT and NETKILN_TLS_KEY: a PEM certificate and its unencrypted key. Any "
+            "NETKILN_TLS_CLIENT_CA must be PEM too.",
         ) from None
     return context
 

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,10 +16,12 @@ import uvloop
 from aiohttp import web
 
 from netkiln.inference.sessions import has_cuda, no_cuda
+from netkiln.logs import start_logging
 from netkiln.machine import cpu_count, keep_freed_memory
-from netkiln.processes import follow_parent, kept_running, start_logging
+from netkiln.processes import follow_parent, kept_running
 from netkiln.settings import Settings
 from netkiln.store import Store
+from netkiln.tracing import start_tracing
 from netkiln_service import metrics
 from netkiln_service.api import Api
 from netkiln_service.dispatcher import Dispatcher
@@ -34,15 +37,17 @@ MAX_DEFAULT_PROCESSES = 8
 
 def run_service(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
     """`on_ready` gets the gRPC and HTTP addresses."""
-    check_exposure(settings)
     tls_context(settings)
     if settings.serving_device == "cuda" and not has_cuda():
         raise no_cuda()
     count = settings.processes = settings.processes or min(cpu_count(), MAX_DEFAULT_PROCESSES)
-    listeners = open_ports(settings)
-    addresses = list(map(address, listeners))
     store = Store(settings)
     store.database.migrate()
+    if settings.bootstrap_key:
+        store.keys.bootstrap(settings.bootstrap_key)
+    check_exposure(settings, bool(store.keys.snapshot()))
+    listeners = open_ports(settings)
+    addresses = list(map(address, listeners))
     with ExitStack() as stack:
         folder = None
         if count > 1:
@@ -73,22 +78,24 @@ async def _serve(
     on_stop: Callable[[], None] = lambda: None,
 ) -> None:
     keep_freed_memory(16 << 20)
+    start_tracing("netkiln-service")
     settings, catalog = store.settings, Catalog(store, siblings)
     api = Api(store, catalog, dispatcher)
     server: Any
     if settings.transport == "express":
-        server = ExpressServer(settings, listeners[0], tls_context(settings))
+        server = ExpressServer(settings, listeners[0], tls_context(settings), catalog.access)
     else:
-        server = stock_server(settings, listeners[0])
+        server = stock_server(settings, listeners[0], catalog.access)
     await api.add_to(server)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     http = web.AppRunner(
-        web_app(settings, api), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True
+        web_app(store, api), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True
     )
     await http.setup()
-    await web.SockSite(http, listeners[1], ssl_context=tls_context(settings)).start()
+    # A health probe has no certificate. The other routes insist on one.
+    await web.SockSite(http, listeners[1], ssl_context=tls_context(settings, ssl.CERT_OPTIONAL)).start()
     await server.start()
     refreshing = asyncio.create_task(catalog.keep_fresh())
     # Collecting all that start-up made takes tens of milliseconds, and a batch makes many short-lived objects.
@@ -115,5 +122,5 @@ def _run_sibling(folder: Path, index: int) -> None:
 
 if __name__ == "__main__":
     follow_parent()
-    start_logging()
+    start_logging(Settings.load().log_format)
     _run_sibling(Path(sys.argv[1]), int(sys.argv[2]))

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from netkiln.names import ModelRef
+from netkiln_service.metrics import Observer
 from netkiln_service.serving.batcher import Batcher, Lane, Plan
 from netkiln_service.serving.callers import ask
 
@@ -15,7 +17,7 @@ class Doubler:
     def __init__(self, max_rows=64, max_requests=100, merges=True):
         self.sizes, self.release, self.lanes, self.merges = [], threading.Event(), {}, merges
         self.release.set()
-        self.batcher = Batcher(self.run, max_rows, max_requests)
+        self.batcher = Batcher(self.run, max_rows, max_requests, Observer(ModelRef("m", 1), "cpu"))
 
     def run(self, inputs, embedding):
         assert self.release.wait(10)

@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netkiln.settings import Settings
+from netkiln_service.access import Access
 from netkiln_service.transport.express import ExpressServer
 from netkiln_service.transport.express.framing import PREFIX, Abort, Deframer
 from tests.support.processes import until
@@ -85,7 +86,7 @@ class Handlers:
 @contextmanager
 def running(**settings):
     listener, handlers, loop = socket.create_server(("127.0.0.1", 0)), Handlers(), uvloop.new_event_loop()
-    server = ExpressServer(Settings(**settings), listener, None)
+    server = ExpressServer(Settings(**settings), listener, None, Access({}))
     server.handlers, server.port, escaped = handlers, listener.getsockname()[1], []
     kinds = {
         "Echo": "unary_unary",

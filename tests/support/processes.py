@@ -63,14 +63,14 @@ def is_alive(process):
 class Server:
     """`netkiln up`, `serve` or `worker`. It keeps its ports when started again."""
 
-    def __init__(self, home, command="up", **settings):
-        self.home, self.command = home, command
+    def __init__(self, home, command="up", variables=None, **settings):
+        self.home, self.command, self.variables = home, command, variables or {}
         self.settings = {"home": home, "port": 0, "http_port": 0, "processes": 1, **settings}
         self.log = home / f"{command}.log"
 
     def start(self):
         with self.log.open("a") as log:
-            env = environment(**self.settings)
+            env = environment(**self.settings) | self.variables
             self.process = psutil.Popen(
                 [*COMMAND, self.command], env=env, stdout=subprocess.PIPE, stderr=log, text=True
             )
@@ -102,8 +102,8 @@ class Server:
         """The process that runs a job, or waits for one."""
         return until(lambda: next(iter(self.child("netkiln_workers.job_server").children()), None))
 
-    def client(self):
-        return netkiln.Client(self.address)
+    def client(self, **options):
+        return netkiln.Client(self.address, **options)
 
     def cli(self, *arguments, status=0):
         return run_cli(*arguments, status=status, address=self.address)

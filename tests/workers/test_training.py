@@ -11,12 +11,22 @@ from netkiln.inference.sessions import Session
 from netkiln.specs import Augmentation, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers import export
-from netkiln_workers.training import loop
 from netkiln_workers.training.batches import RowBatches, resident, split_rows
 from netkiln_workers.training.images import warp
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, stop_after, submit, train, work_on
-from tests.support.samples import QUICK, class_folders, digits, npz, picture, zipped
+from tests.support.samples import (
+    QUICK,
+    class_folders,
+    customers,
+    digits,
+    json_lines,
+    npz,
+    picture,
+    ratings,
+    story,
+    zipped,
+)
 
 X, Y, HELD_X, HELD_Y = digits()
 CPU = torch.device("cpu")
@@ -162,16 +172,27 @@ def test_a_flip_mirrors_some_images_and_leaves_the_rest():
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("network", ["mlp", "cnn"])
-def test_the_graph_follows_the_plain_steps_loss_curve(store, monkeypatch, network):
-    def losses():
-        job = train(store, spec={"network": network, "epochs": 6, "device": "cuda", "precision": "fp32"})
-        assert job.result.metrics["accuracy"] > 0.9, job.error
+@pytest.mark.parametrize(
+    ("data", "spec"),
+    [
+        *((None, {"network": "mlp", "optimiser": one}) for one in ("sgd", "momentum", "adagrad", "rmsprop", "adamw")),
+        (None, {"network": {"kind": "cnn", "dropout": 0.1}, "schedule": "cosine", "clip_norm": 1}),
+        (None, {"network": "perceptron", "batch_size": 16}),
+        (json_lines(customers()), {"target": "churned", "class_weights": "balanced"}),
+        (json_lines(ratings()), {"task": "rate"}),
+        (story().encode(), {"network": {"kind": "lstm", "dropout": 0.1}}),
+    ],
+    ids=lambda one: str(one)[:40],
+)
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_graph_follows_the_plain_steps_loss_curve(store, data, spec, streamed):
+    def losses(step):
+        job = train(store, data, spec={**spec, "epochs": 6, "device": "cuda", "precision": "fp32", "step": step})
+        assert (job.state, job.resolved_spec.step) == (Job.SUCCEEDED, step), job.error
         return [event.progress.loss for event in store.jobs.events(job.id, 0)[0] if event.progress.metrics]
 
-    replayed = losses()
-    monkeypatch.setattr(loop, "capture", lambda step: step)
-    assert replayed == pytest.approx(losses(), rel=0.03)
+    store.settings.data_memory_bytes = 1 if streamed else None
+    assert losses("graph") == pytest.approx(losses("plain"), rel=0.03)
 
 
 @pytest.mark.gpu

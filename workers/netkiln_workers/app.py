@@ -7,10 +7,12 @@ from importlib.util import find_spec
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from netkiln.processes import follow_parent, start_logging
+from netkiln.logs import start_logging
+from netkiln.processes import follow_parent
 from netkiln.settings import Settings
 from netkiln.store import Store
 from netkiln.store.broker import TASK, Broker, queue_name
+from netkiln.tracing import start_tracing
 from netkiln_workers.supervisor import Supervisor
 
 log = logging.getLogger("netkiln_workers")
@@ -25,6 +27,8 @@ def check_installed() -> None:
 
 def run_worker(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT. A running job then saves a checkpoint and goes back in the queue."""
+    start_tracing("netkiln-worker")
+    settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
     store = Store(settings)
     store.database.migrate()
     app = Broker(settings.broker_url).app
@@ -53,5 +57,5 @@ def run_worker(settings: Settings) -> None:
 
 if __name__ == "__main__":
     follow_parent()
-    start_logging()
-    run_worker(Settings.load())
+    start_logging((settings := Settings.load()).log_format)
+    run_worker(settings)

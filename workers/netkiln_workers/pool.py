@@ -1,26 +1,12 @@
 """A worker's slots: so many for each GPU, or else for the CPU."""
 
-import os
-import shutil
-import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import takewhile
 
-from netkiln.machine import cpu_count
+from netkiln.machine import cpu_count, find_gpus
 from netkiln.settings import Settings
 from netkiln_workers.slots import Slot
-
-
-def find_gpus() -> list[str]:
-    """Without torch, which this process never imports."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    found = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
-    if found.returncode or (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return [] if found.returncode else found.stdout.split()
-    return list(takewhile(lambda one: one and one != "-1", map(str.strip, visible.split(","))))
 
 
 class Pool:

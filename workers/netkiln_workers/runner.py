@@ -10,8 +10,9 @@ from contextlib import suppress
 
 import torch
 
+from netkiln import logs
 from netkiln.errors import NetkilnError, OverLimit
-from netkiln.processes import follow_parent, start_logging
+from netkiln.processes import follow_parent
 from netkiln.settings import Settings
 from netkiln.store import Store
 from netkiln.store.leases import Lease, LeaseLost
@@ -42,7 +43,7 @@ def run(attempt: Attempt) -> None:
         if failure:
             attempt.patiently(lambda: lease.fail(failure))
         else:
-            log.exception("%s: unexpected error.", lease.job_id)
+            log.exception("Unexpected error.")
             what = getattr(error, "strerror", None) or type(error).__name__
             attempt.patiently(lambda: lease.died(f"it hit an error ({what}); see {lease.job_id} in the worker's log"))
 
@@ -64,10 +65,11 @@ def main(lines_fd: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: stop_asked.set())
     os.write(lines_fd, b"pid %d\n" % os.getpid())
     follow_parent(lambda line: orders.put(line) if line.startswith(b"%d " % os.getpid()) else None)
-    start_logging()
     store = Store(Settings.load())
+    logs.start_logging(store.settings.log_format)
     warm_up()
     _, job_id, number, rank, ranks, meeting = orders.get().decode().strip().split(maxsplit=5)
+    logs.job_id.set(job_id)
     attempt = Attempt(store, Lease(store, job_id, int(number)), lines_fd, int(rank), int(ranks), meeting)
     signal.signal(signal.SIGTERM, lambda *_: setattr(attempt, "stop_asked", True))
     attempt.stop_asked |= stop_asked.is_set()

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 
+from netkiln import logs
 from netkiln.errors import NotFound, Unavailable
 from netkiln.processes import STOP_GRACE_S
 from netkiln.store import Store, workers
 from netkiln.store.history import find_job
 from netkiln.store.leases import Lease, LeaseLost
+from netkiln.tracing import span
 from netkiln_workers.cache import Cache
 from netkiln_workers.pool import Pool
 from netkiln_workers.slots import Slot
@@ -69,10 +71,13 @@ class Supervisor:
                 return
             with self.pool.taken(count, not row.queue.startswith("cpu")) as slots:
                 if not self._stopping and (lease := Lease.claim(self._store, job_id, self._name)):
-                    self._run(slots, lease)
+                    logs.job_id.set(job_id)
+                    kind = str(row.request.WhichOneof("work"))
+                    with span(kind, row.trace or "", job=job_id, attempt=lease.attempt), suppress(LeaseLost):
+                        self._run(slots, lease)
 
     def _run(self, slots: Sequence[Slot], lease: Lease) -> None:
-        log.info("%s: attempt %d started.", lease.job_id, lease.attempt)
+        log.info("Attempt %d started.", lease.attempt)
         with TemporaryDirectory() as meeting:
             try:
                 for rank, slot in enumerate(slots):
@@ -81,7 +86,7 @@ class Supervisor:
             finally:
                 for slot in slots:
                     slot.end()
-                log.info("%s: attempt %d ended.", lease.job_id, lease.attempt)
+                log.info("Attempt %d ended.", lease.attempt)
         # A process that ended its job has used up the lease, and these then do nothing.
         if self._stopping:
             lease.give_back()

@@ -1,3 +1,4 @@
+import logging
 from asyncio import sleep, to_thread
 from collections.abc import AsyncIterator
 from functools import partial
@@ -15,6 +16,8 @@ from netkiln_service.dispatcher import Dispatcher
 from netkiln_service.servicers.uploads import sent
 from netkiln_service.serving.catalog import Catalog
 
+log = logging.getLogger(__name__)
+
 WATCH_POLL_S = 0.1
 
 
@@ -27,6 +30,7 @@ class Jobs:
 
     async def Create(self, request: pb.CreateJobRequest) -> pb.Job:
         job = await to_thread(self._jobs.create, request, self._admit)
+        log.info("A job was accepted.", extra={"job_id": job.id})
         self._dispatcher.wake()
         return job
 

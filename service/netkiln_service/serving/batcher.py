@@ -13,6 +13,7 @@ import numpy as np
 
 from netkiln.errors import OverLimit
 from netkiln.tensors import Array
+from netkiln_service.metrics import Observer
 from netkiln_service.serving.callers import Caller, expired
 
 # A batch that should take less than this runs on the event loop, where handing it to a thread would cost more.
@@ -57,6 +58,7 @@ class Plan(NamedTuple):
 
 # The plan, the inputs, the caller, and an encoding step of the request's own, if it has one.
 Request = tuple[Plan, Sequence[Any], Caller, Encode | None]
+_Waiting = tuple[Plan, Sequence[Any], Caller, Encode | None, float]  # With when it came.
 
 
 class Batcher:
@@ -65,21 +67,21 @@ class Batcher:
         run: Callable[[Mapping[str, Array], bool], list[Array]],
         max_rows: int,
         max_requests: int,
-        observe: Callable[[int, int, float], None] = lambda requests, rows, seconds: None,
+        observer: Observer,
     ) -> None:
         self.max_rows = max_rows
         self.last_used = monotonic()
-        self._run, self._max_requests, self._observe = run, max_requests, observe
-        self._waiting: deque[Request] = deque()
+        self._run, self._max_requests, self._observer = run, max_requests, observer
+        self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
-        self._retries: deque[list[Request]] = deque()
+        self._retries: deque[list[_Waiting]] = deque()
         self._busy = False
 
     def submit(self, request: Request) -> None:
         """The request's form is already checked, and it has `max_rows` at most."""
         if len(self._waiting) >= self._max_requests or self._waiting_bytes > MAX_QUEUED_BYTES:
             raise overloaded()
-        self._waiting.append(request)
+        self._waiting.append((*request, monotonic()))
         self._waiting_bytes += request[0].size_bytes
         if not self._busy:  # Not now: all that this turn of the loop reads should join the batch.
             self._busy = True
@@ -100,22 +102,22 @@ class Batcher:
             self._deliver(batch, rows, *self._timed(batch, rows))
         self._busy = False
 
-    def _run_on_thread(self, batch: list[Request], rows: int) -> None:
+    def _run_on_thread(self, batch: list[_Waiting], rows: int) -> None:
         def carry_on(done: asyncio.Future[Any]) -> None:
             self._deliver(batch, rows, *done.result())
             self._drain()
 
         asyncio.get_running_loop().run_in_executor(THREADS, self._timed, batch, rows).add_done_callback(carry_on)
 
-    def _take(self, now: float) -> list[Request]:
+    def _take(self, now: float) -> list[_Waiting]:
         """The oldest request, and those that can join it."""
-        batch: list[Request] = []
-        passed: list[Request] = []
+        batch: list[_Waiting] = []
+        passed: list[_Waiting] = []
         waiting = self._waiting
         lane = waiting[0][0].lane
         room = self.max_rows if lane.merges else 1
         while waiting and room and len(passed) < self.max_rows:
-            plan, _, caller, _ = request = waiting.popleft()
+            plan, _, caller, _, _ = request = waiting.popleft()
             if caller.deadline < now:
                 caller.fail(expired())
             elif plan.lane is lane and plan.rows <= room:
@@ -128,7 +130,7 @@ class Batcher:
         waiting.extendleft(reversed(passed))
         return batch
 
-    def _timed(self, batch: list[Request], rows: int) -> tuple[list[Array] | Exception, float]:
+    def _timed(self, batch: list[_Waiting], rows: int) -> tuple[list[Array] | Exception, float]:
         start = monotonic()
         try:
             lane = batch[0][0].lane
@@ -139,7 +141,7 @@ class Batcher:
             return error, 0
         return outputs, monotonic() - start
 
-    def _deliver(self, batch: list[Request], rows: int, outputs: list[Array] | Exception, seconds: float) -> None:
+    def _deliver(self, batch: list[_Waiting], rows: int, outputs: list[Array] | Exception, seconds: float) -> None:
         if isinstance(outputs, Exception):
             if half := len(batch) // 2:  # Halving ends with the request at fault alone, and only that one fails.
                 self._retries.extendleft([batch[half:], batch[:half]])
@@ -147,9 +149,10 @@ class Batcher:
                 batch[0][2].fail(outputs)
             return
         batch[0][0].lane.row_s = math.inf if batch[0][0].lane.cost_varies else seconds / rows
-        self._observe(len(batch), rows, seconds)
+        self._observer.ran(rows, seconds)
+        self._observer.answered([request[4] for request in batch], (now := monotonic()) - seconds, now)
         start, alone = 0, len(batch) == 1
-        for plan, _, caller, encode in batch:
+        for plan, _, caller, encode, _ in batch:
             stop = start + plan.rows
             try:
                 caller.succeed((encode or plan.encode)(outputs if alone else [each[start:stop] for each in outputs]))

@@ -1,4 +1,4 @@
-"""Which loaded version answers to which name. A prediction on a loaded model needs no database."""
+"""Which loaded version answers to which name, and which keys are valid: all that a prediction needs of the database."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from netkiln.names import DEFAULT_ALIAS, ModelRef
 from netkiln.store import Store
 from netkiln.store.models import Snapshot
 from netkiln_service import metrics
+from netkiln_service.access import Access
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.siblings import Siblings
 
@@ -41,6 +42,7 @@ class Catalog:
         self.snapshot = Snapshot(frozenset(), {})
         self.loaded: dict[ModelRef, ServedModel] = {}
         self.broken: dict[ModelRef, tuple[float, str]] = {}
+        self.access = Access(store.keys.snapshot())
         self._store, self._siblings = store, siblings
         self._budget_bytes = store.settings.model_memory_bytes or memory_bytes() // 2 // (store.settings.processes or 1)
         self._loading: dict[ModelRef, asyncio.Task[ServedModel]] = {}
@@ -69,6 +71,7 @@ class Catalog:
             task = asyncio.create_task(self._refresh())
             self._following.add(task)
             task.add_done_callback(self._following.discard)
+            metrics.Observer.flush_all()
             await self._siblings.wait_until_asked(REFRESH_S)
             async with self._reading:  # While the database hangs, refreshes must not pile up.
                 pass
@@ -86,6 +89,7 @@ class Catalog:
 
     async def _read_snapshot(self) -> None:
         async with self._reading:  # Or an older snapshot could arrive after a newer one.
+            self.access.update(await asyncio.to_thread(self._store.keys.snapshot))
             before, self.snapshot = self.snapshot, await asyncio.to_thread(self._store.models.snapshot)
         for deleted in before.versions - self.snapshot.versions:
             metrics.forget(deleted)

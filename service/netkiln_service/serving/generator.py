@@ -5,7 +5,7 @@ holds up nobody; one that falls far behind leaves the batch until it has caught 
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from time import monotonic
 
 from netkiln.inference.continuation import Continuation
@@ -14,6 +14,7 @@ from netkiln.inference.stepping import Detail, Drawn, Stepper, Stream
 from netkiln.names import ModelRef
 from netkiln.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
+from netkiln_service.metrics import Observer
 from netkiln_service.serving.batcher import THREADS, overloaded
 
 MAX_UNREAD_TOKENS = 2048
@@ -47,10 +48,10 @@ class Generator:
         writer: Writer,
         max_rows: int,
         max_waiting: int,
-        observe: Callable[..., None],
+        observer: Observer,
     ) -> None:
         self.last_used = monotonic()
-        self._ref, self._stepper, self._writer, self._observe = ref, stepper, writer, observe
+        self._ref, self._stepper, self._writer, self._observer = ref, stepper, writer, observer
         self._spellings, self._max_rows, self._max_streams = writer.spellings, max_rows, max_rows + max_waiting
         self._readers: dict[Stream, _Reader] = {}
         self._running: asyncio.Task[None] | None = None
@@ -63,11 +64,13 @@ class Generator:
         continuation = Continuation(self._spellings, request.stop[:])
         self._readers[stream] = reader
         self._wake()
+        arrived, started = monotonic(), 0.0
         try:
             finished = False
             while not finished:
                 await reader.ready.wait()
                 reader.ready.clear()
+                started = started or monotonic()
                 if reader.error:
                     raise reader.error
                 tokens, details, reader.tokens, reader.details = reader.tokens, reader.details, [], []
@@ -79,6 +82,7 @@ class Generator:
                     self._describe(reply, token, detail)
                 if finished := continuation.stopped or reader.finished:
                     reply.finish_reason = reply.STOP if continuation.stopped else reply.LENGTH
+                    self._observer.answered([arrived], started, monotonic())
                     self._readers.pop(stream, None)
                 if finished or text or details:
                     yield reply
@@ -134,9 +138,7 @@ class Generator:
 
         drawn = self._stepper.burst(ready, goes_on)
         steps = max(len(tokens) for _, tokens, _ in drawn)
-        self._observe(
-            sum(stream.position >= stream.max_tokens for stream in ready), len(ready), (monotonic() - start) / steps
-        )
+        self._observer.ran(len(ready), (monotonic() - start) / steps)
         return drawn
 
     def _hand_out(self, drawn: list[Drawn]) -> None:

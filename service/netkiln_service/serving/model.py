@@ -44,7 +44,7 @@ class ServedModel:
             features.check_values(inputs)
             return session.run(inputs, embedding)
 
-        observe = metrics.batch_observer(ref, self.device)
+        observe = metrics.Observer(ref, self.device)
         self.batcher = Batcher(run, settings.max_batch_rows, settings.max_queued_requests, observe)
         self.generator = None
         if state_shape:

@@ -1,4 +1,4 @@
-"""The HTTP routes, and what surrounds them: errors as JSON, and the guard that keeps other sites' pages away."""
+"""The HTTP routes, and what surrounds them: errors as JSON, and the guard for keys and against other sites' pages."""
 
 from asyncio import to_thread
 from functools import lru_cache
@@ -7,12 +7,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from netkiln.errors import NotAllowed
+from netkiln.errors import NotAllowed, Unauthenticated
 from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.settings import Settings
+from netkiln.store import Store
 from netkiln_service import metrics
+from netkiln_service.access import needs_of
 from netkiln_service.api import Api
-from netkiln_service.calls import public
+from netkiln_service.calls import observed, public
 from netkiln_service.listening import is_loopback
 from netkiln_service.web.generation import Generation
 from netkiln_service.web.rest import Rest, json_reply
@@ -20,25 +21,40 @@ from netkiln_service.web.rest import Rest, json_reply
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
     "FAILED_PRECONDITION": 400,
+    "UNAUTHENTICATED": 401,
     "PERMISSION_DENIED": 403,
     "NOT_FOUND": 404,
+    "ALREADY_EXISTS": 409,
     "RESOURCE_EXHAUSTED": 429,
     "UNAVAILABLE": 503,
     "DEADLINE_EXCEEDED": 504,
 }
 
 
-def web_app(settings: Settings, api: Api) -> web.Application:
-    on_loopback = is_loopback(settings.host)
+def web_app(store: Store, api: Api) -> web.Application:
+    on_loopback, mutual = is_loopback(store.settings.host), bool(store.settings.tls_client_ca)
+
+    async def exposition(request: web.Request) -> web.Response:
+        metrics.Observer.flush_all()
+        body = await to_thread(metrics.exposition, store.database)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if _is_foreign(request.host, request.headers.get("Origin"), on_loopback):
                 raise NotAllowed("FOREIGN_SITE", "Requests from other sites are refused.")
+            resource = request.match_info.route.resource  # By the route that matched, however its path was spelt.
+            needs = needs_of(path := resource.canonical if resource else "/v2")
+            if mutual and needs and not request.get_extra_info("peercert"):
+                raise Unauthenticated("NO_CERTIFICATE", "This server needs a client certificate.")
+            api.access.check(needs, request.headers.get("Authorization", "").encode(errors="replace"))
             if (request.content_length or 0) > MAX_MESSAGE_BYTES:
                 raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, request.content_length or 0)
-            return await handler(request)
+            if "traceparent" not in request.headers and "x-request-id" not in request.headers:
+                return await handler(request)
+            with observed(path, [(name.lower(), value) for name, value in request.headers.items()], always=False):
+                return await handler(request)
         except web.HTTPError as error:
             return json_reply({"error": error.text, "reason": "BAD_HTTP"}, error.status)
         except web.RequestPayloadError:
@@ -50,7 +66,7 @@ def web_app(settings: Settings, api: Api) -> web.Application:
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_MESSAGE_BYTES)
     app.add_routes(
-        [*Rest(api.inference).routes(), *Generation(api.predictions).routes(), web.get("/metrics", _metrics)]
+        [*Rest(api.inference).routes(), *Generation(api.predictions).routes(), web.get("/metrics", exposition)]
     )
     return app
 
@@ -62,7 +78,3 @@ def _is_foreign(host: str, origin: str | None, on_loopback: bool) -> bool:
     return (on_loopback and not is_loopback(name.strip("[]"))) or (
         origin is not None and origin.partition("//")[2] != host
     )
-
-
-async def _metrics(request: web.Request) -> web.Response:
-    return web.Response(body=await to_thread(metrics.exposition), headers={"Content-Type": CONTENT_TYPE_LATEST})

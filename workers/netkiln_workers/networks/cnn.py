@@ -9,15 +9,20 @@ from netkiln.layouts import Placed, Shape, features, laid_out
 from netkiln.specs import Cnn
 from netkiln_workers.networks.parts import Dense, Dropout, activation, ending
 
+_LANES = 8  # A CPU pools this many channels at once, and any left over one by one.
+
 
 def cnn(spec: Cnn, shape: Shape, outputs: int) -> nn.Module:
     placed, layers, owed = laid_out(spec, shape), [], False
-    for layer in placed:
+    for number, layer in enumerate(placed):
         # An activation waits for any batch norm, and for max pooling, after which it has less to do.
         if owed and layer.type not in ("batch_norm", "max_pool"):
             layers.append(activation(spec.activation))
             owed = False
         layers.append(_Residual(layer, spec.activation) if layer.type == "residual" else _module(layer))
+        following = [one.type for one in placed[number + 1 : number + 3]]
+        if isinstance(last := layers[-1], _Convolution) and following == ["max_pool", "convolution"]:
+            last.spare = -last.out_channels % _LANES
         owed |= layer.type in ("convolution", "local", "dense", "residual")
     layers += [activation(spec.activation)] * owed
     # A dense layer over the last map, not its average, so that where a thing is can decide its class.
@@ -28,7 +33,9 @@ def _module(layer: Placed) -> nn.Module:
     inputs, channels = layer.inputs[0], layer.outputs[0]
     match layer.type:
         case "convolution":
-            plain = nn.Conv2d(inputs, channels, layer.kernel, layer.stride, layer.padding, bias=len(layer.biases) == 1)
+            plain = _Convolution(
+                inputs, channels, layer.kernel, layer.stride, layer.padding, bias=len(layer.biases) == 1
+            )
             return nn.Sequential(plain, _UnitBiases(layer.biases)) if len(layer.biases) > 1 else plain
         case "local":
             return nn.Sequential(_Local(layer), _UnitBiases(layer.biases))
@@ -40,6 +47,20 @@ def _module(layer: Placed) -> nn.Module:
             return Dropout(layer.rate)
     dense = Dense(math.prod(layer.inputs), channels, bias=bool(layer.biases))
     return nn.Sequential(nn.Flatten(), dense, _AsPixel())
+
+
+class _Convolution(nn.Conv2d):
+    spare = 0
+    """Channels of zeros to add in training, which the next convolution ignores."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        more_in = maps.shape[1] - self.in_channels if self.training else 0
+        more_out = self.spare * (self.training and self.weight.stride(1) == 1 and not maps.is_cuda)
+        if not (more_in or more_out):
+            return super().forward(maps)
+        weight = nn.functional.pad(self.weight.permute(0, 2, 3, 1), (0, more_in, 0, 0, 0, 0, 0, more_out))
+        bias = None if self.bias is None else nn.functional.pad(self.bias, (0, more_out))
+        return nn.functional.conv2d(maps, weight.permute(0, 3, 1, 2), bias, self.stride, self.padding)
 
 
 class _AsPixel(nn.Module):

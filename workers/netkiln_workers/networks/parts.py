@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+_FEW_WEIGHTS = 16_384  # On a CPU, a smaller layer takes longer to set up in bf16 than to run in fp32.
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "softplus": nn.Softplus, "gelu": nn.GELU}
 
 
@@ -16,6 +17,9 @@ class LastHidden(nn.Identity):
 
 class Dense(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.ndim == 2 and self.weight.numel() < _FEW_WEIGHTS and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(inputs.float())
         if self.weight.ndim == 2:
             return super().forward(inputs)
         return torch.baddbmm(self.bias[:, None], inputs, self.weight.transpose(1, 2))

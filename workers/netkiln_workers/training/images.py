@@ -27,7 +27,7 @@ class Standardise(nn.Module):
         self.register_buffer("gain", torch.tensor(1 / np.where(on & (spread > 0), spread, 1), dtype=torch.float32))
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) * self.gain
+        return images.to(torch.float32, copy=True).sub_(self.mean).mul_(self.gain)
 
 
 def warp(spec: Augmentation, shape: Shape, device: torch.device) -> Callable[[Tensor], Tensor]:

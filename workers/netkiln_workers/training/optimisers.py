@@ -32,10 +32,15 @@ class Optimiser:
         self._weights, self._decoupled, self._clip_norm = list(weights), spec.optimiser == "adamw", spec.clip_norm
         rates, decays = ([getattr(one, key) or 0.0 for one in specs] for key in ("learning_rate", "weight_decay"))
         self._peaks, self._decays = (torch.tensor(values, device=device) for values in (rates, decays))
+        self._peak = self._peaks[0]
         self._rate, self._decaying = torch.ones((), device=device), any(decays)
         direct = self._decoupled and len({*zip(rates, decays, strict=True)}) == 1
         self._moves = [] if direct else [torch.zeros_like(one) for one in weights]
-        self._rule = _rule(self._moves or self._weights, spec, self._rate, decays[0] * direct)
+        self._rule = (
+            _AdamW(self._moves or self._weights, spec, self._rate, decays[0] * direct)
+            if self._decoupled
+            else _Stock(self._moves, spec)
+        )
 
     @torch.no_grad()
     def step(self, share: Tensor) -> None:
@@ -45,11 +50,9 @@ class Optimiser:
             gradients = self._clipped(gradients, self._clip_norm)
         if self._decaying and not self._decoupled:
             gradients = [g.addcmul(w, _each(self._decays, w)) for g, w in zip(gradients, self._weights, strict=True)]
-        for target, gradient in zip(self._moves or self._weights, gradients, strict=True):
-            target.grad = gradient
         if not self._moves:
-            torch.mul(self._peaks[0], share, out=self._rate)
-        self._rule.step()
+            torch.mul(self._peak, share, out=self._rate)
+        self._rule.step(gradients)
         rates = self._peaks * share if self._moves else self._peaks
         for weights, move in zip(self._weights, self._moves, strict=False):
             if self._decaying and self._decoupled:
@@ -68,12 +71,10 @@ class Optimiser:
         return [one * _each(scales, one) for one in gradients]
 
     def state(self) -> Any:
-        return self._rule.state_dict()["state"]
+        return self._rule.state()
 
     def restore(self, state: Any) -> None:
-        rate = self._rule.param_groups[0]["lr"]
-        self._rule.load_state_dict({**self._rule.state_dict(), "state": state})
-        self._rule.param_groups[0]["lr"] = rate  # Loading puts a copy there.
+        self._rule.restore(state)
 
 
 def _each(values: Tensor, like: Tensor) -> Tensor:
@@ -81,10 +82,58 @@ def _each(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, *[1] * (like.ndim - 1))
 
 
-def _rule(weights: list[Tensor], spec: TrainingSpec, rate: Tensor, decay: float) -> optim.Optimizer:
-    on_gpu, momentum = weights[0].is_cuda, spec.momentum or 0
-    if spec.optimiser == "adamw":
-        return optim.AdamW(weights, rate, (float(momentum), 0.99), weight_decay=decay, fused=True, capturable=on_gpu)
-    if spec.optimiser == "rmsprop":
-        return optim.RMSprop(weights, 1, momentum=momentum, capturable=on_gpu)
-    return optim.Adagrad(weights, 1) if spec.optimiser == "adagrad" else optim.SGD(weights, 1, momentum)
+class _AdamW:
+    """PyTorch's fused kernel, called directly: its optimiser class took a seventh of a small network's step."""
+
+    def __init__(self, weights: list[Tensor], spec: TrainingSpec, rate: Tensor, decay: float) -> None:
+        self._weights, self._rate, self._count = weights, rate, torch.zeros_like(rate)
+        self._moments = [list(map(torch.zeros_like, weights)) for _ in range(2)]
+        self._options: dict[str, Any] = {
+            "beta1": spec.momentum or 0.0,
+            "beta2": 0.99,
+            "weight_decay": decay,
+            "eps": 1e-8,
+            "amsgrad": False,
+            "maximize": False,
+        }
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        counts = [self._count.add_(1)] * len(gradients)
+        torch._fused_adamw_(
+            self._weights,
+            list(gradients),
+            self._moments[0],
+            self._moments[1],
+            [],
+            counts,
+            lr=self._rate,
+            **self._options,
+        )
+
+    def state(self) -> list[Tensor]:
+        return [self._count, *self._moments[0], *self._moments[1]]
+
+    def restore(self, state: list[Tensor]) -> None:
+        for own, saved in zip(self.state(), state, strict=True):
+            own.copy_(saved)
+
+
+class _Stock:
+    def __init__(self, moves: list[Tensor], spec: TrainingSpec) -> None:
+        self._moves, momentum = moves, spec.momentum or 0
+        self._optimiser: optim.Optimizer
+        if spec.optimiser == "rmsprop":
+            self._optimiser = optim.RMSprop(moves, 1, momentum=momentum, capturable=moves[0].is_cuda)
+        else:
+            self._optimiser = optim.Adagrad(moves, 1) if spec.optimiser == "adagrad" else optim.SGD(moves, 1, momentum)
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        for move, gradient in zip(self._moves, gradients, strict=True):
+            move.grad = gradient
+        self._optimiser.step()
+
+    def state(self) -> Any:
+        return self._optimiser.state_dict()["state"]
+
+    def restore(self, state: Any) -> None:
+        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})

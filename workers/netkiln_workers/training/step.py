@@ -71,10 +71,10 @@ class Trainer:
         with torch.autocast(self.device.torch.type, torch.bfloat16, self._bf16, cache_enabled=False):
             outputs = self._forward(inputs)
         count = len(self.members)
-        losses = self.task.losses(outputs.flatten(0, 1) if count > 1 else outputs, targets).view(1, count, -1).mean(2)
-        losses.sum().backward()
-        self._optimiser.step(self._shares.index_select(0, self.index)[0])
-        self.losses.index_copy_(0, self.index, losses.detach())
+        losses = self.task.losses(outputs.flatten(0, 1) if count > 1 else outputs, targets)
+        losses.backward(torch.full_like(losses, count / losses.numel()))  # Of the sum of the members' means.
+        self._optimiser.step(self._shares.index_select(0, self.index).squeeze())
+        self.losses.index_copy_(0, self.index, losses.detach().view(1, count, -1).mean(2))
         self.index.add_(1).remainder_(len(self.losses))
 
     def state(self) -> dict[str, Any]:

@@ -73,7 +73,8 @@ def tuned(
     least = seconds(best)
     for key, values in options.items():
         for value in values[1:]:
-            if (took := seconds(best | {key: value})) * _CLEAR_GAIN > least:
+            took = seconds(best | {key: value})
+            if took * _CLEAR_GAIN > least or took * _CLEAR_GAIN > seconds(best):  # Again, in case it was disturbed.
                 break
             best, least = best | {key: value}, took
     with suppress(OSError):

@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     add_column("jobs", Column("parent", Text))
+    add_column("jobs", Column("trace", Text))
     add_column("jobs", Column("queue", Text, nullable=False, server_default="cpu"))
     create_index("jobs_by_parent", "jobs", ["parent", "position"])
     create_table("litter", Column("path", Text, primary_key=True), Column("since", Double, nullable=False))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from grpc import StatusCode
 
 from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.tracing import is_tracing
 from netkiln_service.transport.express.framing import PREFIX, Abort, Deframer, Headers, too_large
 
 if TYPE_CHECKING:
@@ -32,8 +33,9 @@ class Method(NamedTuple):
     behaviour: Callable[[Any, Any], Any]
     direct: Callable[[bytes, Any], None] | None
     """Takes the request and the call, and later calls `succeed` or `fail` on that."""
-    status_of: Callable[[Exception], tuple[Any, ...]] | None
-    """Turns what `direct` fails with into the arguments of `abort`."""
+    status_of: Callable[[Exception], tuple[Any, ...]]
+    """Turns an error into the arguments of `abort`."""
+    needs: frozenset[str]
 
 
 class Call:
@@ -54,8 +56,11 @@ class Call:
     _writes = 0
     _messages: deque[tuple[bool, bytes]]
 
-    def __init__(self, connection: "Connection", id: int, method: Method) -> None:
-        self.connection, self.id, self.method = connection, id, method
+    def __init__(self, connection: "Connection", id: int, method: Method, headers: dict[bytes, bytes]) -> None:
+        self.connection, self.id, self.method, self._headers = connection, id, method, headers
+
+    def invocation_metadata(self) -> list[tuple[str, bytes]]:
+        return [(name.decode(errors="replace"), value) for name, value in self._headers.items()]
 
     def receive(self, data: bytes, last: bool) -> None:
         """Takes the request's next bytes. They are acknowledged at once, unless whole messages lie unread."""
@@ -85,7 +90,7 @@ class Call:
 
     def begin(self, message: bytes) -> None:
         """Starts a method that takes one message."""
-        if not self.method.direct:
+        if not self.method.direct or (b"traceparent" in self._headers and is_tracing()):
             self._task = asyncio.create_task(self._serve(message))
             return
         try:
@@ -101,7 +106,6 @@ class Call:
             self.connection.send(self, PREFIX.pack(0, len(reply)) + reply, OK)
 
     def fail(self, error: Exception) -> None:
-        assert self.method.status_of
         if not self.ended:
             self.end(Abort(*self.method.status_of(error)).trailers)
 

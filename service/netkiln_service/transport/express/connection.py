@@ -11,6 +11,7 @@ import ngh2
 from grpc import StatusCode
 from ngh2 import DataReceived, RequestReceived, StreamClosed
 
+from netkiln.errors import NetkilnError
 from netkiln_service.transport.express.call import Call
 from netkiln_service.transport.express.framing import ENCODINGS, PREFIX, Abort, Headers, timeout_s
 
@@ -113,7 +114,7 @@ class Connection(asyncio.Protocol):
     def _open(self, event: RequestReceived) -> None:
         headers = dict(event.headers)
         method = self.server.methods.get(headers.get(b":path", b""))
-        self._calls[event.stream_id] = call = Call(self, event.stream_id, method)  # type: ignore[arg-type]
+        self._calls[event.stream_id] = call = Call(self, event.stream_id, method, headers)  # type: ignore[arg-type]
         self._used = True
         if b"grpc-timeout" in headers:
             call.deadline = monotonic() + timeout_s(headers[b"grpc-timeout"])
@@ -129,8 +130,14 @@ class Connection(asyncio.Protocol):
             call.end(Abort(StatusCode.UNIMPLEMENTED, "That compression is not supported.").trailers + _ACCEPTED)
         elif self._unsent_bytes and self._unsent_bytes > self.server.settings.max_buffered_bytes // 4:
             call.end(Abort(StatusCode.RESOURCE_EXHAUSTED, "This connection has too many unread replies.").trailers)
-        elif event.end_stream or (not method.direct and method.handler.request_streaming):
-            call.receive(b"", event.end_stream)
+        else:
+            try:
+                self.server.access.check(method.needs, headers.get(b"authorization", b""))
+            except NetkilnError as refusal:
+                call.fail(refusal)
+                return
+            if event.end_stream or (not method.direct and method.handler.request_streaming):
+                call.receive(b"", event.end_stream)
 
     def _handle_rare(self, event: ngh2.Event) -> None:
         if isinstance(event, ngh2.SettingsReceived):

@@ -4,12 +4,15 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 from typing import Any
 
 import grpc
 
 from netkiln.settings import Settings
+from netkiln_service.access import Access, needs_of
+from netkiln_service.calls import status_of
 from netkiln_service.transport.express.call import Method
 from netkiln_service.transport.express.connection import HANDSHAKE_S, Connection
 
@@ -18,8 +21,8 @@ SWEEP_S = 0.1
 
 @grpc.aio.Server.register  # grpcio-reflection gives its asynchronous servicer only to such a class.
 class ExpressServer:
-    def __init__(self, settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None, access: Access) -> None:
+        self.settings, self.access = settings, access
         self.methods: dict[bytes, Method] = {}
         self.connections: set[Connection] = set()
         self.buffered_bytes = 0
@@ -31,8 +34,9 @@ class ExpressServer:
     def add_registered_method_handlers(self, service: str, handlers: Mapping[str, Any]) -> None:
         for name, handler in handlers.items():
             behaviour = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
-            shortcut = getattr(behaviour, "direct", None), getattr(behaviour, "status_of", None)
-            self.methods[f"/{service}/{name}".encode()] = Method(handler, behaviour, *shortcut)
+            path = f"/{service}/{name}"
+            direct, status = getattr(behaviour, "direct", None), partial(status_of, path[1:])
+            self.methods[path.encode()] = Method(handler, behaviour, direct, status, needs_of(path))
 
     def add_generic_rpc_handlers(self, handlers: object) -> None:
         """Generated code gives its handlers both ways, and the other is the one that names them."""

@@ -1,0 +1,104 @@
+"""`keys ...`, `doctor` and `migrate`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import click
+
+import netkiln
+from netkiln.cli.command import ClientCommand, Group, with_options
+from netkiln.cli.output import local_time, plain, show, table
+from netkiln.cli.progress import note
+from netkiln.cli.servers import home_option
+from netkiln.errors import needs_extras
+from netkiln.names import SCOPES
+
+_where = with_options(
+    [
+        click.option("--direct", is_flag=True, help="Use the database itself, which needs no key. --home does too."),
+        home_option,
+    ]
+)
+
+
+def _store(home: Path | None) -> Any:
+    with needs_extras("service,cpu"):
+        from netkiln.settings import Settings
+        from netkiln.store import Store
+    (store := Store(Settings.load(home=home))).database.migrate()
+    return store
+
+
+@contextmanager
+def _keeper(direct: bool, home: Path | None) -> Iterator[Any]:
+    if direct or home:
+        stored = _store(home).keys
+        yield SimpleNamespace(create_key=stored.create, keys=stored.all, revoke_key=stored.revoke)
+    else:
+        with netkiln.Client() as kiln:
+            yield kiln
+
+
+@click.group(cls=Group)
+def keys() -> None:
+    """Make, list and revoke API keys. Once there is one, every call needs one."""
+
+
+@keys.command(cls=ClientCommand)
+@click.argument("name")
+@click.option("--scope", "scopes", multiple=True, required=True, help=f"One or more of: {', '.join(SCOPES)}.")
+@_where
+def create(name: str, scopes: tuple[str, ...], **where: Any) -> None:
+    """Print a new key. It cannot be shown again."""
+    with _keeper(**where) as keeper:
+        key = keeper.create_key(name, ",".join(scopes).split(","))
+    show(plain(key), key.secret)
+    note("Keep this key: it cannot be shown again. Clients take it from NETKILN_API_KEY.")
+
+
+@keys.command("list", cls=ClientCommand)
+@_where
+def list_keys(**where: Any) -> None:
+    """List keys."""
+    with _keeper(**where) as keeper:
+        found = keeper.keys()
+    rows = [
+        [one.name, ",".join(one.scopes), local_time(one.create_time), "revoked" * one.HasField("revoke_time")]
+        for one in found
+    ]
+    show({"keys": list(map(plain, found))}, *table(["NAME", "SCOPES", "CREATED", ""], rows, "There are no keys."))
+
+
+@keys.command(cls=ClientCommand)
+@click.argument("name")
+@_where
+def revoke(name: str, **where: Any) -> None:
+    """End a key, on every service."""
+    with _keeper(**where) as keeper:
+        keeper.revoke_key(name)
+    show({"revoked": name}, f"Revoked {name}.")
+
+
+@click.command(cls=ClientCommand)
+@home_option
+def doctor(home: Path | None) -> None:
+    """Check the database, broker, artifacts, workers and GPU. Run it with a service's or a worker's settings."""
+    with needs_extras("service,cpu"):
+        from netkiln.settings import Settings
+        from netkiln.store.checkup import check_all
+    found = list(check_all(Settings.load(home=home)))
+    rows = [[one.check, "ok" if one.ok else "FAILED", one.detail] for one in found]
+    show({"checks": [one._asdict() for one in found]}, *table(["CHECK", "STATE", ""], rows))
+    sys.exit(not all(one.ok for one in found))
+
+
+@click.command()
+@home_option
+def migrate(home: Path | None) -> None:
+    """Bring the database up to date, and make the artifacts' bucket or folder if there is none."""
+    _store(home).artifacts.prepare()
+    click.echo("The database and the artifacts are ready.")

@@ -1,0 +1,85 @@
+"""API keys. They are long and random, so a plain hash is enough to store."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import IntegrityError
+
+from netkiln.errors import AlreadyExists, InvalidInput, NotFound, listing
+from netkiln.names import SCOPES, check_name
+from netkiln.store.database import Database, now, timestamp
+from netkiln.store.tables import keys
+from netkiln.v1.keys_pb2 import Key
+
+BOOTSTRAP = "bootstrap"
+
+
+def digest(secret: bytes) -> str:
+    return hashlib.sha256(secret).hexdigest()
+
+
+class KeyStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, name: str, scopes: Sequence[str]) -> Key:
+        if not scopes or set(scopes) - set(SCOPES):
+            raise InvalidInput("BAD_SCOPE", f"A key needs one or more of the scopes {listing(SCOPES)}.")
+        secret = f"nk_{secrets.token_urlsafe(32)}"
+        try:
+            with self._database.write() as connection:
+                connection.execute(
+                    keys.delete().where(
+                        keys.c.name == check_name(name, "a key"), keys.c.revoked.is_not(None), keys.c.name != BOOTSTRAP
+                    )
+                )
+                key = _key(_insert(connection, name, secret, scopes))
+        except IntegrityError:
+            raise AlreadyExists("KEY_EXISTS", f"There is a key {name!r}. Revoke it, or choose another name.") from None
+        key.secret = secret
+        return key
+
+    def bootstrap(self, secret: str) -> None:
+        """Makes `secret` the admin key of that name. Once revoked, it stays so until the secret changes."""
+        with suppress(IntegrityError), self._database.write() as connection:
+            connection.execute(keys.delete().where(keys.c.name == BOOTSTRAP, keys.c.sha256 != digest(secret.encode())))
+            _insert(connection, BOOTSTRAP, secret, ["admin"])
+
+    def all(self) -> list[Key]:
+        with self._database.read() as connection:
+            return list(map(_key, connection.execute(keys.select().order_by(keys.c.name))))
+
+    def revoke(self, name: str) -> None:
+        with self._database.write() as connection:
+            if not (row := connection.execute(keys.select().filter_by(name=check_name(name, "a key"))).first()):
+                raise NotFound("KEY_NOT_FOUND", f"There is no key {name!r}.")
+            connection.execute(keys.update().filter_by(name=name).values(revoked=row.revoked or now(connection)))
+
+    def snapshot(self) -> dict[str, frozenset[str]]:
+        """Each key's scopes, by its hash. A revoked one has none."""
+        with self._database.read() as connection:
+            rows = connection.execute(keys.select())
+            return {row.sha256: frozenset(() if row.revoked else row.scopes.split(",")) for row in rows}
+
+
+def _insert(connection: Connection, name: str, secret: str, scopes: Sequence[str]) -> Any:
+    row = {
+        "name": name,
+        "sha256": digest(secret.encode()),
+        "scopes": ",".join(sorted(set(scopes))),
+        "created": now(connection),
+    }
+    return connection.execute(keys.insert().values(row).returning(keys)).one()
+
+
+def _key(row: Any) -> Key:
+    return Key(
+        name=row.name,
+        scopes=row.scopes.split(","),
+        create_time=timestamp(row.created),
+        revoke_time=timestamp(row.revoked),
+    )

@@ -1,0 +1,107 @@
+"""Sweeps, and training on rows that stay on disk."""
+
+import pytest
+import torch
+
+from netkiln.client.spec_files import axis, build_spec
+from netkiln.messages import to_dict
+from netkiln.sweeps import candidates_of
+from netkiln.v1.jobs_pb2 import Job, Sweep, Training
+from netkiln_workers.cache import Cache
+from netkiln_workers.jobs import sweep as sweeping
+from netkiln_workers.training import tuning
+from tests.support.checks import refused
+from tests.support.jobs import create, file_of, history, stop_after, submit, to_the_end, train, weights_of, work_on
+from tests.support.samples import customers, json_lines
+
+SPEC = {"network": {"hidden": [16]}, "epochs": 4, "device": "cpu", "precision": "fp32"}
+UNWARPED = {**SPEC, "augmentation": {"rotate_degrees": 0, "scale": 0, "shift": 0}}
+
+
+def sweep(store, vary, data=None, spec=UNWARPED, **fields):
+    store.jobs.cancel((job := submit(store, data, spec=spec)).id)
+    return create(store, sweep=Sweep(training=job.training, axes=[axis(*one) for one in vary.items()], **fields))
+
+
+def test_grids_ranges_and_restarts():
+    def settings(vary, **fields):
+        work = Sweep(
+            training=Training(spec=build_spec({"seed": 5}, {})), axes=[axis(*one) for one in vary.items()], **fields
+        )
+        return [one.settings for one in candidates_of(work)]
+
+    assert settings({"network.hidden": "[8],[8,4]", "learning_rate": "1e-3"}, restarts=2) == [
+        {"network.hidden": hidden, "learning_rate": 0.001, "seed": seed} for hidden in ([8], [8, 4]) for seed in (5, 6)
+    ]
+    drawn = settings({"learning_rate": "1e-4..1", "batch_size": (8, 16)}, trials=200)
+    assert 70 < sum(one["learning_rate"] < 1e-2 for one in drawn) < 130
+    assert {one["batch_size"] for one in drawn} == set(range(8, 17))
+    with refused("BAD_SPEC", "Did you mean 'epochs'"):
+        settings({"epoch": [1]})
+    with refused("TOO_MANY_TRIALS"):
+        settings({"seed": list(range(40)), "epochs": list(range(1, 40))})
+
+
+def test_a_sweep_prunes_survives_a_diverging_trial_and_publishes_the_best(store):
+    job = sweep(store, {"learning_rate": [1e-7, 1e-6, 1e-5, 3e-3, 1e-2, 1e25]})
+    work_on(store, job)
+    stop_after(store, store.jobs.parts(job.id)[0], 20)
+    job = to_the_end(store, job)
+    best, second, *pruned, diverged = job.result.trials
+    assert {best.number, second.number} == {4, 5} and best.metrics["accuracy"] >= second.metrics["accuracy"]
+    assert (best.epochs, [one.epochs for one in pruned], "diverged" in diverged.error) == (4, [1, 1, 1], True)
+    assert [list(part.sweep.numbers) for part in store.jobs.parts(job.id)][0] == [1, 2, 3, 4, 5, 6]
+    [version] = store.models.page(0, "")[0]
+    assert (
+        version.manifest.spec.learning_rate
+        == to_dict(best.settings)["learning_rate"]
+        == job.resolved_spec.learning_rate
+    )
+    assert version.manifest.metrics["accuracy"] == best.metrics["accuracy"]
+
+
+def test_stacked_trials_each_keep_their_own_seed_rate_and_decay(store, monkeypatch):
+    vary = {"learning_rate": [0.002, 0.01], "weight_decay": [0, 2.0]}
+    stacked = to_the_end(store, sweep(store, vary, restarts=2, no_pruning=True))
+    monkeypatch.setattr(sweeping, "MAX_STACK", 1)
+    alone = to_the_end(store, sweep(store, vary, restarts=2, no_pruning=True))
+    assert [len(store.jobs.parts(job.id)) for job in (stacked, alone)] == [1, 8]
+    ours, theirs = ({one.number: one.metrics["log_loss"] for one in job.result.trials} for job in (stacked, alone))
+    assert ours == pytest.approx(theirs, rel=1e-3) and len(set(ours.values())) == 8
+
+
+def test_trials_of_other_shapes_run_apart_and_a_sweep_of_failures_fails(store):
+    job = sweep(store, {"network.hidden": [[], [8]]}, json_lines(customers()), {"target": "churned", "epochs": 2})
+    assert len(to_the_end(store, job).result.trials) == 2
+    job = to_the_end(store, sweep(store, {"learning_rate": [1e25], "epochs": [1, 2]}))
+    assert (job.state, job.error.reason) == (Job.FAILED, "ALL_TRIALS_FAILED")
+
+
+@pytest.mark.parametrize("ensemble", [1, 2])
+def test_streamed_rows_give_the_weights_of_resident_ones(store, ensemble):
+    spec = {**SPEC, "ensemble": ensemble, "epochs": 2}
+    resident = train(store, spec=spec)
+    store.settings.data_memory_bytes = 1000
+    stop_after(store, job := submit(store, spec=spec), 20)
+    assert file_of(store, work_on(store, job)) == file_of(store, resident) and "streamed" in history(store, job)
+
+
+def test_decoded_images_are_kept_until_their_data_set_goes(store, monkeypatch):
+    job = train(store)
+    monkeypatch.delattr("netkiln.data.selection.Selection.decode")
+    torch.testing.assert_close(weights_of(store, train(store)), weights_of(store, job))
+    for deleted in (False, True):
+        if deleted:
+            store.datasets.delete(job.training.dataset)
+        Cache(store).prune()
+        assert len(list((store.settings.home / "cache/data").iterdir())) == (not deleted)
+
+
+def test_what_tuning_chose_is_used_again(store, monkeypatch):
+    monkeypatch.setattr(tuning, "_FEWEST_STEPS", 0)
+    spec = {"epochs": 1, "device": "cpu"}
+    first = train(store, spec=spec)
+    monkeypatch.delattr(tuning, "Trainer")
+    assert (
+        file_of(store, train(store, spec=spec)) == file_of(store, first) and len(store.artifacts.names("tuning")) == 1
+    )
