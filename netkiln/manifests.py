@@ -7,8 +7,8 @@ from netkiln.v1.models_pb2 import Manifest
 
 
 def reads_documents(manifest: Manifest) -> bool:
-    """Whether it was trained on text or a table, and is neither an image model nor an imported one."""
-    return bool(manifest.task) and not manifest.HasField("image")
+    """Whether it was trained on text or a table, and takes neither images nor other media, and was not imported."""
+    return bool(manifest.task) and not (manifest.HasField("image") or manifest.medium)
 
 
 def shape_fits(declared: Sequence[int], shape: Sequence[int]) -> bool:

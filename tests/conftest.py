@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import psycopg
 import pytest
@@ -8,6 +9,8 @@ from netkiln.settings import Settings
 from netkiln.store import Store
 from tests.support.processes import Server, postgresql_server, redis_server
 from tests.support.samples import digits
+
+os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and idle threads spin.
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis_settings.load_profile("seeded")

@@ -16,7 +16,7 @@ groups:
         expr: sum(rate(netkiln_calls_total{code=~"INTERNAL|RESOURCE_EXHAUSTED|UNAVAILABLE"}[5m])) > 0.1
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: Calls are failing or being refused. See the log, or add serving pods.}
+        annotations: {summary: "Calls are failing or being refused. See the log, or add serving pods."}
       - alert: NetkilnSlowPredictions
         expr: histogram_quantile(0.99, sum by (model, le) (rate(netkiln_queue_seconds_bucket[5m]))) > 0.25
         for: 10m

@@ -34,7 +34,7 @@ _TRAINING_OPTIONS = [
     ),
     labels_option,
     split_option,
-    click.option("--task", help="classify, regress, rate, generate or forecast. Inferred if left out."),
+    click.option("--task", help="classify, regress, rate, generate, forecast or transduce. Inferred if left out."),
     click.option("--preset", metavar="NAME", help="A named spec; `netkiln presets` lists them."),
     click.option("--spec", metavar="FILE.yaml", help="A training spec."),
     click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A spec key, such as epochs=5."),

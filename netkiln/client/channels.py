@@ -103,7 +103,7 @@ class Channel:
     async def _pause_or_raise(self, error: Any, start: float, repeatable: bool) -> None:
         """A server that is being replaced costs a moment. One that was never there is reported at once."""
         passing = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) and self._channel
-        was_there = self._reached or not re.search("failed to connect|resol", error.details() or "")
+        was_there = self._reached or not re.search("failed to connect|all backends|resol", error.details() or "")
         if not (repeatable and passing and was_there) or (waited_s := time.monotonic() - start) > RETRY_S:
             raise self._translate(error) from None
         await self.sleep(min(0.02 + waited_s / 2, 0.5))

@@ -1,4 +1,4 @@
-"""Images in one folder for each class. Folders above those are splits, such as train and test."""
+"""Images or sounds in one folder for each class. Folders above those are splits, such as train and test."""
 
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +20,14 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(_IMAGES + _UNREADABLE_IMAGES)
 
 
+def is_audio_name(name: str) -> bool:
+    return name.lower().endswith((".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff"))
+
+
+def is_media_name(name: str) -> bool:
+    return is_image_name(name) or is_audio_name(name)
+
+
 class FolderSource:
     format = "image-folders"
 
@@ -29,10 +37,13 @@ class FolderSource:
         self.name = name
         self.skipped_files = 0
 
-    def members(self) -> Iterator[Member]:
+    def everything(self) -> Iterator[Member]:
+        return members(self._file, self._max_bytes)
+
+    def members(self, audio: bool = False) -> Iterator[Member]:
         self.skipped_files = 0
-        for member in members(self._file, self._max_bytes):
-            if is_image_name(member.path):
+        for member in self.everything():
+            if (is_audio_name if audio else is_image_name)(member.path):
                 yield member
             else:
                 self.skipped_files += 1
@@ -43,9 +54,9 @@ class FolderSource:
         with member.open() as image:
             return member.path, image.read()
 
-    def images(self) -> Iterator[tuple[str, bytes]]:
+    def images(self, audio: bool = False) -> Iterator[tuple[str, bytes]]:
         """Each image's path and content, in the archive's order."""
-        return map(self.read, self.members())
+        return map(self.read, self.members(audio))
 
     def group(self, paths: Iterable[str]) -> dict[str, list[str]]:
         """The paths in each part, sorted, so that a folder and any archive of it give the same rows."""
@@ -55,7 +66,8 @@ class FolderSource:
         if not folders:
             raise InvalidInput(
                 "BAD_DATA",
-                f"{self.name} holds no images. Put PNG or JPEG files in one folder for each class; for IDX, .npy or "
+                f"{self.name} holds no images or sounds. Put them in a folder for each class, or in a table; "
+                "for IDX, .npy or "
                 ".npz data, give the file itself.",
             )
         parts: dict[str, list[str]] = {}

@@ -10,10 +10,11 @@ from PIL import Image
 
 from netkiln.data.array_parts import ArrayPart
 from netkiln.data.class_folders import FolderSource
-from netkiln.data.documents import DocumentSource
+from netkiln.data.documents import DocumentSource, describe_table
 from netkiln.data.labels import Labels
+from netkiln.data.media_tables import MediaTables
 from netkiln.data.sources import open_source
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference import image_arrays, image_files
 from netkiln.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part, Preview
@@ -28,10 +29,36 @@ def describe(file: BinaryIO, name: str, max_bytes: int) -> Dataset:
         if isinstance(source, DocumentSource):
             return Dataset(name=name, format=source.format, parts=[source.describe()])
         if isinstance(source, FolderSource):
-            parts = _folder_parts(source)
-            return Dataset(name=name, format=source.format, parts=parts, skipped_files=source.skipped_files)
+            return _folder(source, max_bytes)
         parts = [_array_part(split, part) for split, part in source.parts.items()]
         return Dataset(name=name, format=source.format, parts=parts)
+
+
+def _folder(source: FolderSource, max_bytes: int) -> Dataset:
+    media, dataset = MediaTables(source, max_bytes), Dataset(name=source.name, format=source.format)
+    for name, found in media.tables.items():
+        part = dataset.tables.add()
+        part.CopyFrom(describe_table(found.table))
+        part.name, part.element_type = name, media.medium(found)
+        part.columns[found.table.names.index(found.column)].role = "media"
+    try:
+        dataset.parts.extend(_audio_parts(source) if media.is_mostly_audio else _folder_parts(source))
+        dataset.skipped_files = source.skipped_files
+    except (InvalidInput, OverLimit):
+        if not dataset.tables:
+            raise
+    if dataset.tables and min((len(part.classes) for part in dataset.parts), default=0) < 2:
+        del dataset.parts[:]
+        dataset.parts.extend(dataset.tables)
+    return dataset
+
+
+def _audio_parts(source: FolderSource) -> list[Part]:
+    groups = source.group(member.path for member in source.members(audio=True))
+    return [
+        _finish(Part(name=name, rows=len(paths), element_type="audio"), source.labels(paths), (), ())
+        for name, paths in groups.items()
+    ]
 
 
 def _folder_parts(source: FolderSource) -> list[Part]:

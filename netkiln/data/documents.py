@@ -82,8 +82,6 @@ class DocumentSource:
 
     def describe(self) -> Part:
         """Any text can be a corpus, so text that is no table is not refused, but says why it is none."""
-        from netkiln.data.tables.roles import describe_column
-
         part = Part(element_type="cell", characters=len(self.text) if self.format == "text" else 0)
         try:
             table = self.table
@@ -92,8 +90,7 @@ class DocumentSource:
                 raise
             part.table_problem = error.message
             return part
-        part.rows, part.has_header = len(table), table.has_header
-        part.columns.extend(describe_column(table, name) for name in table.names)
+        part.MergeFrom(describe_table(table))
         if len(part.columns) == 1 and part.columns[0].distinct <= MAX_CLASSES and part.columns[0].role != "text":
             with suppress(InvalidInput):
                 part.classes.extend(
@@ -101,3 +98,11 @@ class DocumentSource:
                 )
                 part.labels_only = True
         return part
+
+
+def describe_table(table: "Table") -> Part:
+    from netkiln.data.tables.roles import describe_column
+
+    return Part(
+        rows=len(table), has_header=table.has_header, columns=[describe_column(table, name) for name in table.names]
+    )

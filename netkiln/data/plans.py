@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from netkiln.data.table_plans import Kind, plan_table
+from netkiln.data.splits import TRAINING, choose_media_part
+from netkiln.data.table_plans import Kind, plan_media, plan_table
 from netkiln.errors import InvalidInput
 from netkiln.specs import Mlp, Rnn, TrainingSpec
 from netkiln.specs.presets import presets
@@ -33,6 +34,9 @@ _KINDS = {
     "corpus": _Rules("generate", ("generate",), _RECURRENT, _TEXT_KEYS),
     "texts": _Rules("a text column", ("classify", "regress"), _RECURRENT, _COLUMN_KEYS | _TEXT_KEYS),
     "table": _Rules("a table", ("classify", "regress"), ("mlp", "perceptron"), {*_COLUMN_KEYS, "standardise"}),
+    "sequences": _Rules(
+        "transduce or media files", ("transduce", "classify"), _RECURRENT, {*_COLUMN_KEYS, *_TEXT_KEYS, "image_shape"}
+    ),
     "ratings": _Rules("rate", ("rate",), ("factors",), _COLUMN_KEYS),
     "series": _Rules(
         "forecast", ("forecast",), _RECURRENT, {*_COLUMN_KEYS, "window", "time_column", "series_column", "horizon"}
@@ -41,10 +45,12 @@ _KINDS = {
 _INHERITED = ("task", "network", "ensemble", "standardise", "tokens", "window", "horizon", "vocabulary_size")
 
 
-def plan(dataset: Dataset, spec: TrainingSpec, earlier: Manifest | None = None) -> tuple[Kind, TrainingSpec]:
+def plan(
+    dataset: Dataset, spec: TrainingSpec, earlier: Manifest | None = None, split: str = ""
+) -> tuple[Kind, TrainingSpec]:
     """The spec comes back with its task, and with its columns by their exact names. `earlier` is of `start_from`."""
     spec = _following(earlier, spec, dataset) if earlier else spec
-    kind, planned = _plan(dataset, spec)
+    kind, planned = _plan(dataset, spec, split)
     title, tasks, networks, keys = _KINDS[kind]
     if planned.task not in tasks:
         raise _bad(f"The task {planned.task} does not fit {title}, which is what {dataset.name} holds.")
@@ -73,11 +79,12 @@ def _check_methods(kind: Kind, spec: TrainingSpec) -> None:
         "network.bins is for a table's numbers": kind == "images" and isinstance(network, Mlp) and network.bins,
         "ensemble.method folds is for images and tables": method == "folds" and kind not in ("images", "table"),
         "ensemble.method boosting is not for forecast": method == "boosting" and kind == "series",
+        "ensemble is not for transduce": spec.ensemble and spec.task == "transduce",
         "network perceptron only classifies": is_perceptron and spec.task != "classify",
         "loss is fixed by the perceptron's rule": is_perceptron and spec.loss,
         f"loss cannot be {spec.loss} for {spec.task}": spec.task != "classify"
-        and spec.loss not in (None, "cross_entropy" if spec.task == "generate" else "squared_error"),
-        "label_smoothing is for classify": spec.label_smoothing and spec.task != "classify",
+        and spec.loss not in (None, "cross_entropy" if spec.task in ("generate", "transduce") else "squared_error"),
+        "label_smoothing is for classify": spec.label_smoothing and spec.task not in ("classify", "transduce"),
         "class_weights is for classify": spec.class_weights and spec.task != "classify",
         "devices cannot be combined with an ensemble": (spec.devices or 1) > 1
         and spec.ensemble
@@ -95,7 +102,9 @@ def _following(earlier: Manifest, spec: TrainingSpec, dataset: Dataset) -> Train
     if not earlier.task or earlier.quantised_from:
         raise _bad(f"{spec.start_from} was imported or quantised, so it has no weights to start from.")
     before = TrainingSpec.parse(earlier.spec)
-    if earlier.HasField("image") != (dataset.parts[0].element_type != "cell" or bool(before.image_shape)):
+    if bool(earlier.HasField("image") or earlier.medium) != (
+        dataset.parts[0].element_type != "cell" or bool(before.image_shape)
+    ):
         raise _bad(f"{spec.start_from} was trained on another kind of data than {dataset.name}.")
     choices = {key: getattr(before, key) for key in _INHERITED}
     if dataset.parts[0].columns and earlier.task != "generate":
@@ -110,8 +119,14 @@ def _following(earlier: Manifest, spec: TrainingSpec, dataset: Dataset) -> Train
     return spec.filled(**choices)
 
 
-def _plan(dataset: Dataset, spec: TrainingSpec) -> tuple[Kind, TrainingSpec]:
+def _plan(dataset: Dataset, spec: TrainingSpec, split: str) -> tuple[Kind, TrainingSpec]:
     part = dataset.parts[0]
+    if part.element_type == "audio" or (dataset.tables and (part.columns or spec.target or spec.task == "transduce")):
+        return "sequences", plan_media(
+            dataset.name,
+            choose_media_part(dataset, split, TRAINING, bool(spec.target) or spec.task == "transduce"),
+            spec,
+        )
     if part.element_type != "cell":
         of_preset = spec.preset and spec.image_shape == presets()[spec.preset]["spec"].get("image_shape")
         if of_preset and part.element_type != "file" and len(part.row_shape) > 1:  # Arrays keep their own size.

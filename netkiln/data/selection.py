@@ -41,6 +41,10 @@ class Selection:
         part = choose_part(dataset, split, roles)
         if part.element_type == "cell" and not part.labels_only:
             raise InvalidInput("BAD_DATA", f"{dataset.name} is text or a table, where arrays or images are needed.")
+        if part.element_type in ("audio", "image", "video"):
+            raise InvalidInput(
+                "BAD_DATA", f"{dataset.name} holds sounds or a table of files, not images in class folders."
+            )
         if part.labels_only:
             raise InvalidInput("BAD_DATA", f"{dataset.name} holds labels, not images. Give it as the labels.")
         if labels is None:

@@ -41,3 +41,10 @@ def choose_part(dataset: Dataset, split: str, roles: Sequence[str]) -> Part:
     folders = " An image's class is the folder that directly holds it." if dataset.format == "image-folders" else ""
     names = listing(part.name for part in parts)
     raise InvalidInput("BAD_SPLIT", f"{dataset.name} {problem}. Set split to one of: {names}.{folders}")
+
+
+def choose_media_part(dataset: Dataset, split: str, roles: Sequence[str], from_table: bool) -> Part:
+    """Where there are both class folders and tables that name their files, `from_table` says which is meant."""
+    return choose_part(
+        Dataset(name=dataset.name, parts=dataset.tables) if from_table and dataset.tables else dataset, split, roles
+    )

@@ -10,12 +10,16 @@ import pyarrow as pa
 from netkiln.data.array_parts import ArraySource
 from netkiln.data.class_folders import FolderSource
 from netkiln.data.documents import DocumentSource
+from netkiln.data.media_tables import MediaTable, MediaTables
 from netkiln.data.sources import Source
+from netkiln.data.splits import EVALUATION, choose_part
 from netkiln.data.tables import reader
 from netkiln.data.tables.table import Table
 from netkiln.data.tables.text_blocks import TextBlocks, can_stream
 from netkiln.errors import InvalidInput
+from netkiln.limits import MAX_DOCUMENT_BYTES
 from netkiln.tensors import Array
+from netkiln.v1.datasets_pb2 import Dataset, Part
 
 BLOCK_BYTES, MAX_BLOCK_ROWS, BLOCK_FILES = 8 << 20, 16_384, 64
 
@@ -40,9 +44,12 @@ class Stream(Protocol):
     def read(self, start: int, stop: int | None) -> Iterator[Block]: ...
 
 
-def stream_of(source: Source, *, named_inputs: list[str], as_lines: bool, whole: bool) -> Stream:
+def stream_of(source: Source, *, named_inputs: list[str], as_lines: bool, whole: bool, medium: str = "") -> Stream:
     if isinstance(source, FolderSource):
-        return _Files(source)
+        if medium and (media := MediaTables(source, MAX_DOCUMENT_BYTES)).tables:
+            outline = Dataset(name=source.name, parts=[Part(name=name) for name in media.tables])
+            return _NamedFiles(media, media.tables[choose_part(outline, "", EVALUATION).name])
+        return _Files(source, medium == "audio")
     if isinstance(source, ArraySource):
         return _Arrays(source, named_inputs)
     if source.format == "parquet" and not whole:
@@ -134,13 +141,28 @@ class _Arrays:
 
 class _Files(NamedTuple):
     source: FolderSource
+    audio: bool
 
     def ends(self) -> Iterator[int]:
-        if not (count := sum(1 for _ in self.source.members())):
-            raise InvalidInput("BAD_DATA", f"{self.source.name} holds no images.")
+        if not (count := sum(1 for _ in self.source.members(self.audio))):
+            raise InvalidInput("BAD_DATA", f"{self.source.name} holds no {'sounds' if self.audio else 'images'}.")
         return _steps(count, BLOCK_FILES)
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        files = map(self.source.read, islice(self.source.members(), start, stop))
+        files = map(self.source.read, islice(self.source.members(self.audio), start, stop))
         while some := list(islice(files, BLOCK_FILES)):
             yield files_block(self.source.name, some, start := start + len(some))
+
+
+class _NamedFiles(NamedTuple):
+    media: MediaTables
+    found: MediaTable
+
+    def ends(self) -> Iterator[int]:
+        return _steps(len(self.found.table), 4 * BLOCK_FILES)
+
+    def read(self, start: int, stop: int | None) -> Iterator[Block]:
+        for end in (end for end in self.ends() if start < end <= (stop or end)):
+            rows = self.found.table.rows(start, start := end)
+            files = sorted(self.media.contents(self.found.folder, rows[self.found.column].to_pylist()))
+            yield Block(rows, end, {"": np.array([content for _, content in files], object)})

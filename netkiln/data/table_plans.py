@@ -12,7 +12,7 @@ from netkiln.inference.image_arrays import flat_shape
 from netkiln.specs import Cnn, Rnn, TrainingSpec
 from netkiln.v1.datasets_pb2 import Column, Part
 
-Kind = Literal["images", "corpus", "texts", "table", "ratings", "series"]
+Kind = Literal["images", "corpus", "texts", "table", "ratings", "series", "sequences"]
 Columns = dict[str, Column]
 MAX_WHOLE_CLASSES = 20
 _CALENDAR = ("year", "month", "day", "hour", "minute")
@@ -47,6 +47,8 @@ def plan_table(file: str, part: Part, spec: TrainingSpec) -> tuple[Kind, Trainin
         return "series", _series(file, columns, spec)
     if spec.task == "rate" or (not spec.task and _holds_ratings(others, spec)):
         return "ratings", _ratings(file, columns, spec)
+    if spec.task == "transduce" and not spec.target and len(names) == 2:
+        spec, others = spec.but(target=(names[1],)), others[:1]
     if not spec.target:
         raise InvalidInput(
             "NO_TARGET",
@@ -60,11 +62,36 @@ def plan_table(file: str, part: Part, spec: TrainingSpec) -> tuple[Kind, Trainin
         )
     if spec.image_shape or isinstance(spec.network, Cnn):
         return "images", _pixels(file, inputs, spec)
+    if spec.task == "transduce" or (
+        not spec.task and columns[spec.target[0]].role == "text" and [*map(_is_text, inputs)] == [True]
+    ):
+        if len(spec.target) > 1:
+            raise InvalidInput("BAD_SPEC", "transduce writes one column of text, so it takes one target.")
+        return "sequences", _texts(file, inputs, spec.but(task="transduce"))
     spec = _with_task(file, part.rows, [columns[name] for name in spec.target], spec)
     if isinstance(spec.network, Rnn) or spec.tokens or (not spec.network and [*map(_is_text, inputs)] == [True]):
         return "texts", _texts(file, inputs, spec)
     roles = {one.name: one.role if one.role != "id" else "number" if one.whole else "category" for one in inputs}
     return "table", spec.but(inputs=tuple(roles), roles={**spec.roles, **roles})
+
+
+def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
+    if not part.columns:
+        if spec.target or spec.task == "transduce":
+            raise InvalidInput("BAD_SPEC", f"{file} has class folders, and no table that gives a text for each file.")
+        return spec.filled(task="classify")
+    others = {column.name: column for column in part.columns if column.role != "media"}
+    if len(spec.target or others) != 1:
+        raise InvalidInput("NO_TARGET", f"Set target to the one column of {file} to predict: {listing(others, 30)}.")
+    name = (
+        find_column(spec.target[0], [one.name for one in part.columns], file, "target")
+        if spec.target
+        else next(iter(others))
+    )
+    if not (target := others.get(name)):
+        raise InvalidInput("BAD_SPEC", f"{name!r} names the files, so it cannot be the target.")
+    has_words = target.role in ("text", "id") or any(" " in example for example in target.examples)
+    return spec.filled(task="transduce" if has_words else "classify").but(target=(name,))
 
 
 def _is_text(column: Column) -> bool:

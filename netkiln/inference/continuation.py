@@ -7,7 +7,9 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Continuation:
-    def __init__(self, spellings: Sequence[bytes], stops: Sequence[str]) -> None:
+    def __init__(self, spellings: Sequence[bytes], stops: Sequence[str], spaced: bool = False) -> None:
+        """If `spaced`, the tokens begin with a space that is no part of the text."""
+        self._spaced = spaced
         self.stopped = False
         self._spellings, self._stops = spellings, stops
         self._decoder = _Decoder("replace")
@@ -15,6 +17,12 @@ class Continuation:
 
     def add(self, tokens: Sequence[int], last: bool) -> tuple[str, int]:
         """The text that is now certain, and how many of `tokens` came before any stop."""
+        text, count = self._certain(tokens, last)
+        if self._spaced and text:
+            text, self._spaced = text.removeprefix(" "), False
+        return text, count
+
+    def _certain(self, tokens: Sequence[int], last: bool) -> tuple[str, int]:
         before = self._decoder.getstate() if self._stops else None
         text = self._held + self._decoder.decode(b"".join([self._spellings[token] for token in tokens]))
         if before is None:

@@ -1,18 +1,23 @@
 """Brings an image file of any size and colour mode to the form that a model takes."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
+from netkiln.data.archives import is_zip_start
+from netkiln.data.class_folders import MAX_FILE_BYTES, FolderSource
+from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
 from netkiln.inference import drawings
 from netkiln.limits import MAX_IMAGE_PIXELS
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 
+MAX_FRAMES = 2000
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
 # A large file is first shrunk by a whole factor, which is quick. A drawing stays larger, to be cropped later.
 _DRAWING_SIDE = 512
@@ -47,14 +52,55 @@ def shape_of(content: bytes, name: str) -> tuple[int, int, int]:
 
 def decode(content: bytes, format: ImageFormat, name: str) -> Array:
     """Pixels from 0 to 255, as [channels, height, width]. An image of another aspect is padded, never stretched."""
+    with _opened(content, name) as image:
+        return _pixels(image, format)
+
+
+def frame_count(content: bytes) -> int:
+    with suppress(NetkilnError), _opened(content, "") as image:
+        return int(getattr(image, "n_frames", 1))
+    return 0
+
+
+def _packed_frames(content: bytes, name: str) -> list[bytes]:
+    """The images in a zip or tar, in the order of the numbers in their names. Nothing if it is neither."""
+    if not (is_zip_start(content) or content[257:262] == b"ustar"):
+        return []
+    with open_source(BytesIO(content), name, MAX_FILE_BYTES) as source:
+        frames = dict(source.images()) if isinstance(source, FolderSource) else {}
+    return [frames[path] for path in sorted(frames, key=lambda path: re.sub(r"[0-9]+", lambda n: n[0].zfill(12), path))]
+
+
+def first_frame(content: bytes) -> bytes:
+    return (_packed_frames(content, "") or [content])[0]
+
+
+def decode_frames(content: bytes, format: ImageFormat, most: int, name: str) -> Array:
+    """An animated image or an archive of frames. Of more than `most`, that many are taken at even steps."""
+
+    def chosen(count: int, pixels: int = 0) -> list[int]:
+        if count > MAX_FRAMES or count * pixels > 10 * MAX_IMAGE_PIXELS:
+            raise OverLimit("CLIP_TOO_LONG", f"{name} has {count:,} frames, which is too many. Cut it up.")
+        return list(map(round, np.linspace(0, count - 1, min(count, most)).tolist()))
+
+    if frames := _packed_frames(content, name):
+        return np.stack([decode(frames[number], format, name) for number in chosen(len(frames))])
+    found = []
+    with _opened(content, name) as image:
+        for number in chosen(getattr(image, "n_frames", 1), image.width * image.height):
+            image.seek(number)
+            found.append(_pixels(image.copy(), format))
+    return np.stack(found)
+
+
+def _pixels(image: Image.Image, format: ImageFormat) -> Array:
     size = format.width, format.height
     drawing = format.drawing if format.HasField("drawing") else None
-    with _opened(content, name) as image:
-        working_side = max(4 * max(size), _DRAWING_SIDE if drawing else 0)
-        image.draft(None, (working_side, working_side))
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _opaque(_eight_bit(image), drawing.background if drawing else 1)
-        image = image.convert("L" if format.channels == 1 else "RGB")
+    working_side = max(4 * max(size), _DRAWING_SIDE if drawing else 0)
+    image.draft(None, (working_side, working_side))
+    ImageOps.exif_transpose(image, in_place=True)
+    image = _opaque(_eight_bit(image), drawing.background if drawing else 1)
+    image = image.convert("L" if format.channels == 1 else "RGB")
     if (factor := max(image.size) // working_side) > 1:
         image = image.reduce(factor)
     if drawing:

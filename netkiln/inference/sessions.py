@@ -80,18 +80,18 @@ class Session:
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
 
-    def step(self, tokens: Array, state: Any) -> Sequence[Any]:
+    def step(self, tokens: Array, state: Any, more: Mapping[str, Array] = {}) -> Sequence[Any]:
         """One step of a language model. On a GPU the state comes back as a handle, to pass in again or to `to_host`."""
         if not self._binding:
-            return self.run({"tokens": tokens, "state": state})
-        binding = self._binding
-        binding.bind_cpu_input("tokens", tokens)
+            return self.run({"tokens": tokens, "state": state, **more})
+        binding = self._session.io_binding()  # A handle from get_outputs points into it, so each step has its own.
+        for name, array in {"tokens": tokens, **more}.items():
+            binding.bind_cpu_input(name, array)
         (binding.bind_cpu_input if isinstance(state, np.ndarray) else binding.bind_ortvalue_input)("state", state)
         binding.bind_output(self._outputs[0], "cpu")
         binding.bind_output(self._outputs[1], self.device)
         self._session.run_with_iobinding(binding)
-        # A handle from get_outputs points into the binding, so the next step gets a new binding.
-        (beliefs, state), self._binding = binding.get_outputs(), self._session.io_binding()
+        beliefs, state = binding.get_outputs()
         return beliefs.numpy(), state
 
     def to_host(self, state: Any) -> Array:

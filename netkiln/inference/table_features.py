@@ -34,7 +34,7 @@ class TextFeatures(ColumnFeatures):
         self._tokens, [self._column] = Tokens(manifest.vocabulary), self.columns
 
     def prepare(self, given: Given, asked: Asked) -> Inputs:
-        if len(given) == 1 and given[0][0] in ("", self._column):
+        if len(given) == 1 and given[0][0] in ("", "text_input", self._column):
             return self.from_texts(as_texts(given[0][1], self._column))
         document = given_document(given)
         if (

@@ -13,6 +13,12 @@ from netkiln.v1.models_pb2 import Vocabulary
 _PIECE_CHARACTERS = 1 << 16
 
 
+def padded_length(length: int, least: int = 16) -> int:
+    """Lengths come in a few sizes, so that requests can share batches, and training steps graphs."""
+    step = max(least, 1 << max(0, length.bit_length() - 2))
+    return max(1, -(-length // step)) * step
+
+
 class Tokens:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
@@ -64,11 +70,9 @@ class Tokens:
         return [np.array(found.ids, np.int64) for group in groups for found in group]
 
     def padded(self, texts: Sequence[str], window: int) -> Array:
-        """The first `window` tokens of each text. Lengths come in a few sizes, so that requests can share batches."""
+        """The first `window` tokens of each text."""
         rows = self.encode_each([text[: 32 * window] for text in texts])
-        longest = max(1, *map(len, rows))
-        step = max(16, 1 << max(0, longest.bit_length() - 2))
-        tokens = np.zeros((len(rows), min(window, -(-longest // step) * step)), np.int64)
+        tokens = np.zeros((len(rows), min(window, padded_length(max(map(len, rows))))), np.int64)
         for target, row in zip(tokens, rows, strict=True):
             target[: len(row)] = row[:window]
         return tokens

@@ -52,7 +52,7 @@ def _class_weights(value: Any) -> Any:
 class TrainingSpec(Spec):
     preset: str | None = None
     """A named spec to start from; `netkiln presets` lists them."""
-    task: Literal["classify", "regress", "rate", "generate", "forecast"] | None = None
+    task: Literal["classify", "regress", "rate", "generate", "forecast", "transduce"] | None = None
     """What the model does."""
     network: Network | None = None
     """`mlp`, `perceptron`, `cnn`, `lstm`, `gru`, `rnn` or `factors`; or a mapping with that as its `kind`."""
@@ -122,7 +122,7 @@ class TrainingSpec(Spec):
     horizon: Annotated[int, Field(ge=1, le=1000)] | None = None
     """How many steps ahead to forecast; 1 if left out."""
     window: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Steps of history for `forecast`; tokens of a text that are read; or, for `generate`, tokens in one step."""
+    """Steps of history for `forecast`; the tokens or video frames that are read; for `generate`, tokens a step."""
     tokens: Literal["characters", "subwords"] | None = None
     """What text is cut into."""
     vocabulary_size: Annotated[int, Field(ge=257, le=200_000)] | None = None

@@ -116,7 +116,7 @@ class ModelStore:
         with self._database.read() as connection:
             rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
             for row in rows:
-                for name in ("classes", "per_class", "table", "vocabulary"):
+                for name in ("classes", "per_class", "table", "vocabulary", "target_vocabulary"):
                     row.manifest.ClearField(name)
             return _versions(connection, rows), token
 

@@ -138,16 +138,18 @@ class Trial(_message.Message):
     def __init__(self, number: _Optional[int] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., epochs: _Optional[int] = ..., share: _Optional[float] = ..., error: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Evaluation(_message.Message):
-    __slots__ = ("model", "dataset", "labels", "split")
+    __slots__ = ("model", "dataset", "labels", "split", "beams")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     SPLIT_FIELD_NUMBER: _ClassVar[int]
+    BEAMS_FIELD_NUMBER: _ClassVar[int]
     model: str
     dataset: str
     labels: str
     split: str
-    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ...) -> None: ...
+    beams: int
+    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ..., beams: _Optional[int] = ...) -> None: ...
 
 class Quantisation(_message.Message):
     __slots__ = ("model", "dataset", "labels", "split", "promote")

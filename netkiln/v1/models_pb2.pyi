@@ -36,7 +36,7 @@ class ModelVersion(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class")
+    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,11 @@ class Manifest(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_SIZE_FIELD_NUMBER: _ClassVar[int]
     PER_CLASS_FIELD_NUMBER: _ClassVar[int]
+    MEDIUM_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    TARGET_VOCABULARY_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     format: int
     task: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
@@ -84,7 +89,12 @@ class Manifest(_message.Message):
     table: _containers.RepeatedCompositeFieldContainer[InputColumn]
     embedding_size: int
     per_class: _containers.RepeatedCompositeFieldContainer[ClassFigures]
-    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ...) -> None: ...
+    medium: str
+    sample_rate: int
+    frame: ImageFormat
+    target_vocabulary: Vocabulary
+    max_tokens: int
+    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ...) -> None: ...
 
 class InputColumn(_message.Message):
     __slots__ = ("name", "role", "values", "words", "day_first", "has_gaps")

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class PredictRequest(_message.Message):
-    __slots__ = ("model", "tensors", "images", "texts", "rows", "table", "embedding", "top")
+    __slots__ = ("model", "tensors", "images", "texts", "rows", "table", "embedding", "top", "beams")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class PredictRequest(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_FIELD_NUMBER: _ClassVar[int]
     TOP_FIELD_NUMBER: _ClassVar[int]
+    BEAMS_FIELD_NUMBER: _ClassVar[int]
     model: str
     tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
     images: _containers.RepeatedScalarFieldContainer[bytes]
@@ -25,7 +26,8 @@ class PredictRequest(_message.Message):
     table: TableFile
     embedding: bool
     top: int
-    def __init__(self, model: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., images: _Optional[_Iterable[bytes]] = ..., texts: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ..., table: _Optional[_Union[TableFile, _Mapping]] = ..., embedding: bool = ..., top: _Optional[int] = ...) -> None: ...
+    beams: int
+    def __init__(self, model: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., images: _Optional[_Iterable[bytes]] = ..., texts: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ..., table: _Optional[_Union[TableFile, _Mapping]] = ..., embedding: bool = ..., top: _Optional[int] = ..., beams: _Optional[int] = ...) -> None: ...
 
 class TableFile(_message.Message):
     __slots__ = ("name", "data")
@@ -98,7 +100,7 @@ class RatedItem(_message.Message):
     def __init__(self, item: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
 
 class GenerateRequest(_message.Message):
-    __slots__ = ("model", "prompt", "max_tokens", "temperature", "top_k", "top_p", "stop", "seed", "log_probabilities", "alternatives")
+    __slots__ = ("model", "prompt", "max_tokens", "temperature", "top_k", "top_p", "stop", "seed", "log_probabilities", "alternatives", "media", "beams")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +111,8 @@ class GenerateRequest(_message.Message):
     SEED_FIELD_NUMBER: _ClassVar[int]
     LOG_PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_FIELD_NUMBER: _ClassVar[int]
+    BEAMS_FIELD_NUMBER: _ClassVar[int]
     model: str
     prompt: str
     max_tokens: int
@@ -119,7 +123,9 @@ class GenerateRequest(_message.Message):
     seed: int
     log_probabilities: bool
     alternatives: int
-    def __init__(self, model: _Optional[str] = ..., prompt: _Optional[str] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., stop: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., log_probabilities: bool = ..., alternatives: _Optional[int] = ...) -> None: ...
+    media: bytes
+    beams: int
+    def __init__(self, model: _Optional[str] = ..., prompt: _Optional[str] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., stop: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., log_probabilities: bool = ..., alternatives: _Optional[int] = ..., media: _Optional[bytes] = ..., beams: _Optional[int] = ...) -> None: ...
 
 class GenerateResponse(_message.Message):
     __slots__ = ("model", "version", "text", "tokens", "finish_reason")

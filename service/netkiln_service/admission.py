@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from netkiln.costs import check_size, cost, recurrent_cost
 from netkiln.data.labels import check_some_known
 from netkiln.data.plans import plan
-from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING
+from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_part
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference import image_arrays
+from netkiln.inference.prompts import settings_of
 from netkiln.manifests import reads_documents, shape_fits
 from netkiln.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
@@ -15,6 +16,7 @@ from netkiln.store import Store
 from netkiln.sweeps import candidates_of
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training
+from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_service.batch_admission import admit_batch
 
 
@@ -52,8 +54,10 @@ def _training(store: Store, work: Training, spec: TrainingSpec | None = None) ->
     if earlier:
         work.spec.start_from = str(ModelRef(earlier.name, earlier.version))
     dataset = store.datasets.described(work.dataset)
-    kind, spec = plan(dataset, spec or TrainingSpec.parse(work.spec), earlier.manifest if earlier else None)
+    kind, spec = plan(dataset, spec or TrainingSpec.parse(work.spec), earlier.manifest if earlier else None, work.split)
     members = spec.ensemble.size if spec.ensemble else 1
+    if kind == "sequences" and dataset.format == "image-folders":
+        return [work.dataset, work.spec.start_from]
     if dataset.parts[0].element_type == "cell":
         if isinstance(spec.network, Rnn):
             check_size(members * recurrent_cost(spec.network, spec.network.embedding or 1, 1).parameters)
@@ -77,7 +81,16 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
     if isinstance(work, Quantisation) and manifest.quantised_from:
         raise InvalidInput("ALREADY_QUANTISED", f"{work.model} is already int8. Quantise {manifest.quantised_from}.")
     part = (dataset := store.datasets.described(work.dataset)).parts[0]
-    if reads_documents(manifest) or (manifest.columns and part.columns):
+    if isinstance(work, Evaluation):
+        settings_of(GenerateRequest(beams=work.beams), manifest)
+        if manifest.medium:
+            if dataset.format != "image-folders" or (manifest.state_shape and not dataset.tables):
+                raise InvalidInput(
+                    "BAD_DATA", f"{work.model} needs a folder or archive of {manifest.medium} files, as in training."
+                )
+            choose_media_part(dataset, work.split, roles, bool(manifest.spec.target))
+            return [work.dataset, work.model]
+    if reads_documents(manifest) or manifest.medium or (manifest.columns and part.columns):
         if isinstance(work, Quantisation):
             raise InvalidInput("CANNOT_QUANTISE", "Only models of images or arrays can be quantised, on such data.")
         if not (part.characters if manifest.task == "generate" else part.columns):

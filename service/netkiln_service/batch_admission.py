@@ -35,7 +35,7 @@ def admit_batch(store: Store, work: BatchPrediction) -> list[str]:
     for rule in [rule for rule, kept in rules.items() if not kept]:
         raise InvalidInput("BAD_SPEC", f"{rule}.")
     if manifest.state_shape:
-        settings_of(work.generation)
+        settings_of(work.generation, manifest)
         work.generation.seed = work.generation.seed if work.generation.HasField("seed") else secrets.randbits(63)
     found = roots.find(work.uri) if work.uri else []
     work.plan.CopyFrom(BatchPlan(roots=store.settings.allowed_roots, fingerprint=fingerprint(found)))

@@ -35,7 +35,7 @@ def home(tmp_path_factory):
     train(store, story().encode(), name="story", spec=SMALL)
     train(store, b"zz" * 100, name="story", spec={**SMALL, "epochs": 1})
     train(store, json_lines(reviews()), name="mood", spec={"target": "mood", "inputs": "text"})
-    train(store, json_lines(reviews()), name="stars", spec={"target": "stars", "epochs": 10})
+    train(store, json_lines(reviews()), name="stars", spec={"target": "stars", "inputs": "text", "epochs": 10})
     train(store, json_lines(sales()), name="sales", spec={"target": "sold", "horizon": 2, "epochs": 5})
     return store
 

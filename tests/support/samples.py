@@ -155,3 +155,9 @@ def csv_text(rows, **options):
     writer.writeheader()
     writer.writerows(rows)
     return file.getvalue()
+
+
+def wav(samples, rate=8000, format="WAV"):
+    import soundfile
+
+    return saved(soundfile.write, samples, rate, format=format)

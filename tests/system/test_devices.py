@@ -23,7 +23,7 @@ def test_two_processes_learn_what_one_does(express, tmp_path, device):
             job = kiln.train(X, labels=Y, name="shared", spec=SPEC, devices=devices, device=device)
             job.wait().export(tmp_path / "weights", "weights.safetensors")
             weights.append(safetensors.torch.load_file(tmp_path / "weights"))
-    assert job.record.attempts == 1 and any(f"2 times {device}" in event.message for event in job.events())
+        assert job.record.attempts == 1 and any(f"2 times {device}" in event.message for event in job.events())
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
 

@@ -50,7 +50,7 @@ def test_a_sweep_prunes_survives_a_diverging_trial_and_publishes_the_best(store)
     best, second, *pruned, diverged = job.result.trials
     assert {best.number, second.number} == {4, 5} and best.metrics["accuracy"] >= second.metrics["accuracy"]
     assert (best.epochs, [one.epochs for one in pruned], "diverged" in diverged.error) == (4, [1, 1, 1], True)
-    assert [list(part.sweep.numbers) for part in store.jobs.parts(job.id)][0] == [1, 2, 3, 4, 5, 6]
+    assert store.jobs.parts(job.id)[0].sweep.numbers == [1, 2, 3, 4, 5, 6]
     [version] = store.models.page(0, "")[0]
     assert (
         version.manifest.spec.learning_rate

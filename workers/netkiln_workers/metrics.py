@@ -75,3 +75,17 @@ def number_result(outputs: Array, targets: Array, names: Sequence[str]) -> JobRe
         if not np.isnan(wanted).all():
             result.metrics.update({f"{key}/{name}": one for key, one in errors(own[:, None], wanted[:, None]).items()})
     return result
+
+
+def text_metrics(texts: list[str], wanted: list[str]) -> dict[str, float]:
+    """BLEU and chrF run from 0 to 100, with sacrebleu's usual settings."""
+    import jiwer
+    import sacrebleu
+
+    return {
+        "bleu": sacrebleu.BLEU(force=True).corpus_score(texts, [wanted]).score,
+        "chrf": sacrebleu.CHRF().corpus_score(texts, [wanted]).score,
+        "wer": jiwer.wer(wanted, texts),
+        "cer": float(jiwer.cer(wanted, texts)),
+        "exact_match": fmean(ours.split() == theirs.split() for ours, theirs in zip(texts, wanted, strict=True)),
+    }

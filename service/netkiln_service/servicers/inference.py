@@ -119,7 +119,7 @@ class Inference:
         config = pb.ModelConfig(name=model.ref.name, platform="onnxruntime_onnx", backend="onnxruntime")
         config.max_batch_size = model.batcher.max_rows if batched else 0
         config.model_transaction_policy.SetInParent()
-        config.model_transaction_policy.decoupled = bool(model.generator)
+        config.model_transaction_policy.decoupled = model.manifest.task == "generate"
         for infos, listed in ((model.manifest.inputs, config.input), (model.manifest.outputs, config.output)):
             for info in infos:
                 data_type = "TYPE_STRING" if info.datatype == "BYTES" else f"TYPE_{info.datatype}"

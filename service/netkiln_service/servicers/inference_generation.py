@@ -1,5 +1,6 @@
 """Text generation through the Open Inference Protocol: `text_input` in, and `text_output` out."""
 
+import base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ _IGNORED = ("stream", "streaming", "priority", "timeout", "triton_enable_empty_f
 def generate_request(values: Mapping[str, Any]) -> GenerateRequest:
     """From `text_input` and settings by name."""
     settings = {name: value for name, value in values.items() if name not in _IGNORED and value is not None}
-    if not isinstance(prompt := settings.pop("text_input", None), str):
+    if not isinstance(prompt := settings.pop("text_input", "" if "media" in settings else None), str):
         raise InvalidInput("WRONG_INPUTS", "The model takes one text, as text_input.")
     request = GenerateRequest(prompt=prompt)
     for name, value in settings.items():
@@ -28,7 +29,9 @@ def generate_request(values: Mapping[str, Any]) -> GenerateRequest:
             raise InvalidInput("BAD_SAMPLING", f"There is no setting {name[:80]!r}. There are: {listing(_SETTINGS)}.")
         one: Any = {name: [value] if name == "stop" and isinstance(value, str) else value}
         try:
-            request.MergeFrom(GenerateRequest(**one))
+            request.MergeFrom(
+                GenerateRequest(media=base64.b64decode(value)) if name == "media" else GenerateRequest(**one)
+            )
         except (TypeError, ValueError):
             raise InvalidInput("BAD_SAMPLING", f"{name} cannot be {str(value)[:80]!r}.") from None
     return request

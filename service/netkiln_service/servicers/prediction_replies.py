@@ -19,6 +19,8 @@ def encoder(form: pb.PredictRequest, model: ServedModel) -> Encode:
     if manifest.classes:
         reply.classes.extend(manifest.classes)
         encode = _label_encoder(reply.SerializeToString(), reply.classes)
+    elif manifest.task == "transduce":
+        encode = partial(_encode_texts, reply.SerializeToString())
     else:
         reply.targets.extend(manifest.spec.target)
         encode = partial(_encode_ratings if manifest.task == "rate" else _encode_values, reply.SerializeToString())
@@ -57,6 +59,10 @@ def _tensor_encoder(head: bytes, model: ServedModel) -> Encode:
         return field_start(pb.PredictResponse.TENSORS_FIELD_NUMBER, len(start) + size_bytes) + start
 
     return tensor_encoder(head, [(n, info.datatype) for n, info in enumerate(infos)], before)
+
+
+def _encode_texts(head: bytes, outputs: Sequence[Array]) -> bytes:
+    return head + pb.PredictResponse(predictions=[{"text": text} for text in outputs[0]]).SerializeToString()
 
 
 def _encode_ratings(head: bytes, outputs: Sequence[Array]) -> bytes:

@@ -13,6 +13,7 @@ from netkiln.tensors import to_bytes
 from netkiln.v1 import predictions_pb2 as pb
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import prediction_replies
+from netkiln_service.serving import transduction
 from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.model import ServedModel
@@ -47,7 +48,10 @@ class Predictions:
         model = (await self._catalog.route(request.model)).pick()
         if not model.generator:
             raise InvalidInput("WRONG_TASK", f"{model.ref} does not generate text. Call predict instead.")
-        async with aclosing(model.generator.generate(request)) as replies:
+        transduces = model.manifest.task == "transduce"
+        async with aclosing(
+            transduction.stream(model, request) if transduces else model.generator.generate(request)
+        ) as replies:
             async for reply in replies:
                 yield reply
 
@@ -60,7 +64,7 @@ class Predictions:
                 model=reply.model, version=reply.version, predictions=[{"text": reply.text}]
             ).SerializeToString()
 
-        return pb.GenerateRequest(prompt=as_texts(given[0][1], "The prompt")[0]), write
+        return pb.GenerateRequest(prompt=as_texts(given[0][1], "The prompt")[0], beams=form.beams), write
 
     def tensors(self, form: pb.PredictRequest) -> Sequence[pb.Tensor]:
         if form.images or form.texts or form.rows or form.HasField("table"):

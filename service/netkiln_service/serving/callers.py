@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from netkiln.errors import TimedOut
@@ -65,6 +66,11 @@ class Answer(NamedTuple):
 
 def expired() -> TimedOut:
     return TimedOut("DEADLINE_EXCEEDED", "The deadline has passed.")
+
+
+def check_deadline(caller: Caller) -> None:
+    if caller.deadline < monotonic():
+        raise expired()
 
 
 def ask(direct: Callable[[Any, Any], object], request: Any, caller: Awaited | None = None) -> asyncio.Future[Any]:

@@ -5,11 +5,10 @@ holds up nobody; one that falls far behind leaves the batch until it has caught 
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from time import monotonic
 
-from netkiln.inference.continuation import Continuation
-from netkiln.inference.prompts import Writer, settings_of
+from netkiln.inference.prompts import Writer
 from netkiln.inference.stepping import Detail, Drawn, Stepper, Stream
 from netkiln.names import ModelRef
 from netkiln.tensors import Array
@@ -57,11 +56,16 @@ class Generator:
         self._running: asyncio.Task[None] | None = None
         self._changed = False
 
-    async def generate(self, request: GenerateRequest) -> AsyncGenerator[GenerateResponse]:
-        stream, reader = await self._stream(request), _Reader()
+    async def generate(self, request: GenerateRequest, memory: Array | None = None) -> AsyncGenerator[GenerateResponse]:
+        start, make, reader = request.prompt if memory is None else memory, self._writer.stream, _Reader()
+        stream = await asyncio.to_thread(make, start, request) if len(start) > 2000 else make(start, request)
+        if request.beams > 1:
+            [text] = await self.apart([start], request, lambda: None)
+            yield GenerateResponse(model=self._ref.name, version=self._ref.version, text=text, finish_reason="STOP")
+            return
         if len(self._readers) >= self._max_streams:
             raise overloaded()
-        continuation = Continuation(self._spellings, request.stop[:])
+        continuation = self._writer.continuation(request)
         self._readers[stream] = reader
         self._wake()
         arrived, started = monotonic(), 0.0
@@ -81,7 +85,7 @@ class Generator:
                 for token, detail in zip(tokens[:count], details, strict=False) if details else ():
                     self._describe(reply, token, detail)
                 if finished := continuation.stopped or reader.finished:
-                    reply.finish_reason = reply.STOP if continuation.stopped else reply.LENGTH
+                    reply.finish_reason = reply.STOP if continuation.stopped or stream.ended else reply.LENGTH
                     self._observer.answered([arrived], started, monotonic())
                     self._readers.pop(stream, None)
                 if finished or text or details:
@@ -90,9 +94,13 @@ class Generator:
             self._readers.pop(stream, None)
             self._changed = True
 
-    async def _stream(self, request: GenerateRequest) -> Stream:
-        settings, prompt, read = settings_of(request), request.prompt, self._writer.read
-        return Stream(await asyncio.to_thread(read, prompt) if len(prompt) > 2000 else read(prompt), *settings)
+    async def apart(
+        self, starts: Sequence[str | Array], request: GenerateRequest, tick: Callable[[], None]
+    ) -> list[str]:
+        """In a batch of their own."""
+        return await asyncio.to_thread(
+            self._writer.texts, self._writer.stepper(self._stepper.session), starts, request, tick
+        )
 
     def embeddings(self, texts: Sequence[str]) -> Array:
         return self._writer.embeddings(self._stepper, texts)
@@ -137,7 +145,7 @@ class Generator:
             )
 
         drawn = self._stepper.burst(ready, goes_on)
-        steps = max(len(tokens) for _, tokens, _ in drawn)
+        steps = max(len(tokens) or 1 for _, tokens, _ in drawn)
         self._observer.ran(len(ready), (monotonic() - start) / steps)
         return drawn
 

@@ -1,21 +1,22 @@
 """One version, loaded and warm."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from netkiln.errors import InvalidInput
 from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import place, with_embedding
-from netkiln.inference.stepping import Stepper, step_example
+from netkiln.inference.prompts import DECODER_FILE, Writer
+from netkiln.inference.sessions import Session, place, with_embedding
+from netkiln.inference.stepping import step_example
 from netkiln.machine import cpu_count
 from netkiln.names import ModelRef
 from netkiln.store import Store
 from netkiln.tensors import Array
 from netkiln_service import metrics
 from netkiln_service.serving.batcher import Batcher, Encode, Lane, Plan
+from netkiln_service.serving.callers import ask
 from netkiln_service.serving.generator import Generator
 
 # Callers choose what these caches hold, so each is emptied when it has this many entries.
@@ -32,13 +33,23 @@ class ServedModel:
         self.features = features = features_of(self.manifest, partial(store.models.read, ref))
         # onnxruntime keeps the file, and the weights packed for its kernels.
         self.size_bytes = 2 * len(graph) + _SESSION_BYTES
-        state_shape = self.manifest.state_shape
-        graph = with_embedding(graph) if self.manifest.embedding_size and not state_shape else graph
-        trials = [step_example(state_shape, rows) if state_shape else features.examples(rows) for rows in _TRIAL_ROWS]
-        session = place(graph, settings.serving_device, trials, max(1, cpu_count() // (settings.processes or 1)))
+        state_shape, writer = self.manifest.state_shape, Writer(self.manifest) if self.manifest.state_shape else None
+        threads, is_stepped = max(1, cpu_count() // (settings.processes or 1)), self.manifest.task == "generate"
+
+        def loaded(graph: bytes, example: Callable[[int], Mapping[str, Array]]) -> Session:
+            session = place(graph, settings.serving_device, list(map(example, _TRIAL_ROWS)), threads)
+            with suppress(InvalidInput):  # An imported model may well refuse made-up inputs.
+                session.run(example(1))
+            return session
+
+        graph = with_embedding(graph) if self.manifest.embedding_size and not is_stepped else graph
+        steps = session = loaded(graph, partial(step_example, state_shape) if is_stepped else features.examples)
+        if writer and writer.attends:
+            steps = loaded(
+                decoder := store.models.read(ref, DECODER_FILE), partial(step_example, state_shape, attends=True)
+            )
+            self.size_bytes += 2 * len(decoder)
         self.device = session.device
-        with suppress(InvalidInput):  # An imported model may well refuse made-up inputs.
-            session.run(trials[0])
 
         def run(inputs: Mapping[str, Array], embedding: bool) -> list[Array]:
             features.check_values(inputs)
@@ -46,16 +57,22 @@ class ServedModel:
 
         observe = metrics.Observer(ref, self.device)
         self.batcher = Batcher(run, settings.max_batch_rows, settings.max_queued_requests, observe)
-        self.generator = None
-        if state_shape:
-            limits = settings.max_batch_rows, settings.max_queued_requests
-            self.generator = Generator(ref, Stepper(session, state_shape), Writer(self.manifest), *limits, observe)
+        limits = settings.max_batch_rows, settings.max_queued_requests
+        self.generator = writer and Generator(ref, writer.stepper(steps), writer, *limits, observe)
         self.known_forms: dict[Any, Any] = {}
         self._lanes: dict[Any, Lane] = {}
 
     @property
     def last_used(self) -> float:
         return (self.generator or self.batcher).last_used
+
+    async def outputs(self, inputs: Mapping[str, Array], embeds: bool = False) -> list[Array]:
+        """For code that would rather await. There may be `max_rows` at most."""
+        plan = self.plan(inputs, list, embeds)
+        found: list[Array] = await ask(
+            lambda arrays, caller: self.batcher.submit((plan, arrays, caller, None)), list(inputs.values())
+        )
+        return found
 
     def plan(self, inputs: Mapping[str, Array], encode: Encode, embeds: bool) -> Plan:
         shapes = [array.shape for array in inputs.values()]

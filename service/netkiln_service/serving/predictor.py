@@ -9,7 +9,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,8 +19,9 @@ from netkiln.inference.features import Asked, Given, Inputs, as_texts
 from netkiln.manifests import check_asked
 from netkiln.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
+from netkiln_service.serving import transduction
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
-from netkiln_service.serving.callers import Caller, OnStream, ask, expired
+from netkiln_service.serving.callers import Caller, OnStream, check_deadline
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.generator import append_reply
 from netkiln_service.serving.model import ServedModel, remember
@@ -122,10 +122,11 @@ class Predictor:
         given = [(one.name, from_bytes(data, one.datatype, one.shape)) for one, data in zip(tensors, raw, strict=True)]
         asked = self._dialect.asked(form, model)
         check_asked(model.manifest, model.ref, asked.embedding, asked.top)
-        if model.generator and asked.embedding:
+        transduces = model.manifest.task == "transduce"
+        if model.generator and asked.embedding and not transduces:
             self._detour(self._embed_texts(model, request, given, caller), caller)
             return
-        if model.generator:
+        if model.generator and not transduces:
             wanted, write = self._dialect.generation(form, given)
             self._detour(_generate(model.generator.generate(wanted), lambda reply: write(reply) + tail, caller), caller)
             return
@@ -133,8 +134,7 @@ class Predictor:
         encode = known[1].encode if known else self._dialect.encoder(form, model)
 
         def prepare() -> Inputs:
-            if caller.deadline < monotonic():
-                raise expired()
+            check_deadline(caller)
             inputs = model.features.prepare(given, asked)
             refuse_bad_rows("the input", inputs.errors if asked.strict or not model.manifest.task else {})
             return inputs
@@ -144,6 +144,9 @@ class Predictor:
                 reply = encode([outputs[0], *inputs.more_outputs, *outputs[1:]])
                 return (self._dialect.with_errors(reply, inputs.errors) if inputs.errors else reply) + tail
 
+            if transduces:
+                self._detour(self._transduce(model, request, inputs, asked, finish, caller), caller)
+                return
             plan = model.plan(inputs, encode, asked.embedding)
             if plan.rows > model.batcher.max_rows:
                 self._detour(_in_pieces(model, inputs, plan, finish, caller), caller)
@@ -161,6 +164,18 @@ class Predictor:
             self._detour(prepare_on_thread(), caller)
         else:
             enqueue(prepare())
+
+    async def _transduce(
+        self, model: ServedModel, request: Parsed, inputs: Inputs, asked: Asked, finish: Encode, caller: Caller
+    ) -> None:
+        settings, write = self._dialect.generation(request.form, [("text_input", np.array([b""], object))])
+        if isinstance(caller, OnStream) and len(next(iter(inputs.values()))) == 1 and not asked.embedding:
+            await _generate(
+                transduction.stream(model, settings, inputs), lambda reply: write(reply) + request.tail, caller
+            )
+        else:
+            check = partial(check_deadline, caller)
+            caller.succeed(finish(await transduction.outputs(model, settings, inputs, asked.embedding, check)))
 
     async def _embed_texts(self, model: ServedModel, request: Parsed, given: Given, caller: Caller) -> None:
         if len(given) != 1 or not given[0][1].size:
@@ -190,18 +205,12 @@ async def _in_pieces(model: ServedModel, inputs: Inputs, whole: Plan, encode: En
     model.features.check_values(inputs)  # Here, so that a message counts rows from the request's first.
     pieces = []
     for start in range(0, whole.rows, model.batcher.max_rows):
-        if caller.deadline < monotonic():
-            raise expired()
+        check_deadline(caller)
         piece = {name: array[start : start + model.batcher.max_rows] for name, array in inputs.items()}
-        plan = model.plan(piece, list, whole.lane.embeds)
-        pieces.append(await ask(_submitter(model, plan), list(piece.values())))
-        if any(output.shape[:1] != (plan.rows,) for output in pieces[-1]):
-            raise FailedPrecondition("TOO_MANY_ROWS", f"Send inputs of this shape {plan.rows} rows at a time at most.")
+        pieces.append(await model.outputs(piece, whole.lane.embeds))
+        if any(output.shape[:1] != (rows := len(next(iter(piece.values()))),) for output in pieces[-1]):
+            raise FailedPrecondition("TOO_MANY_ROWS", f"Send inputs of this shape {rows} rows at a time at most.")
     caller.succeed(encode([np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]))
-
-
-def _submitter(model: ServedModel, plan: Plan) -> Callable[[list[Array], Caller], None]:
-    return lambda arrays, caller: model.batcher.submit((plan, arrays, caller, None))
 
 
 async def _generate(
@@ -211,8 +220,7 @@ async def _generate(
     whole = GenerateResponse()
     async with aclosing(replies):
         async for reply in replies:
-            if caller.deadline < monotonic():
-                raise expired()
+            check_deadline(caller)
             if isinstance(caller, OnStream) and not reply.finish_reason:
                 await caller.send(write(reply))
             else:

@@ -13,9 +13,9 @@ from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.features import Asked, Inputs
 from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import place, with_embedding
-from netkiln.inference.stepping import Stepper, step_example
+from netkiln.inference.prompts import DECODER_FILE, Writer
+from netkiln.inference.sessions import Session, place, with_embedding
+from netkiln.inference.stepping import step_example
 from netkiln.names import ModelRef
 from netkiln.tensors import HELD_AS, Array
 from netkiln.v1.jobs_pb2 import BatchPrediction
@@ -34,20 +34,27 @@ class Answerer:
         self._work, self._tick, self._asked = work, attempt.tick, Asked(embedding=work.embedding, top=work.top)
         self.features = attempt.patiently(lambda: features_of(manifest, partial(models.read, ref)))
         graph, state_shape = attempt.patiently(lambda: models.graph(ref)), manifest.state_shape
-        trial = step_example(state_shape, 64) if state_shape else self.features.examples(64)
-        graph = with_embedding(graph) if work.embedding and not state_shape else graph
+        self._continues = manifest.task == "generate"
+        trial = step_example(state_shape, 64) if self._continues else self.features.examples(64)
+        graph = with_embedding(graph) if work.embedding and not self._continues else graph
         self.session = place(graph, attempt.store.settings.serving_device, [trial], threads)
         row_bytes = max(1, sum(array.nbytes for array in trial.values()) // 64)
         rows = min(max(4, _RUN_BYTES // row_bytes), _MOST_RUN_ROWS) * (
             _GPU_FACTOR if self.session.device == "cuda" else 1
         )
         self._run_rows = 1 if manifest.unbatched_because else rows
-        self._prepared_rows = _MOST_TEXTS if manifest.HasField("vocabulary") else max(1, _PREPARED_BYTES // row_bytes)
-        self._writer = Writer(manifest) if state_shape else None
+        self._prepared_rows = (
+            _MOST_TEXTS if manifest.HasField("vocabulary") or manifest.medium else max(1, _PREPARED_BYTES // row_bytes)
+        )
+        self._writer, self._steps = Writer(manifest) if state_shape else None, self.session
+        if manifest.task == "transduce":
+            self._steps = Session(
+                attempt.patiently(lambda: models.read(ref, DECODER_FILE)), self.session.device, threads
+            )
 
     def answer(self, block: Block) -> Columns:
         """With `error` last."""
-        if self._writer:
+        if self._continues:
             block = block._replace(table=_prompts(block.table))
         elif block.arrays is None:
             block = block._replace(table=self.features.aligned(block.table, self._asked, spared=self._work.keep))
@@ -95,15 +102,12 @@ class Answerer:
 
     def _outputs(self, block: Block, start: int, stop: int) -> tuple[list[Array], Any]:
         self._tick()
-        if self._writer:
-            prompts, stepper = (
-                block.table.rows(start, stop).columns[0],
-                Stepper(self.session, self.manifest.state_shape),
-            )
+        if self._writer and self._continues:
+            prompts, stepper = block.table.rows(start, stop).columns[0], self._writer.stepper(self._steps)
             texts = [text or "" for text in prompts.cast(pa.large_string()).to_pylist()]
             if self._work.embedding:
                 return [np.full(len(texts), "", object), self._writer.embeddings(stepper, texts)], {}
-            return [np.array(self._writer.continuations(stepper, texts, self._work.generation, self._tick), object)], {}
+            return [np.array(self._writer.texts(stepper, texts, self._work.generation, self._tick), object)], {}
         if block.arrays is None:
             inputs = self.features.from_table(block.table.rows(start, stop), self._asked)
         else:
@@ -111,7 +115,13 @@ class Answerer:
                 [(name, rows[start:stop]) for name, rows in block.arrays.items()], self._asked
             )
         self.features.check_values(inputs)
-        return self._run(inputs), inputs.errors
+        outputs = self._run(inputs)
+        if self._writer:
+            texts = self._writer.texts(
+                self._writer.stepper(self._steps), list(outputs[0]), self._work.generation, self._tick
+            )
+            outputs[0] = np.array(texts, object)
+        return outputs, inputs.errors
 
     def _run(self, inputs: Inputs) -> list[Array]:
         pieces, rows = [], len(next(iter(inputs.values())))

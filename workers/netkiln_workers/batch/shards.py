@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby, islice
 
-from netkiln.data.class_folders import MAX_FILE_BYTES, is_image_name
+from netkiln.data.class_folders import MAX_FILE_BYTES, is_media_name
 from netkiln.data.sources import open_source
 from netkiln.data.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
 from netkiln.errors import OverLimit
@@ -29,7 +29,7 @@ class Input:
             return [Piece(name=dataset.name)]
         if fingerprint(found := self._roots.find(self._work.uri)) != self._work.plan.fingerprint:
             raise changed(self._work.uri)
-        found = [one for one in found if is_image_name(one.name)] or found
+        found = [one for one in found if is_media_name(one.name)] or found
         return [Piece(place=one.place, name=one.name, stamp=one.stamp) for one in found]
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[Block]:
@@ -88,8 +88,9 @@ class Input:
                 named_inputs=[] if manifest.task else [info.name for info in manifest.inputs],
                 as_lines=manifest.HasField("vocabulary") and ".txt" in piece.name.lower()[-8:],
                 whole=manifest.HasField("series"),
+                medium=manifest.medium,
             )
 
 
 def _is_file(piece: Piece) -> bool:
-    return bool(piece.place) and is_image_name(piece.name)
+    return bool(piece.place) and is_media_name(piece.name)

@@ -7,13 +7,13 @@ from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.batch import predict_batch
 from netkiln_workers.jobs.evaluation import evaluate
 from netkiln_workers.jobs.quantisation import quantise
-from netkiln_workers.jobs.sweep import sweep
+from netkiln_workers.jobs.sweep import run_sweep
 from netkiln_workers.jobs.training import train
 
 RUNNERS: dict[str, Callable[[Attempt, Job], None]] = {
     "training": train,
     "evaluation": evaluate,
     "quantisation": quantise,
-    "sweep": sweep,
+    "sweep": run_sweep,
     "batch": predict_batch,
 }

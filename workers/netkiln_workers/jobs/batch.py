@@ -52,9 +52,16 @@ def _shards(source: Input, answerer: Answerer, work: BatchPrediction) -> list[li
         first: Block | None = next(blocks, None)
     if not first or not len(first.table):
         return source.cut(pieces, 1) if len(pieces) > 1 or not first else [pieces]
-    rows, start = min(len(first.table), 16 if answerer.manifest.state_shape else 1024), time.monotonic()
+    rows, start = (
+        min(len(first.table), 32 if answerer.manifest.state_shape or answerer.manifest.medium else 1024),
+        time.monotonic(),
+    )
     _row_columns(
-        answerer, work, first._replace(table=first.table.rows(0, rows), records=first.records and first.records[:rows])
+        answerer,
+        work,
+        first._replace(
+            table=first.table.rows(0, rows), records=first.records and first.records[:rows], arrays=first.arrays
+        ),
     )
     rows_a_shard = work.shard_rows or SHARD_S * cpu_count() * rows / (time.monotonic() - start)
     return source.cut(pieces, rows_a_shard * first.end / len(first.table))

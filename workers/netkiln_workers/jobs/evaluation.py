@@ -15,12 +15,13 @@ from netkiln.names import ModelRef
 from netkiln.v1.jobs_pb2 import Evaluation, Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
+from netkiln_workers.jobs import sequence_scoring
 from netkiln_workers.jobs.scoring import Scoring
 from netkiln_workers.metrics import label_result, number_result
 from netkiln_workers.problems import corpus, series
 from netkiln_workers.problems.targets import read_targets
 
-_BY_TASK = {"generate": corpus.evaluate, "forecast": series.evaluate}
+_BY_TASK = {"generate": corpus.evaluate, "forecast": series.evaluate, "transduce": sequence_scoring.evaluate}
 _RUN_ROWS = 128
 
 
@@ -28,9 +29,11 @@ def evaluate(attempt: Attempt, job: Job) -> None:
     work, store = job.evaluation, attempt.store
     ref = ModelRef.parse(work.model)
     manifest = attempt.patiently(lambda: store.models.get(ref)).manifest
-    if attempt.patiently(lambda: store.datasets.get(work.dataset)).parts[0].element_type == "cell":
+    if manifest.medium or attempt.patiently(lambda: store.datasets.get(work.dataset)).parts[0].element_type == "cell":
         session = Session(attempt.patiently(lambda: store.models.graph(ref)))
-        result = _BY_TASK.get(manifest.task, _on_table)(attempt, work, manifest, session)
+        result = _BY_TASK.get(manifest.task, sequence_scoring.evaluate if manifest.medium else _on_table)(
+            attempt, work, manifest, session
+        )
     else:
         result = _on_arrays(attempt, job)
     result.model, result.version = ref.name, ref.version or 0

@@ -26,7 +26,7 @@ _TRIAL_FAULTS = ("DIVERGED", "NETWORK_TOO_LARGE", "OUT_OF_MEMORY")
 _MANIFEST = "manifest.pb"
 
 
-def sweep(attempt: Attempt, job: Job) -> None:
+def run_sweep(attempt: Attempt, job: Job) -> None:
     candidates = candidates_of(job.sweep)
     if job.parent:
         result = _run_trials(attempt, job, candidates)

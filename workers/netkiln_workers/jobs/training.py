@@ -11,7 +11,7 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import export
-from netkiln_workers.problems import corpus, images, ratings, series, table, texts
+from netkiln_workers.problems import corpus, images, ratings, sequences, series, table, texts
 from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.training.devices import Device, choose_device, join_ranks
 from netkiln_workers.training.ensembles import joined, new_members, together, train_members
@@ -24,6 +24,7 @@ PROBLEMS = {
     "corpus": corpus.prepare,
     "images": images.prepare,
     "ratings": ratings.prepare,
+    "sequences": sequences.prepare,
     "series": series.prepare,
     "table": table.prepare,
     "texts": texts.prepare,
@@ -51,7 +52,9 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     earlier = Earlier.read(attempt, work.spec.start_from) if work.spec.start_from else None
     before = earlier and earlier.manifest
     dataset = attempt.patiently(lambda: attempt.store.datasets.get(work.dataset))
-    kind, asked = plan(dataset, specs[0].but(seed=work.spec.seed), before)  # All of a sweep's trials share one split.
+    kind, asked = plan(
+        dataset, specs[0].but(seed=work.spec.seed), before, work.split
+    )  # All of a sweep's trials share one split.
     # A later attempt keeps the first one's choices, so that its checkpoints fit.
     resolved = TrainingSpec.parse(job.resolved_spec) if job.HasField("resolved_spec") else None
     device = choose_device(asked, kind)

@@ -13,6 +13,13 @@ _LANES = 8  # A CPU pools this many channels at once, and any left over one by o
 
 
 def cnn(spec: Cnn, shape: Shape, outputs: int) -> nn.Module:
+    """A dense layer over the last map, not its average, so that where a thing is can decide its class."""
+    return nn.Sequential(
+        *maps(spec, shape), nn.Flatten(), ending(features(laid_out(spec, shape), shape), outputs, spec.dropout)
+    )
+
+
+def maps(spec: Cnn, shape: Shape) -> list[nn.Module]:
     placed, layers, owed = laid_out(spec, shape), [], False
     for number, layer in enumerate(placed):
         # An activation waits for any batch norm, and for max pooling, after which it has less to do.
@@ -24,9 +31,7 @@ def cnn(spec: Cnn, shape: Shape, outputs: int) -> nn.Module:
         if isinstance(last := layers[-1], _Convolution) and following == ["max_pool", "convolution"]:
             last.spare = -last.out_channels % _LANES
         owed |= layer.type in ("convolution", "local", "dense", "residual")
-    layers += [activation(spec.activation)] * owed
-    # A dense layer over the last map, not its average, so that where a thing is can decide its class.
-    return nn.Sequential(*layers, nn.Flatten(), ending(features(placed, shape), outputs, spec.dropout))
+    return layers + [activation(spec.activation)] * owed
 
 
 def _module(layer: Placed) -> nn.Module:

@@ -1,7 +1,7 @@
 """Learning to continue a text."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -47,8 +47,8 @@ class Lanes:
     def shuffle(self, epoch: int) -> None:
         self._offset.fill_(int(np.random.default_rng([self._seed, epoch]).integers(len(self._tokens))))
 
-    def load(self, index: int) -> None:
-        pass
+    def load(self, index: int) -> tuple[int, ...]:
+        return ()
 
     def take(self, index: Tensor) -> Batch:
         tokens = self._tokens[(self._places + (self._offset + index * self._window)) % len(self._tokens)]
@@ -84,8 +84,8 @@ class Served(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        scores, state = self.model(tokens, state)
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        scores, state = self.model(*inputs)
         return scores.log_softmax(dim=2), state
 
 
@@ -116,24 +116,28 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     manifest.inputs.add(name="text_input", datatype="BYTES", shape=[1])
     manifest.outputs.add(name="text_output", datatype="BYTES", shape=[1])
 
-    def example(rows: int, steps: int) -> dict[str, Array]:
-        chance = np.random.default_rng(rows)
-        places = chance.integers(len(training), size=rows) + np.arange(steps)[:, None]
-        state = chance.uniform(-0.5, 0.5, shape).astype(np.float32).repeat(rows, axis=1)
-        return {"tokens": training[places % len(training)], "state": state}
-
-    by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
     return Problem(
         spec,
         lambda: Carrying(LanguageModel(network, len(tokens)), lanes // attempt.ranks),
         Generate(tokens.spellings),
         Lanes(training, validation, spec, device.torch),
         manifest,
-        Signature({"tokens": by_step, "state": by_row, "log_probabilities": by_step, "next_state": by_row}, example),
+        step_signature(training, shape),
         f"{len(seen):,} training and {len(held_out):,} validation characters from {source.name}, "
         f"in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
         served=lambda trained: Served(trained.get_submodule("model")),
     )
+
+
+def step_signature(tokens: Array, state_shape: Sequence[int]) -> Signature:
+    def example(rows: int, steps: int) -> dict[str, Array]:
+        chance = np.random.default_rng(rows)
+        places = chance.integers(len(tokens), size=rows) + np.arange(steps)[:, None]
+        state = chance.uniform(-0.5, 0.5, tuple(state_shape)).astype(np.float32).repeat(rows, axis=1)
+        return {"tokens": tokens[places % len(tokens)], "state": state}
+
+    by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
+    return Signature({"tokens": by_step, "state": by_row, "log_probabilities": by_step, "next_state": by_row}, example)
 
 
 def _split(text: str, fraction: float) -> tuple[str, str]:

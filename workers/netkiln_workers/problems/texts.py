@@ -58,12 +58,11 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
 
     whole = resident(tokens, target_columns.as_array(targets), device.torch)
 
-    def trimmed(rows: Tensor) -> Batch:
-        """On a CPU no graph needs one shape, and padding costs time."""
+    def trimmed(rows: Tensor, steps: int) -> Batch:
         inputs, wanted = whole(rows)
-        return inputs[:, : lengths[rows.numpy()].max()], wanted
+        return inputs[:, :steps], wanted
 
-    batches = RowBatches(whole if device.is_gpu else trimmed, split, spec, device.torch, lengths=lengths)
+    batches = RowBatches(trimmed, split, spec, device.torch, lengths=lengths[:, None])
     axes = {"tokens": {0: "rows", 1: "steps"}, manifest.outputs[0].name: {0: "rows"}}
     return Problem(
         spec,

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from netkiln.inference.vocabulary import padded_length
 from netkiln.specs import TrainingSpec
 from netkiln.tensors import Array
 
 # A network's input, and the targets.
-Batch = tuple[Tensor, Tensor]
+Batch = tuple[Any, Tensor]
 
 
 class Feed(Protocol):
-    """Every training batch has one shape, as a CUDA graph needs."""
+    """Training batches have few shapes, since each needs a CUDA graph of its own."""
 
     size: int
     """Samples in a batch."""
@@ -26,8 +27,8 @@ class Feed(Protocol):
     def shuffle(self, epoch: int) -> None:
         """In place, for a captured step to see. It depends on seed and epoch alone, so a resumed run agrees."""
 
-    def load(self, index: int) -> None:
-        """Does on the host what has to be done before the epoch's step `index`."""
+    def load(self, index: int) -> tuple[int, ...]:
+        """Does on the host what has to be done before the epoch's step `index`. Returns what its shape depends on."""
 
     def take(self, index: Tensor) -> Batch:
         """`index` is on the device, so that it advances under replay."""
@@ -56,7 +57,7 @@ def split_rows(codes: Array, fraction: float, seed: int) -> tuple[Array, Array]:
 class RowBatches:
     """An epoch's last batch is topped up with its first rows."""
 
-    fetch: Callable[[Tensor], Batch]
+    fetch: Callable[..., Batch]
     split: tuple[Array, Array]
     """The rows for training and for validation."""
     spec: TrainingSpec
@@ -65,17 +66,18 @@ class RowBatches:
     """Each row's group, which folds keep in proportion."""
     augment: Callable[[Tensor], Tensor] = lambda inputs: inputs
     lengths: Array | None = None
-    """With these, rows of like length share a batch."""
+    """[rows, sequences]. Rows of like lengths then share a batch, and `fetch` is told how far to pad each sequence."""
     emphasis: Array | None = None
     """With this, each training row is drawn in proportion to its entry."""
 
     def __post_init__(self) -> None:
         assert self.spec.batch_size
         ranks = self.spec.devices or 1
-        self.training, self._validation = self.split[0], torch.from_numpy(self.split[1]).to(self.device)
+        self.training, self._longest = self.split[0], [] if self.lengths is None else self.lengths.max(axis=0).tolist()
+        self._loaded: tuple[int, ...] = ()
         self.size, self.validation_size = (
             min(self.spec.batch_size, -(-len(self.training) // ranks) * ranks),
-            len(self._validation),
+            len(self.split[1]),
         )
         self.rows = torch.empty(-(-len(self.training) // self.size), self.size, dtype=torch.int64, device=self.device)
 
@@ -100,29 +102,51 @@ class RowBatches:
             marks = (np.arange(steps * size) + chance.random()) * (self.emphasis.sum() / (steps * size))
             rows = chance.permutation(self.training.take(self.emphasis.cumsum().searchsorted(marks), mode="clip"))
         if self.lengths is not None:  # Only roughly, or each row would always meet the same others.
-            rows = rows[np.argsort(self.lengths[rows] * chance.uniform(1, 1.3, len(rows)))]
+            rows = rows[
+                np.argsort(
+                    (self.lengths[rows] / self.lengths.mean(axis=0)).sum(axis=1) * chance.uniform(1, 1.3, len(rows))
+                )
+            ]
             rows = chance.permutation(rows.reshape(steps, size))
         return torch.from_numpy(rows.reshape(steps, size))
 
     def shuffle(self, epoch: int) -> None:
-        self.rows.copy_(self.order(epoch, *self.rows.shape))
+        self.rows.copy_(order := self.order(epoch, *self.rows.shape))
+        self._on_host = order.numpy()
 
-    def load(self, index: int) -> None:
-        pass
+    def _sizes(self, rows: Array) -> tuple[int, ...]:
+        if self.lengths is None:
+            return ()
+        sizes = self.lengths[rows].max(axis=0).tolist()
+        if self.device.type == "cpu":  # Kernels are compiled for each shape there too, but cheaply.
+            return tuple(size if size < 32 else -(-size // 8) * 8 for size in sizes)
+        return tuple(min(padded_length(size, 8), most) for size, most in zip(sizes, self._longest, strict=True))
+
+    def load(self, index: int) -> tuple[int, ...]:
+        self._loaded = self._sizes(self._on_host[index])
+        return self._loaded
 
     def take(self, index: Tensor) -> Batch:
-        return self.of_rows(self.rows.index_select(0, index)[0])
+        return self.of_rows(self.rows.index_select(0, index)[0], *self._loaded)
 
-    def of_rows(self, rows: Tensor) -> Batch:
-        inputs, targets = self.fetch(rows)
+    def of_rows(self, rows: Tensor, *sizes: int) -> Batch:
+        inputs, targets = self.fetch(rows, *sizes)
         return self.augment(inputs), targets
 
     def in_order(self) -> Iterator[Batch]:
         """The training rows, as steps see them."""
-        return map(self.of_rows, torch.from_numpy(self.training).to(self.device).split(max(self.size, 64)))
+        return self._each(self.training, self.of_rows)
 
     def validation(self) -> Iterator[Batch]:
-        return map(self.fetch, self._validation.split(max(self.size, 64) * (1 + 3 * (self.device.type == "cuda"))))
+        return self._each(self.split[1], self.fetch)
+
+    def _each(self, rows: Array, fetch: Callable[..., Batch]) -> Iterator[Batch]:
+        step, held = (
+            max(self.size, 64) * (4 if self.device.type == "cuda" else 1),
+            torch.from_numpy(rows).to(self.device),
+        )
+        for start in range(0, len(rows), step):
+            yield fetch(held[start : start + step], *self._sizes(rows[start : start + step]))
 
 
 def resident(inputs: Array, targets: Array, device: torch.device) -> Callable[[Tensor], Batch]:

@@ -35,7 +35,7 @@ def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
     fast = fast and (
         problem == "images"
         or (problem == "table" and not spec.network)
-        or (problem == "corpus" and is_lstm and kind == "cpu")
+        or (problem in ("corpus", "sequences") and is_lstm and kind == "cpu")
     )
     return Device(torch.device(kind), fast if spec.precision == "auto" else spec.precision == "bf16")
 
@@ -61,16 +61,20 @@ def free_bytes(device: Device) -> int:
     return torch.cuda.mem_get_info()[0] if device.is_gpu else free_memory_bytes()
 
 
+def check_fits(data_bytes: int, room: int | None = None) -> None:
+    if data_bytes > (room := room or free_memory_bytes()):
+        raise OverLimit(
+            "DATA_TOO_LARGE",
+            f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. Use less of it.",
+        )
+
+
 def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device) -> None:
     """An estimate on the low side, so that only what cannot work is refused. It spares the machine the attempt."""
     assert spec.batch_size
     size = size._replace(parameters=size.parameters * (spec.ensemble.size if spec.ensemble else 1))
     check_size(size.parameters)
-    if data_bytes > (room := free_bytes(device)):
-        raise OverLimit(
-            "DATA_TOO_LARGE",
-            f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. Use less of it.",
-        )
+    check_fits(data_bytes, room := free_bytes(device))
     # A weight has a gradient and two moments beside it. An activation is kept, and has a gradient.
     network_bytes = 16 * size.parameters + spec.batch_size * size.activations * (4 if device.bf16 else 8)
     if data_bytes + network_bytes > room:

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import math
-from functools import partial
+from functools import cache, partial
 
 from netkiln.errors import FailedPrecondition
 from netkiln_workers.attempt import Attempt, Stopping
@@ -25,7 +25,7 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, judg
         trainer.restore(found[1])
     if 0 < first < trainer.steps:
         attempt.report(f"Resumed from the checkpoint at step {first:,} of {trainer.steps:,}.")
-    step = capture(trainer.step) if trainer.spec.step == "graph" else trainer.step
+    step_for = cache(lambda shape: capture(trainer.step) if trainer.spec.step == "graph" else trainer.step)
     pace = Pace(runs * trainer.steps * batches.size, (run * trainer.steps + first) * batches.size)
     validate_every, leads = math.ceil(trainer.epochs / MAX_VALIDATIONS), not attempt.rank
 
@@ -38,8 +38,7 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, judg
                 raise Stopping
         if index == 0 or done == first:
             trainer.begin_epoch(epoch, index)
-        batches.load(index)
-        step()
+        step_for(batches.load(index))()
         attempt.beat()
         ends_epoch = index + 1 == len(batches) and (trainer.epochs - epoch - 1) % validate_every == 0
         if leads and (ends_epoch or pace.report_is_due()):

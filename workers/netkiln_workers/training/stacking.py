@@ -41,8 +41,8 @@ class StackedBatches:
     def shuffle(self, epoch: int) -> None:
         self.rows.copy_(torch.stack([one.order(epoch, len(self), self._each) for one in self._members], dim=1))
 
-    def load(self, index: int) -> None:
-        pass
+    def load(self, index: int) -> tuple[int, ...]:
+        return ()
 
     def take(self, index: Tensor) -> Batch:
         inputs, targets = self._members[0].of_rows(self.rows.index_select(0, index).flatten())

@@ -73,11 +73,12 @@ class Prefetched:
         self._order = self._feed.rows.flatten(1).cpu().numpy()
         self._ahead.clear()
 
-    def load(self, index: int) -> None:
+    def load(self, index: int) -> tuple[int, ...]:
         for rows in self._order[index + len(self._ahead) : index + BATCHES_AHEAD]:
             self._ahead.append(self._reader.submit(self._source.read, rows))
         for buffer, read in zip(self._buffers, self._ahead.popleft().result(), strict=True):
             buffer.copy_(read, non_blocking=True)
+        return ()
 
     def take(self, index: Tensor) -> Batch:
         inputs = self._augment(self._buffers[0])

@@ -1,0 +1,92 @@
+"""Evaluates a model that writes texts, or that reads media files."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from netkiln.data.labels import Labels
+from netkiln.data.splits import EVALUATION
+from netkiln.data.tables.columns import aligned
+from netkiln.errors import InvalidInput
+from netkiln.inference.features import Asked, Features, Inputs
+from netkiln.inference.kinds import features_of
+from netkiln.inference.prompts import DECODER_FILE, Writer
+from netkiln.inference.sessions import Session
+from netkiln.inference.table_features import TextFeatures
+from netkiln.names import ModelRef
+from netkiln.v1.jobs_pb2 import Evaluation, JobResult
+from netkiln.v1.models_pb2 import Manifest
+from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.metrics import label_result, text_metrics
+from netkiln_workers.problems.media import media_rows
+from netkiln_workers.problems.targets import read_targets
+
+_ROWS = 64
+Batches = Iterator[tuple[Sequence[int], Inputs]]
+
+
+def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
+    """A row whose file cannot be used counts as wholly wrong."""
+    read = partial(attempt.store.models.read, ModelRef.parse(work.model))
+    features, writer = features_of(manifest, read), Writer(manifest) if manifest.state_shape else None
+    stepper = writer and writer.stepper(Session(attempt.patiently(lambda: read(DECODER_FILE))))
+    answers: dict[int, object] = {}
+    errors: dict[int, str] = {}
+
+    def run(batches: Batches) -> None:
+        for rows, inputs in batches:
+            attempt.tick()
+            found = session.run(inputs)[0]
+            texts = (
+                writer
+                and stepper
+                and writer.texts(stepper, list(found), GenerateRequest(beams=work.beams), attempt.tick)
+            )
+            answers.update(zip(rows, texts or found, strict=True))
+            errors.update({rows[row]: error for row, error in inputs.errors.items()})
+
+    if isinstance(features, TextFeatures):
+        table = aligned(attempt.document(work.dataset).table, manifest, [*manifest.spec.inputs, *manifest.spec.target])
+        run(_texts(features, table[table.names[0]].to_pylist()))
+    else:
+        with media_rows(attempt, work, EVALUATION, bool(manifest.spec.target)) as rows:
+            by_name = manifest.spec.target and rows.table.names != ["path", "label"]
+            table = aligned(rows.table, manifest, manifest.spec.target) if by_name else rows.table
+            run(_files(features, rows.files))
+    target = table.names[-1]
+    if writer:
+        pairs = [
+            ("" if row in errors else str(answers[row]), text)
+            for row, text in enumerate(table[target].to_pylist())
+            if text
+        ]
+        if not pairs:
+            raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {target!r}.")
+        result = JobResult(rows=len(pairs), metrics=text_metrics(*map(list, zip(*pairs, strict=True))))
+    else:
+        labels, known = read_targets(attempt, table, [target], "classify")
+        assert isinstance(labels, Labels)
+        scores = np.array([answers[row] for row in range(len(table))], float)
+        good = np.array([row not in errors for row in range(len(table))])
+        result = label_result(scores[known & good], labels._replace(codes=labels.codes[good[known]]), manifest.classes)
+        result.metrics["accuracy"] *= result.rows / known.sum()
+        result.rows = known.sum()
+    result.bad_rows, result.first_error = (
+        len(errors),
+        f"Row {min(errors) + 1:,}: {errors[min(errors)]}" if errors else "",
+    )
+    return result
+
+
+def _texts(features: TextFeatures, texts: Sequence[str]) -> Batches:
+    by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    for start in range(0, len(texts), _ROWS):
+        yield (rows := by_length[start : start + _ROWS]), features.from_texts([texts[row] for row in rows])
+
+
+def _files(features: Features, files: Iterator[tuple[int, bytes]]) -> Batches:
+    while some := dict(islice(files, _ROWS)):
+        yield list(some), features.prepare([("", np.array(list(some.values()), object))], Asked())

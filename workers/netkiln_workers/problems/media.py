@@ -1,0 +1,106 @@
+"""Reads a job's rows of media files, with the text or label of each."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from netkiln.data.class_folders import FolderSource
+from netkiln.data.media_tables import MediaTables
+from netkiln.data.sources import open_source
+from netkiln.data.splits import choose_media_part
+from netkiln.data.tables.table import Table
+from netkiln.errors import InvalidInput, OverLimit, listing
+from netkiln.inference import audio, image_files
+from netkiln.inference.sequence_features import steps_of
+from netkiln.specs import TrainingSpec
+from netkiln.tensors import Array
+from netkiln.v1.jobs_pb2 import Evaluation, Training
+from netkiln.v1.models_pb2 import ImageFormat, Manifest
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.training.devices import check_fits
+
+_SAMPLE_FILES, _MAX_PIXELS, _USUAL_FRAMES = 64, 96 * 96, 32
+MAX_BAD_SHARE = 0.1
+
+
+class MediaRows(NamedTuple):
+    table: Table
+    column: str
+    medium: str
+    files: Iterator[tuple[int, bytes]]
+    """Each row's number and file, in no order."""
+
+
+@contextmanager
+def media_rows(
+    attempt: Attempt, work: Training | Evaluation, roles: Sequence[str], from_table: bool
+) -> Iterator[MediaRows]:
+    """Class folders come as a table with the columns path and label."""
+    datasets, limit = attempt.store.datasets, attempt.store.settings.max_data_bytes
+    dataset, file = attempt.patiently(lambda: (datasets.get(work.dataset), datasets.open(work.dataset)))
+    part = choose_media_part(dataset, work.split, roles, from_table)
+    with file, open_source(file, dataset.name, limit) as source:
+        assert isinstance(source, FolderSource)
+        tables, medium = MediaTables(source, limit), part.element_type.replace("file", "image")
+        if part.columns:
+            table, folder, column = tables.tables[part.name]
+        else:
+            paths = source.group(one.path for one in source.members(audio=medium == "audio"))[part.name]
+            labels = [path.split("/")[-2] for path in paths]
+            table, folder, column = (
+                Table(dataset.name, ["path", "label"], [pa.array(paths), pa.array(labels)]),
+                "",
+                "path",
+            )
+        yield MediaRows(table, column, medium, tables.contents(folder, table[column].to_pylist()))
+
+
+def decoded(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest: Manifest) -> dict[int, Array]:
+    """By row. It settles the manifest's format from the first files, unless that is there."""
+    first = list(islice(rows.files, _SAMPLE_FILES))
+    if not manifest.medium:
+        _settle_format([content for _, content in first], rows.medium, spec, manifest)
+    names, found, errors, size_bytes = rows.table[rows.column].to_pylist(), {}, {}, 0
+    for row, content in chain(first, rows.files):
+        attempt.tick()
+        try:
+            if not content:
+                raise InvalidInput("BAD_DATA", f"There is no file {names[row]!r}, or it is empty.")
+            found[row] = steps_of(content, manifest, repr(names[row]))
+        except (InvalidInput, OverLimit) as error:
+            errors[row + 1] = error.message
+            continue
+        size_bytes += found[row].nbytes
+        if not len(found) % 1024:
+            check_fits(size_bytes)
+    if errors:
+        message = f"The files of {len(errors):,} rows cannot be used: {listing(sorted(errors))}. {errors[min(errors)]}"
+        if len(errors) > MAX_BAD_SHARE * len(names):
+            raise InvalidInput("TOO_MANY_BAD_ROWS", message)
+        attempt.report(f"{message} They are left out.")
+    return found
+
+
+def _settle_format(files: Sequence[bytes], medium: str, spec: TrainingSpec, manifest: Manifest) -> None:
+    manifest.medium, facts = medium, []
+    for content in files:
+        with suppress(InvalidInput, OverLimit):
+            facts.append(
+                [audio.rate_of(content, "")]
+                if medium == "audio"
+                else image_files.shape_of(image_files.first_frame(content), "")
+            )
+    if not facts:
+        raise InvalidInput("BAD_DATA", f"None of the first {len(files)} files can be read as {medium}.")
+    if medium == "audio":
+        manifest.sample_rate = int(np.clip(np.median(facts), 4000, audio.MAX_RATE))
+        return
+    channels, sides = np.max(facts, axis=0)[0], np.quantile(facts, 0.9, axis=0, method="higher")[1:]
+    sides = (sides * min(1, (_MAX_PIXELS / sides.prod()) ** 0.5)).round().clip(1)
+    height, width, *asked = map(int, spec.image_shape.split("x") if spec.image_shape else sides)
+    manifest.frame.MergeFrom(ImageFormat(channels=(asked or [channels])[0], height=height, width=width, white=255))
+    manifest.spec.window = spec.window or _USUAL_FRAMES
