@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks import sequence_sets
 from netkiln.cli.output import HEADLINE_METRICS
 from tests.support.processes import Server
 
@@ -81,6 +82,11 @@ SETS = {
         [data / "usps/zip.train.gz", "--target", 1, "--set", "image_shape=16x16"],
         [data / "usps/zip.test.gz"],
     ),
+    "tatoeba": sequence_sets.tatoeba,
+    "spoken-digits": sequence_sets.spoken_digits,
+    "spoken-numbers": sequence_sets.spoken_numbers,
+    "captions": sequence_sets.captions,
+    "clips": sequence_sets.clips,
     "mnist-accurate": mnist("accurate"),
     "lenet-5": mnist("lenet-5"),
     "boosted-lenet-4": mnist("boosted-lenet-4"),
@@ -90,8 +96,9 @@ SETS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("names", nargs="*", default=list(SETS))
+    parser.add_argument("names", nargs="*", default=[name for name in SETS if name != "mnist-accurate"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--held-out", action="store_true", help="show validation only, as when choosing defaults")
     options = parser.parse_args()
     with TemporaryDirectory() as home, Server(Path(home)) as server:
         for name in options.names:
@@ -100,7 +107,7 @@ def main():
             start = time.monotonic()
             job = server.json("train", *training, "--name", name, "--set", f"seed={options.seed}")
             seconds = time.monotonic() - start
-            scored = server.json("evaluate", name, *test)
+            scored = {"metrics": {}} if options.held_out else server.json("evaluate", name, *test)
             spec = job["resolved_spec"]
             how = f"{spec['epochs']} epochs on {spec['device']} in {spec['precision']}"
             test, held = (

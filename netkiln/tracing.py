@@ -27,6 +27,11 @@ def start_tracing(service: str) -> bool:
     return True
 
 
+def finish_tracing() -> None:
+    if _provider:
+        _provider.shutdown()
+
+
 def is_tracing() -> bool:
     return _provider is not None
 

@@ -1,6 +1,6 @@
 """Serving speed beside MLServer and Triton's Python backend. Needs h2load and two quiet cores.
 
-python -m benchmarks.serving [--environments DIR] [peers] [interfaces] [rollout] [clients --zoo DIR]
+python -m benchmarks.serving [--environments DIR] [peers] [interfaces] [rollout] [keys] [clients --zoo DIR]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks.serving import peers
 from benchmarks.serving.clients import clients
 from benchmarks.serving.interfaces import interfaces, show
+from benchmarks.serving.keys import with_keys
 from benchmarks.serving.load import INFER, SERVER_CORE, call, grpc_load, on_cores
 from benchmarks.serving.models import SHAPES, infer_request, inputs, write_models
 from benchmarks.serving.rollout import rollout
@@ -56,7 +57,7 @@ def side_by_side(server, folder, environments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["peers", "interfaces", "rollout"])
+    parser.add_argument("parts", nargs="*", default=["peers", "interfaces", "rollout", "keys"])
     parser.add_argument("--environments", type=Path, default=Path(".venv/peers"), help="where to install the peers")
     parser.add_argument("--zoo", type=Path, help="folders that each hold model.onnx and its test_data_set_N")
     options = parser.parse_args()
@@ -74,6 +75,8 @@ def main():
             interfaces(server, folder)
         if "rollout" in options.parts:
             rollout(server, folder)
+        if "keys" in options.parts:
+            with_keys(server, folder)
         if "clients" in options.parts:
             clients(server, folder, options.environments.resolve(), options.zoo)
 

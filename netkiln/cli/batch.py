@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 @click.option("--max-tokens", type=int, help="For a model that writes, as in generate.")
 @click.option("--temperature", type=float, help="The same.")
 @click.option("--seed", type=int, help="The same.")
+@click.option("--beams", type=int, help="The same.")
 @detach_option
 def batch(kiln: "Client", model: str, data: str, detach: bool, **options: Any) -> None:
     """Predict a whole data set on the workers.

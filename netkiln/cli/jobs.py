@@ -55,7 +55,7 @@ def _outcome(job: "Job") -> list[str]:
         bad = [f"{result.bad_rows:,} of them are bad. The first: {result.first_error}"] * bool(result.bad_rows)
         return [f"{result.rows:,} rows from {version} are in {where}", *bad]
     rows = "characters" if job.record.HasField("evaluation") else "tokens"
-    rows = rows if "nats_per_char" in result.metrics else "rows"
+    rows = rows if "nats_per_char" in result.metrics and "exact_match" not in result.metrics else "rows"
     if not job.record.HasField("evaluation"):
         lines = [
             *_leaderboard(result.trials),
@@ -63,6 +63,8 @@ def _outcome(job: "Job") -> list[str]:
         ]
         return lines if result.promoted else [*lines, not_default(result.model, result.version)]
     lines = [f"{version}: {scores} on {result.rows:,} {rows}."]
+    if result.bad_rows:
+        lines.append(f"{result.bad_rows:,} rows cannot be read, and count as mistakes. {result.first_error}")
     if unknown := result.unknown_labels:
         count, labels = sum(unknown.values()), listing(sorted(unknown))
         lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")

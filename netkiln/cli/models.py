@@ -9,7 +9,7 @@ import click
 from netkiln.cli.command import Group, client_command
 from netkiln.cli.jobs import not_default
 from netkiln.cli.output import HEADLINE_METRICS, limit_option, local_time, metrics_text, plain, show, show_record, table
-from netkiln.cli.progress import uploading
+from netkiln.cli.progress import note, uploading
 from netkiln.cli.training import conclude, detach_option, labels_option, promote_option, split_option
 from netkiln.names import DEFAULT_ALIAS, ModelRef
 
@@ -23,7 +23,8 @@ def model_document(model: "Model") -> dict[str, Any]:
     """The version, with its manifest's fields at the top."""
     document: dict[str, Any] = plain(model.record)
     manifest = document.pop("manifest")
-    manifest.pop("vocabulary", None)  # Long, and in the exported manifest.
+    for long in ("vocabulary", "target_vocabulary"):  # The exported manifest has them.
+        manifest.pop(long, None)
     for column in manifest["table"]:
         column["values"] = column["values"][:50]
     return {**document, **manifest}
@@ -72,6 +73,9 @@ def export(kiln: "Client", model: str, file: str) -> None:
     """Save a version as ONNX. A FILE ending in .safetensors gets the weights, and .json the manifest."""
     found = kiln.model(model)
     found.export(file, next((name for suffix, name in _FILES.items() if file.endswith(suffix)), "model.onnx"))
+    if found.record.manifest.task == "transduce" and not file.endswith(tuple(_FILES)):
+        found.export(decoder := f"{file.removesuffix('.onnx')}.decoder.onnx", "decoder.onnx")
+        note(f"That is the encoder. The decoder is in {decoder}.")
     show({"name": found.name, "version": found.version, "file": file}, f"Saved {found} as {file}.")
 
 

@@ -7,7 +7,7 @@ import click
 
 from netkiln.cli.command import print_json, printable, wants_json
 
-HEADLINE_METRICS = ("accuracy", "rmse", "nats_per_char")
+HEADLINE_METRICS = ("accuracy", "rmse", "nats_per_char", "exact_match", "bleu", "wer")
 
 limit_option = click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
 
@@ -49,7 +49,7 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
     def number(name: str, value: float) -> str:
         return (
             f"{value:.2%}"
-            if name.endswith(("accuracy", "agreement"))
+            if name.endswith(("accuracy", "agreement", "exact_match", "wer", "cer"))
             else f"{value:,.0f}"
             if value >= 1e4
             else f"{value:.4g}"

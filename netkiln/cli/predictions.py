@@ -4,6 +4,7 @@ import re
 import reprlib
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import click
 from netkiln.cli.command import client_command, printable, wants_json
 from netkiln.cli.output import plain, show, table
 from netkiln.cli.progress import note
+from netkiln.cli.training import beams_option
 from netkiln.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -23,11 +25,18 @@ if TYPE_CHECKING:
 @click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(exists=True, path_type=Path))
 @click.option("--text", "texts", multiple=True, help="A text to predict, in place of files.")
 @click.option("--top", type=click.IntRange(1), default=None, help="For a model that rates: each user's best items.")
+@beams_option
 @click.option("--embedding", is_flag=True, help="Give each row's last hidden layer too.")
 def predict(
-    kiln: "Client", model: str, files: tuple[Path, ...], texts: tuple[str, ...], top: int | None, embedding: bool
+    kiln: "Client",
+    model: str,
+    files: tuple[Path, ...],
+    texts: tuple[str, ...],
+    top: int | None,
+    embedding: bool,
+    beams: int,
 ) -> None:
-    """Predict images, texts, tables or arrays.
+    """Predict images, sounds, texts, tables or arrays.
 
     FILE is an image, or a folder or archive of them; a table; a .txt file with one text a line; or an IDX, .npy or .npz
     file of rows. For an imported model, an .npz file may hold one array for each input, by name.
@@ -36,7 +45,7 @@ def predict(
         raise click.UsageError("Give either files or --text.")
     answers: list[dict[str, Any]] = []
     for names, inputs in _inputs(kiln.model(model).record.manifest, files, texts):
-        found = kiln.predict(model, inputs, top=top or 0, embedding=embedding)
+        found = kiln.predict(model, inputs, top=top or 0, embedding=embedding, beams=beams)
         model = f"{found.model}:{found.version}"  # An alias may share its traffic, and one version should answer all.
         results = [one.as_dict() for one in found] or _output_rows(found.outputs, len(names))
         if len(names) != len(results):  # A table's rows; or an array that turned out to be one row.
@@ -59,6 +68,8 @@ def predict(
 
 def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Iterable[tuple[list[str], Any]]:
     from netkiln.client.local_files import read_inputs
+    from netkiln.data.class_folders import is_media_name
+    from netkiln.data.packing import walk
     from netkiln.manifests import reads_documents
 
     if texts and not manifest.HasField("vocabulary"):
@@ -67,6 +78,14 @@ def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Itera
         return [(list(texts), list(texts))]
     if manifest.task == "generate":
         return [([str(file)], file.read_text(errors="replace")) for file in files]
+    if manifest.medium:  # For a video, a folder is one clip's frames.
+        loose = (
+            filter(lambda one: is_media_name(one.name), walk(path))
+            if path.is_dir() and manifest.medium != "video"
+            else [path]
+            for path in files
+        )
+        return [(list(map(str, found)), found) for found in [list(chain.from_iterable(loose))] if found]
     if reads_documents(manifest):
         return [([str(file)], file) for file in files]
     return read_inputs(files, [info.name for info in manifest.inputs])
@@ -88,6 +107,8 @@ def _for_people(answer: dict[str, Any]) -> dict[str, Any]:
 @client_command()
 @click.argument("model")
 @click.option("--prompt", default="", help="The text to continue.")
+@click.option("--file", type=click.Path(exists=True, path_type=Path), help="A sound, image or video to write about.")
+@beams_option
 @click.option("--max-tokens", type=int, help="The most tokens to add.  [default: 200]")
 @click.option("--temperature", type=float, help="0 always takes the likeliest token.  [default: 0.8]")
 @click.option("--top-k", type=int, help="Draw only from this many of the likeliest tokens.")
@@ -96,14 +117,17 @@ def _for_people(answer: dict[str, Any]) -> dict[str, Any]:
 @click.option("--seed", type=int, help="Makes the text repeatable.")
 @click.option("--log-probabilities", is_flag=True, help="With --json, list the tokens.")
 @click.option("--alternatives", type=int, help="With --json, list them with this many of the likeliest each.")
-def generate(kiln: "Client", model: str, prompt: str, **settings: Any) -> None:
-    """Continue a text."""
+def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **settings: Any) -> None:
+    """Continue a text; or translate, transcribe or describe."""
     if wants_json():
-        text = kiln.generate(model, prompt, **settings)
+        text = kiln.generate(model, file or prompt, **settings)
         facts = {"model": text.model, "version": text.version, "finish_reason": text.finish_reason}
         show({"text": text, **facts, "tokens": list(map(plain, text.tokens))})
     else:
-        write_stream(kiln.stream(model, prompt, **settings), prompt)
+        write_stream(
+            kiln.stream(model, file or prompt, **settings),
+            prompt if sys.stdout.isatty() and kiln.model(model).record.manifest.task == "generate" else "",
+        )
 
 
 def write_stream(replies: Iterable[Any], prompt: str) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 labels_option = click.option("--labels", metavar="FILE", help="Labels for an array's rows: IDX, .npy, or one a line.")
 split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
 promote_option = click.option("--promote", is_flag=True, help="Make the new version the model's default.")
+beams_option = click.option("--beams", type=click.IntRange(1), default=1, help="For transduce: search with this many.")
 detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")
 
 
@@ -103,6 +104,7 @@ def presets(name: str | None) -> None:
 @click.argument("data")
 @labels_option
 @split_option
+@beams_option
 @detach_option
 def evaluate(kiln: "Client", detach: bool, **options: Any) -> None:
     """Score a model on labelled data."""

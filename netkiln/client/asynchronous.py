@@ -104,11 +104,12 @@ class AsyncClient:
         labels: Data = None,
         split: str = "",
         request_id: str = "",
+        beams: int = 0,
         on_upload: OnProgress | None = None,
     ) -> AsyncJob:
         """Queues an evaluation job. Its `finish` returns the metrics."""
         await self.model(model)  # A misspelt name should not cost an upload.
-        work = jobs_pb2.Evaluation(model=str(model), split=split)
+        work = jobs_pb2.Evaluation(model=str(model), split=split, beams=beams)
         await self._attach(work, data, labels, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
 
@@ -185,10 +186,13 @@ class AsyncClient:
         *,
         embedding: bool = False,
         top: int = 0,
+        beams: int = 0,
         timeout_s: float | None = None,
     ) -> Predictions:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
-        return await predicting.predict(self._channel, str(model), inputs, timeout_s, embedding=embedding, top=top)
+        return await predicting.predict(
+            self._channel, str(model), inputs, timeout_s, embedding=embedding, top=top, beams=beams
+        )
 
     def predict_stream(self, /, model: str | ModelFacts, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
         """One prediction for each row of an iterable of rows, Arrow batches or data frames, in order.
@@ -197,11 +201,11 @@ class AsyncClient:
         """
         return streaming.predict_stream(self._channel, str(model), rows, **options)
 
-    def stream(self, /, model: str | ModelFacts, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
-        """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""
+    def stream(self, /, model: str | ModelFacts, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
+        """Text for a prompt or a media file, in pieces. `settings` are fields of GenerateRequest, and `timeout_s`."""
         return predicting.stream(self._channel, str(model), prompt, **settings)
 
-    async def generate(self, /, model: str | ModelFacts, prompt: str = "", **settings: Any) -> Generation:
+    async def generate(self, /, model: str | ModelFacts, prompt: Any = "", **settings: Any) -> Generation:
         """The same, whole."""
         return await predicting.generate(self._channel, str(model), prompt, **settings)
 

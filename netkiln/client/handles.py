@@ -156,20 +156,22 @@ class AsyncModel(ModelFacts):
         return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
 
     async def predict(
-        self, inputs: Any, *, embedding: bool = False, top: int = 0, timeout_s: float | None = None
+        self, inputs: Any, *, embedding: bool = False, top: int = 0, beams: int = 0, timeout_s: float | None = None
     ) -> Predictions:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
-        return await predicting.predict(self._channel, str(self), inputs, timeout_s, embedding=embedding, top=top)
+        return await predicting.predict(
+            self._channel, str(self), inputs, timeout_s, embedding=embedding, top=top, beams=beams
+        )
 
     def predict_stream(self, /, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
         """As the client's call of that name."""
         return streaming.predict_stream(self._channel, str(self), rows, **options)
 
-    def stream(self, /, prompt: str = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
-        """The continuation of `prompt`, piece by piece. `settings` are fields of GenerateRequest, and `timeout_s`."""
+    def stream(self, /, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
+        """Text for a prompt or a media file, in pieces. `settings` are fields of GenerateRequest, and `timeout_s`."""
         return predicting.stream(self._channel, str(self), prompt, **settings)
 
-    async def generate(self, /, prompt: str = "", **settings: Any) -> Generation:
+    async def generate(self, /, prompt: Any = "", **settings: Any) -> Generation:
         """The same, whole."""
         return await predicting.generate(self._channel, str(self), prompt, **settings)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from netkiln.client.records import as_parquet, json_lines
 from netkiln.data.class_folders import is_image_name
+from netkiln.data.packing import pack_folder
 from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput, OverLimit, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
@@ -83,7 +84,7 @@ def document_pieces(inputs: Any, manifest: Manifest) -> Iterator[Piece]:
         yield from ((PredictRequest(texts=texts[start : start + rows]), []) for start in range(0, len(texts), rows))
         return
     for path in items:
-        yield PredictRequest(table={"name": Path(path).name, "data": _content(Path(path), str(path))}), []
+        yield PredictRequest(table={"name": Path(path).name, "data": content_of(Path(path), str(path))}), []
 
 
 def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
@@ -118,7 +119,7 @@ def file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
     request, size_bytes = PredictRequest(), 0
     for index, file in enumerate(files):
         name = os.fspath(file) if isinstance(file, str | os.PathLike) else f"Image {index + 1}"
-        content = _content(file, name)
+        content = content_of(file, name)
         if len(content) > MAX_MESSAGE_BYTES - 1024:
             raise OverLimit("IMAGE_TOO_LARGE", f"{name} has more than {MAX_MESSAGE_BYTES:,} bytes.")
         if names and (size_bytes + len(content) > REQUEST_BYTES or len(names) == REQUEST_ROWS):
@@ -130,7 +131,7 @@ def file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
     yield request, names
 
 
-def _content(file: Any, name: str) -> bytes:
+def content_of(file: Any, name: str) -> bytes:
     if isinstance(file, bytes):
         return file
     if hasattr(file, "getexif"):  # A Pillow image.
@@ -141,6 +142,9 @@ def _content(file: Any, name: str) -> bytes:
     if not is_file(file):
         raise InvalidInput("BAD_IMAGE", f"{name} is not a file. Pass either files or arrays, not both.")
     try:
+        if not hasattr(file, "read") and Path(file).is_dir():  # A video's frames.
+            pack_folder(Path(file), packed := BytesIO())
+            return packed.getvalue()
         return bytes(file.read()) if hasattr(file, "read") else Path(file).expanduser().read_bytes()
     except OSError as error:
         raise unreadable(error) from None

@@ -14,9 +14,7 @@ from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 
 
-async def predict(
-    channel: Channel, model: str, inputs: Any, timeout_s: float | None, embedding: bool, top: int
-) -> Predictions:
+async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None, **asked: Any) -> Predictions:
     found = Predictions()
     if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):
         inputs = list(inputs)
@@ -24,7 +22,7 @@ async def predict(
     try:
         for request, names in await pieces_of(channel, model, inputs):  # noqa: B007
             request.model = f"{found.model}:{found.version}" if found.model else model
-            request.embedding, request.top = embedding, top
+            request.MergeFrom(PredictRequest(**asked))
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
     except NetkilnError as error:
         channel.manifests.pop(model, None)  # The name may have come to mean another kind of model.
@@ -46,7 +44,8 @@ async def pieces_of(channel: Channel, model: str, inputs: Any) -> Iterable[tuple
         whole = len(rows) <= forms.REQUEST_ROWS or (await _known(channel, model)).HasField("series")
         return forms.row_pieces(rows, len(rows) if whole else forms.TABLE_ROWS)
     if forms.has_strings(inputs) and (
-        reads_documents(manifest := await _known(channel, model)) or forms.are_tables(inputs, bool(manifest.columns))
+        reads_documents(manifest := await _known(channel, model))
+        or forms.are_tables(inputs, bool(manifest.columns) and not manifest.medium)
     ):
         return forms.document_pieces(inputs, manifest)
     if isinstance(inputs := forms.normalised(inputs), list):
@@ -64,20 +63,24 @@ async def _known(channel: Channel, model: str, anew: bool = False) -> Manifest:
     return manifest
 
 
-def generate_request(model: str, prompt: str, /, stop: Any = (), **settings: Any) -> GenerateRequest:
+def generate_request(model: str, prompt: Any, /, stop: Any = (), **settings: Any) -> GenerateRequest:
+    if not isinstance(prompt, str):
+        from netkiln.client.inputs import content_of
+
+        prompt, settings["media"] = "", content_of(prompt, "The file")
     try:
         stops = [stop] if isinstance(stop, str) else stop
         return GenerateRequest(model=model, prompt=prompt.encode(errors="replace").decode(), stop=stops, **settings)
     except (TypeError, ValueError) as error:
-        raise InvalidInput("BAD_SAMPLING", f"The settings {settings} cannot be used: {error}") from None
+        raise InvalidInput("BAD_SAMPLING", f"The settings {list(settings)} cannot be used: {error}") from None
 
 
 def stream(
-    channel: Channel, model: str, prompt: str, *, timeout_s: float | None = None, **settings: Any
+    channel: Channel, model: str, prompt: Any, *, timeout_s: float | None = None, **settings: Any
 ) -> AsyncGenerator[GenerateResponse]:
     return channel.stream("Predictions.Generate", generate_request(model, prompt, **settings), timeout_s)
 
 
-async def generate(channel: Channel, model: str, prompt: str, **settings: Any) -> Generation:
+async def generate(channel: Channel, model: str, prompt: Any, **settings: Any) -> Generation:
     async with aclosing(stream(channel, model, prompt, **settings)) as replies:
         return Generation.of([reply async for reply in replies])

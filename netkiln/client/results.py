@@ -122,4 +122,4 @@ class Predictions(list[Prediction]):
             elif targets:
                 self.append(Prediction(items={item.item: item.value for item in one.items}, embedding=embedding))
             else:
-                self.append(Prediction(text=None if embedding else one.text, embedding=embedding))
+                self.append(Prediction(text=one.text or (None if embedding else ""), embedding=embedding))

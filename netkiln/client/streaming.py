@@ -9,12 +9,13 @@ from netkiln.client.predicting import pieces_of
 from netkiln.client.results import Prediction, Predictions
 from netkiln.errors import InvalidInput
 from netkiln.v1.models_pb2 import GetModelRequest
+from netkiln.v1.predictions_pb2 import PredictRequest
 
 REQUESTS_AHEAD = 4
 
 
 async def predict_stream(
-    channel: Channel, model: str, rows: Any, *, batch_rows: int = 512, embedding: bool = False, top: int = 0
+    channel: Channel, model: str, rows: Any, *, batch_rows: int = 512, **asked: Any
 ) -> AsyncIterator[Prediction]:
     """The caller's iterator only advances in the caller's own thread or task, and its errors reach the caller."""
     version = await channel.call("Models.Get", GetModelRequest(model=model))
@@ -34,7 +35,7 @@ async def predict_stream(
             await anext(replies)
             async for batch in _batches(rows, batch_rows):
                 for request, _ in await pieces_of(channel, model, batch):
-                    request.model, request.embedding, request.top = model, embedding, top
+                    request.MergeFrom(PredictRequest(model=model, **asked))
                     send(request)
                     if (ahead := ahead + 1) == REQUESTS_AHEAD:
                         ahead -= 1

@@ -1,10 +1,13 @@
 """The Celery worker. It only hands job ids to the supervisor, and imports no torch."""
 
 import logging
+import os
+import threading
 import warnings
 from importlib.util import find_spec
 
 from celery import signals
+from celery.apps import worker as celery_worker
 from celery.exceptions import SecurityWarning
 
 from netkiln.logs import start_logging
@@ -12,7 +15,7 @@ from netkiln.processes import follow_parent
 from netkiln.settings import Settings
 from netkiln.store import Store
 from netkiln.store.broker import TASK, Broker, queue_name
-from netkiln.tracing import start_tracing
+from netkiln.tracing import finish_tracing, start_tracing
 from netkiln_workers.supervisor import Supervisor
 
 log = logging.getLogger("netkiln_workers")
@@ -37,10 +40,21 @@ def run_worker(settings: Settings) -> None:
     def run_job(job_id: str) -> None:
         supervisor.run(job_id)
 
+    def leave() -> None:
+        supervisor.close()
+        finish_tracing()
+        os._exit(0)
+
+    def leave_soon(**_: object) -> None:
+        """Celery takes seconds more to stop, and loses nothing if it does not: the service sends its messages again."""
+        supervisor.stop()
+        threading.Thread(target=leave).start()
+
     app.task(run_job, name=TASK, shared=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Any receiver stops Celery from setting up its own.
     signals.worker_ready.connect(lambda **_: log.info("The worker is ready."), weak=False)
-    signals.worker_shutting_down.connect(lambda **_: supervisor.stop(), weak=False)
+    signals.worker_shutting_down.connect(leave_soon, weak=False)
+    celery_worker.safe_say = lambda *_, **__: None  # It prints past the log.
     warnings.simplefilter("ignore", SecurityWarning)  # It warns of root because of pickle, which is never accepted.
     try:
         # A thread waits for the job's process, so that the consumer stays connected meanwhile.

@@ -53,5 +53,5 @@ class Pool:
     def close(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: len(self._free) == self.size)
-            for slot in self._places:
-                slot.close()
+            while self._places:
+                self._places.popitem()[0].close()

@@ -58,7 +58,7 @@ class ServedModel:
         observe = metrics.Observer(ref, self.device)
         self.batcher = Batcher(run, settings.max_batch_rows, settings.max_queued_requests, observe)
         limits = settings.max_batch_rows, settings.max_queued_requests
-        self.generator = writer and Generator(ref, writer.stepper(steps), writer, *limits, observe)
+        self.generator = Generator(ref, writer.stepper(steps), writer, *limits, observe) if writer else None
         self.known_forms: dict[Any, Any] = {}
         self._lanes: dict[Any, Lane] = {}
 
