@@ -17,7 +17,7 @@ demo: setup
 	$(BIN)/netkiln demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup .venv/protoc
 	$(BIN)/ruff check .

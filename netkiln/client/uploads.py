@@ -17,7 +17,7 @@ from netkiln.names import DATASET_ID, dataset_id, is_uri
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest
 from netkiln.v1.models_pb2 import ImportModelRequest
 
-# A path, a data set or its id, a URI, a data frame, rows as mappings, or anything that NumPy makes an array of.
+# A path, a file's bytes, a data set or its id, a URI, a data frame, rows as mappings, or what NumPy makes an array of.
 Data = Any
 OnProgress = Callable[[int, int], object]
 
@@ -80,6 +80,8 @@ def _as_file(data: Data) -> tuple[str, BinaryIO]:
             return path.resolve().name, _temporary(lambda file: pack_folder(path, file))
         except OSError as error:
             raise unreadable(error) from None
+    if isinstance(data, bytes):
+        return "data", _temporary(lambda file: file.write(data))
     if parquet := as_parquet(data):
         return "rows.parquet", _temporary(lambda file: file.write(parquet))
     if rows := as_records(data):

@@ -59,7 +59,10 @@ class MediaTables:
             found = [self.members(folder, cell) for cell in cells]
             # A column of labels may name the class folders, but then it repeats itself.
             is_varied = 2 * len(set(cells)) > len(cells) or all(len(one) <= 1 for one in found)
-            if 2 * sum(map(bool, found)) > len(cells) and is_varied:
+            named = sum(map(bool, found))
+            if named and not self._has_classes():  # The job will say which files are lacking.
+                named = max(named, sum(map(is_media_name, cells)))
+            if 2 * named > len(cells) and is_varied:
                 return MediaTable(table, folder, name)
         return None
 

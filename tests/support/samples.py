@@ -161,3 +161,19 @@ def wav(samples, rate=8000, format="WAV"):
     import soundfile
 
     return saved(soundfile.write, samples, rate, format=format)
+
+
+NOTES = {"do": 400, "ré": 1000, "mi": 2200}
+
+
+def tune(notes, rate=8000, seed=0):
+    chance, seconds = np.random.default_rng(seed), np.arange(rate // 6) / rate
+    tones = [np.sin(2 * np.pi * NOTES[note] * chance.uniform(0.95, 1.05) * seconds) for note in notes.split()]
+    return 0.5 * np.concatenate([tone * np.hanning(len(tone)) for tone in tones])
+
+
+def phrases(rows=300, seed=0):
+    """One to three numbers in English and in French."""
+    chance, words = np.random.default_rng(seed), [("zero", "zéro"), ("one", "un"), ("two", "deux"), ("six", "six")]
+    chosen = [chance.choice(words, chance.integers(1, 4)).T for _ in range(rows)]
+    return [{"english": " ".join(english), "french": " ".join(french)} for english, french in chosen]
