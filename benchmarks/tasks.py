@@ -131,6 +131,10 @@ def rest(server, name, tensors):
     return call
 
 
+def batch(kiln, name, file):
+    kiln.batch(name, file, output=file.with_name("out.parquet"), overwrite=True).finish()
+
+
 def milliseconds(call):
     count = int(np.clip(0.3 / timeit.timeit(call, number=1), 2, 200))
     return 1000 * np.median(timeit.repeat(call, number=1, repeat=count))
@@ -142,7 +146,7 @@ def time_case(server, kiln, store, name):
     time.sleep(1)
     for count in counts:
         tensors = tensors_of(given := make(count), model.record.manifest)
-        file, output = as_file(given, server.home), server.home / "out.parquet"
+        file = as_file(given, server.home)
         message = PredictRequest(model=name, tensors=[to_tensor(one, key) for key, one in tensors.items()])
         inputs = [InferInput(key, one.shape, np_to_triton_dtype(one.dtype)) for key, one in tensors.items()]
         inputs = [one.set_data_from_numpy(tensors[one.name()]) for one in inputs]
@@ -154,9 +158,7 @@ def time_case(server, kiln, store, name):
                 "REST": rest(server, name, tensors),
                 "SDK": partial(kiln.predict, name, given),
                 "CLI": partial(server.cli, "predict", name, file),
-                "batch": lambda file=file, output=output: kiln.batch(
-                    name, file, output=output, overwrite=True
-                ).finish(),
+                "batch": partial(batch, kiln, name, file),
             }
             times = ", ".join(f"{title} {milliseconds(call):,.2f}" for title, call in calls.items())
         print(f"{name} of {count:,}, in ms: {times}", flush=True)

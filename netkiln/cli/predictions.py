@@ -4,7 +4,6 @@ import re
 import reprlib
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +53,7 @@ def predict(
             )
         answers += [{"input": name, **result} for name, result in zip(names, results, strict=True)]
     if not answers:
-        raise InvalidInput("NO_INPUT", "There are no images there.")
+        raise InvalidInput("NO_INPUT", "There are no files there that this model takes.")
     shown = list(map(_for_people, answers))
     names = list(dict.fromkeys(name for one in sorted(shown, key=lambda one: "error" in one) for name in one))
     lines = table([name.upper() for name in names], ([one.get(name, "") for name in names] for one in shown))
@@ -68,8 +67,6 @@ def predict(
 
 def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Iterable[tuple[list[str], Any]]:
     from netkiln.client.local_files import read_inputs
-    from netkiln.data.class_folders import is_media_name
-    from netkiln.data.packing import walk
     from netkiln.manifests import reads_documents
 
     if texts and not manifest.HasField("vocabulary"):
@@ -78,17 +75,11 @@ def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Itera
         return [(list(texts), list(texts))]
     if manifest.task == "generate":
         return [([str(file)], file.read_text(errors="replace")) for file in files]
-    if manifest.medium:  # For a video, a folder is one clip's frames.
-        loose = (
-            filter(lambda one: is_media_name(one.name), walk(path))
-            if path.is_dir() and manifest.medium != "video"
-            else [path]
-            for path in files
-        )
-        return [(list(map(str, found)), found) for found in [list(chain.from_iterable(loose))] if found]
-    if reads_documents(manifest):
+    if manifest.medium == "video":  # A folder or archive is one clip's frames.
+        return [(list(map(str, files)), files)]
+    if reads_documents(manifest) and not manifest.medium:
         return [([str(file)], file) for file in files]
-    return read_inputs(files, [info.name for info in manifest.inputs])
+    return read_inputs(files, [info.name for info in manifest.inputs], manifest.medium == "audio")
 
 
 def _for_people(answer: dict[str, Any]) -> dict[str, Any]:

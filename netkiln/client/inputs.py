@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.client.records import as_parquet, json_lines
+from netkiln.client.records import as_parquet, json_array
 from netkiln.data.class_folders import is_image_name
 from netkiln.data.packing import pack_folder
 from netkiln.data.text import cell_text
@@ -71,7 +71,7 @@ def row_pieces(rows: Sequence[Mapping[str, Any]], count: int) -> Iterator[Piece]
     """Every piece names every column, even one whose own rows all lack it."""
     blank = dict.fromkeys(name for row in rows for name in row) if count < len(rows) else {}
     for start in range(0, len(rows), count):
-        content = json_lines([{**blank, **rows[start]}, *rows[start + 1 : start + count]])
+        content = json_array([{**blank, **rows[start]}, *rows[start + 1 : start + count]])
         yield PredictRequest(table={"name": "the input", "data": content}), []
 
 

@@ -6,36 +6,36 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from netkiln.data.class_folders import FolderSource, is_image_name
+from netkiln.data.class_folders import FolderSource, is_audio_name, is_image_name
 from netkiln.data.documents import DocumentSource
 from netkiln.data.packing import walk
 from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, unreadable
 
 
-def read_inputs(paths: Iterable[Path], input_names: Sequence[str]) -> Iterator[tuple[list[str], Any]]:
+def read_inputs(paths: Iterable[Path], input_names: Sequence[str], audio: bool) -> Iterator[tuple[list[str], Any]]:
     """Inputs for `predict`, each with a name for every row."""
+
+    def is_media(path: Path) -> bool:
+        return (is_audio_name if audio else is_image_name)(path.name)
+
     try:
-        files = [file for path in paths for file in (filter(_is_image, walk(path)) if path.is_dir() else [path])]
-        for are_images, group in groupby(files, _is_image):
-            if are_images:
-                images = list(group)
-                yield list(map(str, images)), images
+        files = [file for path in paths for file in (filter(is_media, walk(path)) if path.is_dir() else [path])]
+        for are_media, group in groupby(files, is_media):
+            if are_media:
+                media = list(group)
+                yield list(map(str, media)), media
             else:
-                yield from (_read_data(path, input_names) for path in group)
+                yield from (_read_data(path, input_names, audio) for path in group)
     except OSError as error:
         raise unreadable(error) from None
 
 
-def _is_image(path: Path) -> bool:
-    return is_image_name(path.name)
-
-
-def _read_data(path: Path, input_names: Sequence[str]) -> tuple[list[str], Any]:
+def _read_data(path: Path, input_names: Sequence[str], audio: bool) -> tuple[list[str], Any]:
     try:
         with path.open("rb") as file, open_source(file, str(path), sys.maxsize) as source:
             if isinstance(source, FolderSource):
-                images = dict(sorted(source.images()))
+                images = dict(sorted(source.images(audio)))
                 return [f"{path}/{name}" for name in images], list(images.values())
             if isinstance(source, DocumentSource):
                 return [str(path)], [path]

@@ -21,6 +21,11 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
     return "\n".join(map(json.JSONEncoder(default=_plain).encode, rows)).encode()
 
 
+def json_array(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Several times as quick to write and read as lines, which are for what may be too large to read at once."""
+    return json.dumps(rows, default=_plain).encode()
+
+
 def _plain(value: Any) -> Any:
     is_number = hasattr(value, "item") and value.dtype.kind in "biuf"
     return value.item() if is_number else dict(value) if isinstance(value, Mapping) else str(value)

@@ -20,6 +20,8 @@ def decode(content: bytes) -> str | None:
 
 def cell_text(value: Any) -> str:
     """A typed value, as it would stand in a CSV file."""
+    if type(value) is int or (type(value) is str and value.isascii()):  # Most cells.
+        return str(value)
     if value is None or value != value:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

@@ -23,7 +23,7 @@ def _file(given: Given) -> tuple[bytes, bytes] | None:
 
 def may_be_packed(given: Given) -> bool:
     """Whether reading it could take far longer than its size suggests."""
-    return bool((file := _file(given)) and not file[1].startswith(b"{"))
+    return bool((file := _file(given)) and not file[1].startswith((b"{", b"[{")))
 
 
 def given_document(given: Given) -> DocumentSource | None:
@@ -46,10 +46,10 @@ def given_table(given: Given) -> "Table":
 
 
 def typed_columns(given: Given, names: Sequence[str]) -> dict[str, list[Any]] | None:
-    """Plain values, if they come as tensors or JSON Lines with exactly these names."""
+    """Plain values, if they come as tensors or a JSON array of rows, with exactly these names."""
     try:
         if file := _file(given):
-            rows = [json.loads(line) for line in file[1].split(b"\n")]
+            rows = json.loads(file[1])
             return {name: [row[name] for row in rows] for name in names}
         arrays = dict(given)
         if len({array.shape for array in arrays.values()}) > 1 or given[0][1].ndim != 1 or not given[0][1].size:

@@ -141,6 +141,7 @@ def test_sound_of_any_rate_and_form_is_heard_and_a_bad_clip_is_its_rows_error(se
     with refused("WRONG_INPUTS", "audio"):
         kiln.generate("tunes", "words")
     (data := tmp_path / "clips.zip").write_bytes(zipped({"a.wav": good[0], "b.wav": bad["silent"], "c.flac": good[2]}))
+    assert [one.get("text") for one in server.json("predict", "tunes", data)["predictions"]] == ["mi do", None, "mi do"]
     kiln.batch("tunes", data, output=tmp_path / "out.jsonl").finish()
     rows = [json.loads(line) for line in (tmp_path / "out.jsonl").open()]
     assert [row.get("prediction") for row in rows] == ["mi do", None, "mi do"] and "silent" in rows[1]["error"]

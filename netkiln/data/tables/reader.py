@@ -72,9 +72,10 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = ()) -
             if key not in columns:  # Another spelling of a known name, unless both stand in this row.
                 known = spellings.setdefault(plain_name(key), key)
                 key = key if known in record else known
-            column = columns.setdefault(key, [])
-            column += [""] * (rows - 1 - len(column))
-            column[rows - 1 :] = [cell_text(value)]
+                columns.setdefault(key, [])
+            if len(column := columns[key]) != rows - 1:
+                column[rows - 1 :] = [""] * (rows - 1 - len(column))
+            column.append(cell_text(value))
         if len(columns) > MAX_COLUMNS:
             break
     return Table(

@@ -18,7 +18,7 @@ from netkiln_service.serving.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
-WATCH_POLL_S = 0.1
+FIRST_POLL_S, WATCH_POLL_S = 0.01, 0.1  # A small job ends within the longer pause.
 
 
 class Jobs:
@@ -49,7 +49,7 @@ class Jobs:
         return pb.ListJobsResponse(jobs=found, next_page_token=token)
 
     async def Watch(self, request: pb.WatchJobRequest) -> AsyncIterator[pb.JobEvent]:
-        after = request.after_sequence
+        after, pause_s = request.after_sequence, FIRST_POLL_S
         while True:
             events, ended = await to_thread(self._jobs.events, request.id, after)
             if ended:
@@ -60,7 +60,8 @@ class Jobs:
             caught_up = len(events) < EVENTS_PER_READ
             if ended or (caught_up and request.past_only):
                 return
-            await sleep(WATCH_POLL_S if caught_up else 0)
+            await sleep(pause_s if caught_up else 0)
+            pause_s = min(1.1 * pause_s, WATCH_POLL_S)
 
     async def Cancel(self, request: pb.CancelJobRequest) -> pb.Job:
         return await to_thread(self._jobs.cancel, request.id)

@@ -91,8 +91,8 @@ def _take_values(tensor: pb.Tensor) -> bytes:
     return data
 
 
-def _as_json(row: Struct) -> str:
-    return json.dumps(dict(row.items()), default=MessageToDict)
+def _as_json(rows: Sequence[Struct]) -> str:
+    return json.dumps([dict(row.items()) for row in rows], default=MessageToDict)
 
 
 def _take_other(request: pb.PredictRequest) -> bytes:
@@ -102,7 +102,7 @@ def _take_other(request: pb.PredictRequest) -> bytes:
         key, name = "images" if request.images else "texts", ""
         items = getattr(request, key)[:]
     elif request.rows:
-        key, name, items = "rows", FILE_INPUT, ["the input", "\n".join(map(_as_json, request.rows))]
+        key, name, items = "rows", FILE_INPUT, ["the input", _as_json(request.rows)]
     elif request.HasField("table"):
         key, name, items = "table", FILE_INPUT, [request.table.name, request.table.data]
     else:
