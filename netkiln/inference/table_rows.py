@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ ROLES = ("number", "date", "category", "text")
 MAX_CATEGORIES = 10_000
 MAX_WORDS, MAX_WORDS_READ = 10_000, 64
 _DAY_S = 86400
+_DAY = re.compile(r"(19|20)\d\d-\d\d-\d\d")
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]|\w+")  # Scripts without spaces go by character.
 
 
@@ -80,13 +82,15 @@ class RowEncoder:
         return np.column_stack(parts), errors
 
     def encode_typed(self, columns: Mapping[str, Sequence[Any]]) -> Array | None:
-        """A shortcut for a few rows in which nothing has to be parsed. None for any others."""
+        """A shortcut for a few rows in which nothing but plain dates has to be parsed. None for any others."""
         parts: list[Any] = []
         for _, name, role, values in self.columns:
             if role == "category":
                 parts.append([values.position(_category(cell_text(value).strip())) + 1 for value in columns[name]])
             elif role == "number" and all(one is None or _is_finite(one) for one in columns[name]):
                 parts.append(columns[name])
+            elif role == "date" and (seconds := _plain_days(columns[name])) is not None:
+                parts.extend(_calendar(seconds).T)
             else:
                 return None
         return np.ascontiguousarray(np.array(parts, float).T)
@@ -94,6 +98,14 @@ class RowEncoder:
 
 def _is_finite(value: Any) -> bool:
     return type(value) in (int, float) and not abs(value) > 1e308
+
+
+def _plain_days(cells: Sequence[Any]) -> Array | None:
+    """In seconds, if all are written like 2024-12-31."""
+    with suppress(TypeError, ValueError):
+        if all(map(_DAY.fullmatch, cells)):
+            return np.array(cells, "datetime64[s]").astype(float)
+    return None
 
 
 def _category(text: str) -> str:
