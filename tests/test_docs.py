@@ -1,14 +1,29 @@
 import re
+import shlex
 from pathlib import Path
 
+import click
 import pytest
+import yaml
 
 from docs import reference
-from netkiln.client.spec_files import merge_spec
+from netkiln.cli import netkiln
+from netkiln.client.spec_files import merge_spec, parse_yaml
+from netkiln.specs import TrainingSpec
 from tests.support.jobs import evaluate, train
 from tests.support.samples import customers, digits, json_lines, npz, ratings, sales, story
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_reference_is_fresh():
@@ -16,17 +31,38 @@ def test_the_reference_is_fresh():
 
 
 def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
-    assert links and [link for link in links if not link.exists()] == []
+    links = [
+        (page.parent / (path or page.name), anchor)
+        for page in PAGES
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text())
+    ]
+    broken = [(path, anchor) for path, anchor in links if not path.exists() or (anchor and anchor not in anchors(path))]
+    assert links and broken == []
 
 
-def test_the_readmes_python_runs(server, monkeypatch):
+def test_the_python_runs(server, monkeypatch):
     monkeypatch.setenv("NETKILN_ADDRESS", server.address)
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     names = {}
-    exec(code, names)
-    assert names["answers"].labels == ["0", "1", "2"]
+    for code in blocks("python", [ROOT / "README.md", ROOT / "docs/api.md", ROOT / "docs/batch.md"]):
+        exec(code, names)
+    assert names["answers"].labels == names["labels"][:3] == ["0", "1", "2"] and len(names["labels"]) == 1797
+    assert names["young"].label == "true" and "'abc'" in names["bad"].error
+
+
+def test_the_specs_are_valid():
+    assert [TrainingSpec.parse(yaml.safe_load(block)) for block in blocks("yaml", [ROOT / "docs/spec.md"])]
+
+
+def test_each_command_has_such_options_and_spec_keys():
+    lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("netkiln ")]
+    assert len(lines) > 40
+    for line in lines:
+        command, words = netkiln, shlex.split(line, comments=True)[1:]
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        options = command.make_parser(click.Context(command)).parse_args(words)[0]
+        pairs = (one.partition("=") for one in options.get("assignments", ()))
+        TrainingSpec.parse(merge_spec(None, {key: parse_yaml(value, line) for key, _, value in pairs}))
 
 
 def data_for(example):
