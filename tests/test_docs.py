@@ -11,7 +11,7 @@ from netkiln.cli import netkiln
 from netkiln.client.spec_files import merge_spec, parse_yaml
 from netkiln.specs import TrainingSpec
 from tests.support.jobs import evaluate, train
-from tests.support.samples import customers, digits, json_lines, npz, ratings, sales, story
+from tests.support.samples import customers, digits, json_lines, npz, phrases, ratings, sales, story
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -70,6 +70,7 @@ def data_for(example):
     if named := re.search(r"examples/(\w+\.csv)", example.read_text()):
         return (ROOT / "examples" / named[1]).read_bytes()
     made = {"subwords": story, "forecast": sales, "table": customers, "ratings": ratings, "logistic": customers}
+    made["translate"] = phrases
     rows = made.get(example.stem, lambda: None)()
     return rows and (rows.encode() if isinstance(rows, str) else json_lines(rows))
 
@@ -81,6 +82,8 @@ def test_each_example_trains(store, example):
     metrics = evaluate(store, "m", data_for(example) or npz(x=digits()[2], y=digits()[3])).result.metrics
     if example.stem == "xor-perceptron":
         assert metrics["accuracy"] <= 0.75
+    elif example.stem == "translate":
+        assert metrics["exact_match"] > 0.9
     elif example.stem.startswith(("xor", "circle")):
         assert metrics["accuracy"] >= 0.97
     else:

@@ -38,7 +38,7 @@ def check_all(settings: Settings) -> Iterator[Finding]:
             lambda: _artifacts(settings),
             "Check NETKILN_ARTIFACTS_URL: its room, its permissions, and any AWS_* variables.",
         ),
-        "workers": (lambda: _workers(database()), "Workers must have this same database."),
+        "workers": (lambda: _workers(database()), "If one is running, check that it has this same database."),
         "gpu": (
             lambda: _gpu(settings),
             "See the driver with nvidia-smi, and install PyTorch's and onnxruntime's CUDA builds.",

@@ -17,9 +17,9 @@ from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers.networks import transducer
 from tests.service.test_inference_protocol import Triton
 from tests.support.checks import refused
-from tests.support.jobs import evaluate, served, train, weights_of
+from tests.support.jobs import evaluate, file_of, served, stop_after, submit, train, weights_of, work_on
 from tests.support.processes import Server
-from tests.support.samples import NOTES, csv_text, json_lines, phrases, picture, saved, tune, wav, zipped
+from tests.support.samples import NOTES, csv_text, json_lines, phrases, picture, saved, tune, wav, write_files, zipped
 
 SMALL = {"task": "transduce", "network": {"kind": "lstm", "hidden": 48, "embedding": 32}, "learning_rate": 0.01}
 TUNES = [*NOTES, *(f"{first} {second}" for first in NOTES for second in NOTES if first != second)]
@@ -151,6 +151,22 @@ def test_images_and_videos_are_captioned_and_sounds_classified(kiln):
     assert texts(kiln.predict("stills", [picture(square(2)), picture(square(10), "JPEG")])) == ["left", "right"]
     assert texts(kiln.predict("moves", [gif([1, 4, 7, 10]), gif([12, 10, 8, 6, 4, 2, 0])])) == ["right", "left"]
     assert kiln.predict("notes", [wav(tune(note, seed=99)) for note in NOTES]).labels == list(NOTES)
+
+
+def test_a_video_may_be_a_folder_of_frames_numbered_without_zeros(home, kiln, tmp_path):
+    def frames(folder, places):
+        return {f"{folder}/{n}.png": picture(square(place)) for n, place in enumerate(places, 8)}
+
+    files = {**frames("a", [1, 4, 7, 10]), **frames("b", [12, 9, 6, 3, 0])}
+    assert texts(kiln.predict("moves", [write_files(tmp_path, files) / "a", tmp_path / "b"])) == ["right", "left"]
+    result = evaluate(home, "moves", zipped({"rows.csv": "file,text\na,right\nb,left\n", **files})).result
+    assert (result.rows, result.metrics["exact_match"]) == (2, 1)
+
+
+def test_a_stopped_job_resumes_to_the_same_weights(store):
+    data, spec = archive("wav", recordings(range(4))), {**SMALL, "epochs": 3, "batch_size": 8}
+    stop_after(store, job := submit(store, data, spec=spec), 6)
+    assert file_of(store, work_on(store, job)) == file_of(store, train(store, data, spec=spec))
 
 
 def test_a_files_bytes_are_uploaded_as_that_file(kiln):

@@ -1,5 +1,6 @@
 """One optimiser step, written plainly. Everything that changes between steps is a tensor on the device."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -50,9 +51,10 @@ class Trainer:
         self._weights, self._bf16 = list(self.module.parameters()), spec.precision == "bf16"
         self._optimiser = Optimiser(self._weights, specs)
         self._ranks = distributed.get_world_size() if distributed.is_initialized() else 0
-        self._forward = (
-            nn.parallel.DistributedDataParallel(self.module, broadcast_buffers=False) if self._ranks else self.module
-        )
+        self._forward: nn.Module = self.module
+        if self._ranks:
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.11 lacks the new name.
+                self._forward = nn.parallel.DistributedDataParallel(self.module, broadcast_buffers=False)
 
     def begin_epoch(self, epoch: int, index: int = 0) -> None:
         """A resumed run begins at a later `index`."""
