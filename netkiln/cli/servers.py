@@ -46,7 +46,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
 
 
 def _announce(grpc_address: str, http_address: str) -> None:
-    click.echo(f"{READY}: gRPC on {grpc_address} and HTTP on {http_address}")
+    click.echo(f"{READY}: gRPC on {grpc_address} and HTTP on {http_address} (open it for the dashboard)")
 
 
 @click.command()

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from io import BytesIO
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image
 
 from netkiln.data.array_parts import ArrayPart
 from netkiln.data.class_folders import FolderSource
@@ -16,8 +14,9 @@ from netkiln.data.media_tables import MediaTables
 from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference import image_arrays, image_files
+from netkiln.pictures import thumbnail
 from netkiln.tensors import Array
-from netkiln.v1.datasets_pb2 import Dataset, Part, Preview
+from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ImageFormat
 
 PREVIEW_ROWS = 8
@@ -105,7 +104,5 @@ def _finish(part: Part, labels: Labels | None, rows: Sequence[int], thumbnails: 
     for label, count in labels.counts().items() if labels else ():
         part.classes.add(label=label, rows=count)
     for row, pixels in zip(rows, thumbnails, strict=True):
-        png = BytesIO()
-        Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(png, "PNG")
-        part.preview.append(Preview(label=labels.classes[labels.codes[row]] if labels else "", png=png.getvalue()))
+        part.preview.add(label=labels.classes[labels.codes[row]] if labels else "", png=thumbnail(pixels, 0, 255))
     return part

@@ -24,6 +24,8 @@ FORMAT = 1
 GRAPH_FILE = "model.onnx"
 # Present where the graph as the user gave it cannot be run as it is.
 SERVED_FILE = "served.onnx"
+# A serialised ModelDetails that holds only the mistakes.
+MISTAKES_FILE = "mistakes.pb"
 
 
 class Staged(NamedTuple):

@@ -201,6 +201,46 @@ class Drawing(_message.Message):
     full_contrast: bool
     def __init__(self, background: _Optional[float] = ..., extent: _Optional[float] = ..., full_contrast: bool = ...) -> None: ...
 
+class ModelDetails(_message.Message):
+    __slots__ = ("layers", "filters", "mistakes")
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    FILTERS_FIELD_NUMBER: _ClassVar[int]
+    MISTAKES_FIELD_NUMBER: _ClassVar[int]
+    layers: _containers.RepeatedCompositeFieldContainer[GraphLayer]
+    filters: _containers.RepeatedScalarFieldContainer[bytes]
+    mistakes: _containers.RepeatedCompositeFieldContainer[Mistake]
+    def __init__(self, layers: _Optional[_Iterable[_Union[GraphLayer, _Mapping]]] = ..., filters: _Optional[_Iterable[bytes]] = ..., mistakes: _Optional[_Iterable[_Union[Mistake, _Mapping]]] = ...) -> None: ...
+
+class GraphLayer(_message.Message):
+    __slots__ = ("operator", "shape", "parameters")
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    operator: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    parameters: int
+    def __init__(self, operator: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., parameters: _Optional[int] = ...) -> None: ...
+
+class Mistake(_message.Message):
+    __slots__ = ("png", "label", "predicted", "probability")
+    PNG_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    PREDICTED_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    png: bytes
+    label: str
+    predicted: str
+    probability: float
+    def __init__(self, png: _Optional[bytes] = ..., label: _Optional[str] = ..., predicted: _Optional[str] = ..., probability: _Optional[float] = ...) -> None: ...
+
+class ModelUsage(_message.Message):
+    __slots__ = ("bounds_s", "requests")
+    BOUNDS_S_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    bounds_s: _containers.RepeatedScalarFieldContainer[float]
+    requests: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, bounds_s: _Optional[_Iterable[float]] = ..., requests: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class GetModelRequest(_message.Message):
     __slots__ = ("model",)
     MODEL_FIELD_NUMBER: _ClassVar[int]

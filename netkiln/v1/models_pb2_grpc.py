@@ -47,6 +47,16 @@ class ModelsStub(object):
                 request_serializer=netkiln_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=netkiln_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.Inspect = channel.unary_unary(
+                '/netkiln.v1.Models/Inspect',
+                request_serializer=netkiln_dot_v1_dot_models__pb2.GetModelRequest.SerializeToString,
+                response_deserializer=netkiln_dot_v1_dot_models__pb2.ModelDetails.FromString,
+                _registered_method=True)
+        self.Usage = channel.unary_unary(
+                '/netkiln.v1.Models/Usage',
+                request_serializer=netkiln_dot_v1_dot_models__pb2.GetModelRequest.SerializeToString,
+                response_deserializer=netkiln_dot_v1_dot_models__pb2.ModelUsage.FromString,
+                _registered_method=True)
         self.Import = channel.stream_unary(
                 '/netkiln.v1.Models/Import',
                 request_serializer=netkiln_dot_v1_dot_models__pb2.ImportModelRequest.SerializeToString,
@@ -88,6 +98,20 @@ class ModelsServicer(object):
 
     def List(self, request, context):
         """Lists versions, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Inspect(self, request, context):
+        """Looks inside a version: its layers, its first filters and its worst mistakes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Usage(self, request, context):
+        """Counts the requests that the answering service has run on a version. Two readings give a rate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -140,6 +164,16 @@ def add_ModelsServicer_to_server(servicer, server):
                     servicer.List,
                     request_deserializer=netkiln_dot_v1_dot_models__pb2.ListModelsRequest.FromString,
                     response_serializer=netkiln_dot_v1_dot_models__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'Inspect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Inspect,
+                    request_deserializer=netkiln_dot_v1_dot_models__pb2.GetModelRequest.FromString,
+                    response_serializer=netkiln_dot_v1_dot_models__pb2.ModelDetails.SerializeToString,
+            ),
+            'Usage': grpc.unary_unary_rpc_method_handler(
+                    servicer.Usage,
+                    request_deserializer=netkiln_dot_v1_dot_models__pb2.GetModelRequest.FromString,
+                    response_serializer=netkiln_dot_v1_dot_models__pb2.ModelUsage.SerializeToString,
             ),
             'Import': grpc.stream_unary_rpc_method_handler(
                     servicer.Import,
@@ -223,6 +257,60 @@ class Models(object):
             '/netkiln.v1.Models/List',
             netkiln_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
             netkiln_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Inspect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netkiln.v1.Models/Inspect',
+            netkiln_dot_v1_dot_models__pb2.GetModelRequest.SerializeToString,
+            netkiln_dot_v1_dot_models__pb2.ModelDetails.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Usage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/netkiln.v1.Models/Usage',
+            netkiln_dot_v1_dot_models__pb2.GetModelRequest.SerializeToString,
+            netkiln_dot_v1_dot_models__pb2.ModelUsage.FromString,
             options,
             channel_credentials,
             insecure,

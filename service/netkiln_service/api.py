@@ -30,7 +30,7 @@ class Api:
         self.predictions = Predictions(catalog, store.settings.max_queued_requests)
         self.access = catalog.access
         self.health = health.aio.HealthServicer()
-        self._servicers: dict[Any, object] = {
+        self.servicers: dict[Any, object] = {
             datasets_pb2.DESCRIPTOR: Datasets(store),
             jobs_pb2.DESCRIPTOR: Jobs(store, dispatcher, catalog),
             keys_pb2.DESCRIPTOR: Keys(store, catalog),
@@ -41,14 +41,14 @@ class Api:
 
     async def add_to(self, server: Any) -> None:
         names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
-        for file, servicer in self._servicers.items():
+        for file, servicer in self.servicers.items():
             [service] = file.services_by_name.values()
             names.append(name := _standard(service.full_name))
             add_servicer(server, name, service, servicer, self.access)
             await self.health.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self.health, server)
         others = (module.DESCRIPTOR for module in (health_pb2, reflection_pb2, error_details_pb2))
-        _copy_files(pool := DescriptorPool(), [*self._servicers, *others])
+        _copy_files(pool := DescriptorPool(), [*self.servicers, *others])
         reflection.enable_server_reflection(names, server, pool)
 
 

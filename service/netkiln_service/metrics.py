@@ -1,6 +1,7 @@
 """Prometheus metrics, for the HTTP port's /metrics. Predictions update them once a batch, not once a request."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -16,6 +17,7 @@ from netkiln.names import ModelRef
 from netkiln.store import workers
 from netkiln.store.database import Database, now
 from netkiln.store.tables import jobs
+from netkiln.v1.models_pb2 import ModelUsage
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _MODEL = ["model", "version", "device"]
@@ -113,11 +115,25 @@ class _Cluster(Collector):
         yield from (by_state, by_queue)
 
 
-def exposition(database: Database) -> bytes:
-    own = REGISTRY
+def _of_all_processes() -> CollectorRegistry:
+    registry = REGISTRY
     if FOLDER_VARIABLE in os.environ:
-        multiprocess.MultiProcessCollector(own := CollectorRegistry())  # type: ignore[no-untyped-call]
-    return generate_latest(own) + generate_latest(_Cluster(database))
+        multiprocess.MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
+    return registry
+
+
+def exposition(database: Database) -> bytes:
+    return generate_latest(_of_all_processes()) + generate_latest(_Cluster(database))
+
+
+def usage(ref: ModelRef) -> ModelUsage:
+    """One version's request times, summed over devices."""
+    requests: defaultdict[float, int] = defaultdict(int)
+    for family in _of_all_processes().collect():
+        for name, labels, value, *_ in family.samples:
+            if name == "netkiln_request_seconds_bucket" and ModelRef(labels["model"], int(labels["version"])) == ref:
+                requests[float(labels["le"])] += int(value)
+    return ModelUsage(bounds_s=_SECONDS, requests=[requests[bound] for bound in sorted(requests)])
 
 
 def forget(ref: ModelRef) -> None:

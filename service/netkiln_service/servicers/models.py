@@ -10,7 +10,9 @@ from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
 from netkiln.store import Store
 from netkiln.store.models import GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
+from netkiln_service import metrics
 from netkiln_service.importing import inspect_apart
+from netkiln_service.model_details import model_details
 from netkiln_service.servicers.uploads import received, sent
 from netkiln_service.serving.catalog import Catalog
 
@@ -31,6 +33,13 @@ class Models:
         name = request.name and check_name(request.name)
         found, token = await to_thread(self._models.page, request.page_size, request.page_token, name)
         return pb.ListModelsResponse(versions=found, next_page_token=token)
+
+    async def Inspect(self, request: pb.GetModelRequest) -> pb.ModelDetails:
+        return await to_thread(model_details, self._models, await self._exact(request))
+
+    async def Usage(self, request: pb.GetModelRequest) -> pb.ModelUsage:
+        metrics.Observer.flush_all()
+        return await to_thread(metrics.usage, await self._exact(request))
 
     async def Import(self, chunks: AsyncIterator[pb.ImportModelRequest]) -> pb.ModelVersion:
         async with received(chunks, MAX_GRAPH_BYTES) as (first, file):
@@ -65,6 +74,10 @@ class Models:
         await to_thread(self._models.delete, ModelRef.parse(request.model))
         await self._catalog.changed()
         return Empty()
+
+    async def _exact(self, request: pb.GetModelRequest) -> ModelRef:
+        version = await self.Get(request)
+        return ModelRef(version.name, version.version)
 
     async def _move(self, name: str, alias: str, weights: Mapping[int, float]) -> None:
         await self._catalog.load(name, weights)  # A version that cannot be loaded gets no traffic.

@@ -15,8 +15,10 @@ from netkiln_service.access import needs_of
 from netkiln_service.api import Api
 from netkiln_service.calls import observed, public
 from netkiln_service.listening import is_loopback
+from netkiln_service.web.dashboard import dashboard_routes
+from netkiln_service.web.gateway import UPLOAD_PATHS, Gateway
 from netkiln_service.web.generation import Generation
-from netkiln_service.web.rest import Rest, json_reply
+from netkiln_service.web.rest import Rest, authorization, error_document, json_reply
 
 _STATUSES = {
     "INVALID_ARGUMENT": 400,
@@ -48,8 +50,8 @@ def web_app(store: Store, api: Api) -> web.Application:
             needs = needs_of(path := resource.canonical if resource else "/v2")
             if mutual and needs and not request.get_extra_info("peercert"):
                 raise Unauthenticated("NO_CERTIFICATE", "This server needs a client certificate.")
-            api.access.check(needs, request.headers.get("Authorization", "").encode(errors="replace"))
-            if (request.content_length or 0) > MAX_MESSAGE_BYTES:
+            api.access.check(needs, authorization(request))
+            if (request.content_length or 0) > MAX_MESSAGE_BYTES and path not in UPLOAD_PATHS:
                 raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, request.content_length or 0)
             if "traceparent" not in request.headers and "x-request-id" not in request.headers:
                 return await handler(request)
@@ -62,12 +64,13 @@ def web_app(store: Store, api: Api) -> web.Application:
         except Exception as error:
             failure = public(error)
             metrics.CALLS.labels("http", failure.code).inc()
-            return json_reply({"error": failure.message, "reason": failure.reason}, _STATUSES.get(failure.code, 500))
+            return json_reply(error_document(failure), _STATUSES.get(failure.code, 500))
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_MESSAGE_BYTES)
     app.add_routes(
         [*Rest(api.inference).routes(), *Generation(api.predictions).routes(), web.get("/metrics", exposition)]
     )
+    app.add_routes([*Gateway(api).routes(), *dashboard_routes(store.settings.port)])
     return app
 
 

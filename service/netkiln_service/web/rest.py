@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 from aiohttp import web
 
-from netkiln.errors import InvalidInput, NotFound
+from netkiln.errors import InvalidInput, NetkilnError, NotFound
 from netkiln.messages import to_dict
 from netkiln.tensors import Array, cast, check_datatype, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
@@ -19,6 +19,14 @@ MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 
 def json_reply(document: object, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(document), status=status, content_type="application/json")
+
+
+def error_document(error: NetkilnError) -> dict[str, str]:
+    return {"error": error.message, "reason": error.reason}
+
+
+def authorization(request: web.Request) -> bytes:
+    return request.headers.get("Authorization", "").encode(errors="replace")
 
 
 class Rest:

@@ -119,7 +119,7 @@ def _train(attempt: Attempt, job: Job, specs: Sequence[TrainingSpec], result: Jo
     best, (own, validated) = min(zip(result.trials, runs, strict=True), key=lambda pair: _rank(pair[0]))
     if job.sweep.share == 1 and not best.error:
         result.MergeFrom(validate(problem, validated, attempt))
-        files = version_files(problem, own, result) | {_MANIFEST: problem.manifest.SerializeToString()}
+        files = version_files(problem, own, validated, result) | {_MANIFEST: problem.manifest.SerializeToString()}
         for name, content in files.items():
             attempt.store.artifacts.put(f"{job_folder(job.id)}/version/{name}", BytesIO(content))
 

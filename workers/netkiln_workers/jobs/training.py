@@ -15,6 +15,7 @@ from netkiln_workers.problems import corpus, images, ratings, sequences, series,
 from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.training.devices import Device, choose_device, join_ranks
 from netkiln_workers.training.ensembles import joined, new_members, together, train_members
+from netkiln_workers.training.mistakes import mistakes_file
 from netkiln_workers.training.step import Member
 from netkiln_workers.training.tuning import tuned
 from netkiln_workers.training.validation import held_out
@@ -44,7 +45,7 @@ def train(attempt: Attempt, job: Job) -> None:
     if not attempt.rank:
         result = validate(problem, validated, attempt)
         result.model = work.name
-        attempt.publish(result, problem.manifest, version_files(problem, members, result), work.promote)
+        attempt.publish(result, problem.manifest, version_files(problem, members, validated, result), work.promote)
 
 
 def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingSpec], share: float = 1) -> SetUp:
@@ -106,13 +107,16 @@ def validate(problem: Problem, validated: Sequence[Member], attempt: Attempt) ->
     return result
 
 
-def version_files(problem: Problem, members: Sequence[Member], result: JobResult) -> dict[str, bytes]:
+def version_files(
+    problem: Problem, members: Sequence[Member], validated: Sequence[Member], result: JobResult
+) -> dict[str, bytes]:
     """It also completes the manifest."""
     head, manifest, network = problem.task.head, problem.manifest, joined(members)
     manifest.task = problem.spec.task or ""
     manifest.spec.CopyFrom(members[0].spec.to_message())
     manifest.metrics.update(result.metrics)
     manifest.per_class.extend(result.per_class)
-    files = export(problem.served(network) or nn.Sequential(network, head), problem.signature, manifest)
+    files = mistakes_file(validated, problem.task, manifest)  # Before the export moves the networks to the CPU.
+    files |= export(problem.served(network) or nn.Sequential(network, head), problem.signature, manifest)
     files[WEIGHTS_FILE] = weights_file([one.module for one in members], head)
     return files | problem.files(network)

@@ -1,0 +1,67 @@
+// A prediction, shown as fits its task.
+
+import { chart } from "./chart.js";
+import { el } from "./dom.js";
+import { number, percent } from "./format.js";
+import { bar, figures, note, problem, table } from "./parts.js";
+
+const ARRAYS = {
+  BOOL: Uint8Array,
+  UINT8: Uint8Array,
+  UINT16: Uint16Array,
+  UINT32: Uint32Array,
+  UINT64: BigUint64Array,
+  INT8: Int8Array,
+  INT16: Int16Array,
+  INT32: Int32Array,
+  INT64: BigInt64Array,
+  FP16: globalThis.Float16Array,
+  FP32: Float32Array,
+  FP64: Float64Array,
+};
+const MAX_SHOWN = 100;
+
+function tensor({ name, datatype, shape, data }) {
+  const { buffer } = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
+  const values = ARRAYS[datatype] && new ARRAYS[datatype](buffer);
+  const text =
+    values &&
+    [...values.slice(0, MAX_SHOWN)].map((one) => number(Number(one))).join("  ") +
+      (values.length > MAX_SHOWN ? " …" : "");
+  return [
+    note(`${name}: ${datatype} [${shape.join(", ")}]`),
+    el("pre", {}, text ?? `In base64: ${data.slice(0, 1000)}`),
+  ];
+}
+
+function label(classes, { label, probabilities }) {
+  const likeliest = classes
+    .map((name, index) => [name, probabilities[index]])
+    .sort((a, b) => b[1] - a[1])
+    .slice(0, 6);
+  const row = ([name, chance]) => el("li", {}, el("span", {}, name), bar(chance), el("span", {}, percent(chance)));
+  return [el("output", { class: "verdict" }, label), el("ul", { class: "chances" }, likeliest.map(row))];
+}
+
+function forecast(targets, predictions) {
+  const lines = [...Map.groupBy(predictions, (one) => one.series)].slice(0, 6).map(([series, steps]) => ({
+    name: series || targets[0],
+    points: steps.map((one, index) => [index + 1, one.values[0]]),
+  }));
+  const rows = predictions.slice(0, MAX_SHOWN).map((one) => [`${one.series} ${one.time}`, ...one.values.map(number)]);
+  return [chart("Forecast", "steps ahead", lines), table(["Time", ...targets], rows)];
+}
+
+export function answer({ classes, targets, predictions, tensors }) {
+  const [first] = predictions;
+  if (!first) return tensors.map(tensor);
+  if (first.error) return problem(first.error);
+  if (first.probabilities.length) return label(classes, first);
+  if (first.items.length)
+    return table(
+      ["Item", "Rating"],
+      first.items.map(({ item, value }) => [item, number(value)]),
+    );
+  if (first.time || predictions.length > 1) return forecast(targets, predictions);
+  return figures(first.values.map((value, index) => [targets[index], number(value)]));
+}

@@ -1,0 +1,33 @@
+// Builds elements. A string always becomes a text node, never markup.
+
+const nodes = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+export const el = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** Replaces only what differs, so that a live page keeps its focus and scroll, and a click is not lost. */
+export function show(parent, ...children) {
+  const fresh = [...el("div", {}, children).childNodes];
+  const old = [...parent.childNodes];
+  fresh.forEach((node, index) => {
+    const before = old[index];
+    if (!before) parent.append(node);
+    else if (before.isEqualNode(node)) return;
+    else if (node.firstElementChild && before.cloneNode().isEqualNode(node.cloneNode()))
+      show(before, [...node.childNodes]);
+    else before.replaceWith(node);
+  });
+  old.slice(fresh.length).forEach((node) => node.remove());
+}

@@ -1,0 +1,130 @@
+// The playground's controls, fitted to what a model takes.
+
+import { el } from "./dom.js";
+import { drawingPad } from "./drawing.js";
+import { field, filePicker, form, option } from "./parts.js";
+
+const submit = (text) => el("button", { class: "primary" }, text);
+const asImage = (content) => ({ images: [content] });
+
+function image({ image }, send) {
+  const sendFile = (file) => send(async () => ({ file: await file, fields: asImage }));
+  const pad = (image.drawing || image.channels === 1) && drawingPad(image, sendFile);
+  const photo = el("canvas", { class: "photo", hidden: true, role: "img", "aria-label": "The chosen image" });
+  async function choose(file) {
+    sendFile(file);
+    // The server reads more formats than a browser does, and says so if a file is no image.
+    const bitmap = await createImageBitmap(file).catch(() => null);
+    photo.hidden = !bitmap;
+    if (bitmap)
+      Object.assign(photo, { width: bitmap.width, height: bitmap.height }).getContext("2d").drawImage(bitmap, 0, 0);
+  }
+  return el("div", { class: "stack" }, pad, filePicker("Choose or drop an image", choose), photo);
+}
+
+function media({ medium, task }, send) {
+  const fields = task === "transduce" ? (content) => ({ media: content }) : asImage;
+  return filePicker(`Choose or drop a file: ${medium}`, (file) => send(() => ({ file, fields })));
+}
+
+const series = ({ columns }, send) =>
+  filePicker(`Choose or drop a table of recent rows, with the columns ${columns.join(", ")}`, (file) =>
+    send(() => ({ file, fields: (data) => ({ table: { name: file.name, data } }) })),
+  );
+
+function prompt({ task }, send) {
+  const text = el("textarea", { rows: 4 });
+  const numbers = {
+    max_tokens: el("input", { type: "number", min: 1, placeholder: "default" }),
+    temperature: el("input", { type: "number", min: 0, step: "any", placeholder: "default" }),
+  };
+  const given = () => ({
+    argument: text.value,
+    fields: () => ({ prompt: text.value }),
+    settings: Object.fromEntries(
+      Object.entries(numbers)
+        .filter(([, one]) => one.value)
+        .map(([name, one]) => [name, one.valueAsNumber]),
+    ),
+  });
+  const settings = el(
+    "div",
+    { class: "fields" },
+    field("Most tokens", numbers.max_tokens),
+    field("Temperature", numbers.temperature),
+  );
+  return form(() => send(given), field(task === "generate" ? "Prompt" : "Text", text), settings, submit("Generate"));
+}
+
+function text(_, send) {
+  const area = el("textarea", { rows: 4, required: true });
+  return form(
+    () => send(() => ({ argument: [area.value], fields: () => ({ texts: [area.value] }) })),
+    field("Text", area),
+    submit("Predict"),
+  );
+}
+
+function row({ table, task }, send) {
+  const controls = table.map(({ role }, index) =>
+    el("input", {
+      type: { number: "number", date: "date" }[role],
+      step: "any",
+      list: role === "category" && `values-${index}`,
+    }),
+  );
+  const lists = table.map(
+    ({ role, values }, index) =>
+      role === "category" &&
+      el(
+        "datalist",
+        { id: `values-${index}` },
+        values.slice(0, 500).map((one) => option(one)),
+      ),
+  );
+  const valueOf = ({ type, value }) => (value === "" ? null : type === "number" ? Number(value) : value);
+  function given() {
+    // A model that rates gives a user's best items when the row names none.
+    const cells = table
+      .map(({ name }, index) => [name, valueOf(controls[index])])
+      .filter(([, value]) => task !== "rate" || value !== null);
+    const rows = [Object.fromEntries(cells)];
+    return { argument: rows, fields: () => ({ rows }) };
+  }
+  return form(
+    () => send(given),
+    el(
+      "div",
+      { class: "fields" },
+      table.map(({ name }, index) => field(name, controls[index])),
+    ),
+    lists,
+    submit("Predict"),
+  );
+}
+
+function tensors({ inputs }, send) {
+  const zeros = ([size, ...rest]) => (size === undefined ? 0 : Array(Math.abs(size)).fill(zeros(rest)));
+  const shapeOf = (value) => (Array.isArray(value) ? [value.length, ...shapeOf(value[0])] : []);
+  const areas = inputs.map(({ shape }) => el("textarea", { rows: 4 }, JSON.stringify(zeros(shape))));
+  function given() {
+    const arrays = inputs.map(({ name }, index) => [name, JSON.parse(areas[index].value)]);
+    const tensors = arrays.map(([name, array]) => ({ name, shape: shapeOf(array), values: [array].flat(Infinity) }));
+    return { argument: Object.fromEntries(arrays), fields: () => ({ tensors }) };
+  }
+  const fields = inputs.map(({ name, datatype, shape }, index) =>
+    field(`${name}: ${datatype} [${shape.join(", ")}], as JSON`, areas[index]),
+  );
+  return form(() => send(given), fields, submit("Predict"));
+}
+
+function kindOf(manifest) {
+  if (manifest.medium) return media;
+  if (manifest.image) return image;
+  if (["generate", "transduce"].includes(manifest.task)) return prompt;
+  if (manifest.series) return series;
+  if (manifest.vocabulary) return text;
+  return manifest.table.length ? row : tensors;
+}
+
+export const inputFor = (manifest, send) => kindOf(manifest)(manifest, send);

@@ -1,0 +1,101 @@
+// One job, live.
+
+import { call } from "./api.js";
+import { confusionCard } from "./confusion.js";
+import { el, show } from "./dom.js";
+import { count, duration, flattened, headline, percent } from "./format.js";
+import { bar, card, columns, figures, heading, link, metricEntries, note, problem, specCard, table } from "./parts.js";
+import { Run, curves, elapsed, hasEnded, kindOf, nameOf, stateTag } from "./runs.js";
+
+function standing(job) {
+  const { progress, result } = job;
+  if (result) {
+    const bad = result.bad_rows ? [["bad rows", count(result.bad_rows)]] : [];
+    return card(
+      "",
+      figures([
+        ...metricEntries(result.metrics),
+        ["rows", count(result.rows)],
+        ...bad,
+        ["took", duration(elapsed(job))],
+      ]),
+      result.first_error && note(`The first bad row: ${result.first_error}`),
+      result.output && note(`Written to ${result.output}`),
+    );
+  }
+  if (job.error) return problem([el("strong", {}, job.error.reason), " ", job.error.message]);
+  if (hasEnded(job)) return null;
+  if (!progress)
+    return card("", note(job.waiting_because || (job.state === "QUEUED" ? "Waiting for a worker." : "Getting ready.")));
+  const epoch = progress.epoch ? [["epoch", `${progress.epoch} of ${progress.epochs}`]] : [];
+  const pace = [
+    ["time left", duration(progress.remaining_s)],
+    ["samples a second", count(Math.round(progress.samples_per_s))],
+  ];
+  return card("", figures([["done", percent(progress.fraction)], ...epoch, ...pace]), bar(progress.fraction));
+}
+
+function leaderboard(trials = []) {
+  const row = (trial, index) => [
+    index + 1,
+    link(`job/${trial.job}`, `Trial ${trial.number}`),
+    trial.error || headline(trial.metrics),
+    flattened(trial.settings ?? {})
+      .map((pair) => pair.join(" = "))
+      .join(", "),
+    trial.share < 1 ? `${trial.epochs}, pruned` : trial.epochs,
+  ];
+  return (
+    trials.length > 0 && card("Leaderboard", table(["Rank", "Trial", "Result", "Settings", "Epochs"], trials.map(row)))
+  );
+}
+
+function partsCard(parts) {
+  const row = (part) => [
+    link(`job/${part.id}`, part.id),
+    stateTag(part),
+    headline(part.result?.metrics) || (part.progress && bar(part.progress.fraction)),
+  ];
+  return parts.length > 0 && card("Parts", table(["Part", "State", "Progress"], parts.map(row)));
+}
+
+function log(events) {
+  const lines = events.filter((event) => event.message).slice(-200);
+  return card(
+    "Log",
+    el(
+      "ol",
+      { class: "log" },
+      lines.map((event) => el("li", {}, el("time", {}, new Date(event.time).toLocaleTimeString()), event.message)),
+    ),
+  );
+}
+
+export async function jobPage({ root, poll, attempt, reload }, id) {
+  const run = new Run(id);
+  const action = (method) => {
+    const onclick = attempt(() => call(`Jobs/${method}`, { id }).then(reload));
+    return el("button", { onclick }, method);
+  };
+  await poll(async () => {
+    await run.refresh();
+    const { job } = run;
+    const parts = (job.sweep || job.batch) && !job.result ? (await call("Jobs/List", { parent: id })).jobs : [];
+    show(
+      root,
+      heading(
+        [nameOf(job), " ", stateTag(job)],
+        [`${kindOf(job)} · ${job.id}`, job.parent && [" · part of ", link(`job/${job.parent}`, job.parent)]],
+        !job.parent && !job.result && action(hasEnded(job) ? "Resume" : "Cancel"),
+        job.result?.version > 0 && link(`model/${nameOf(job)}`, "Try the model", { class: "button primary" }),
+      ),
+      standing(job),
+      leaderboard(job.result?.trials),
+      partsCard(parts),
+      curves([run], () => "latest"),
+      columns(confusionCard(job.result?.per_class), log(run.events)),
+      specCard(job.resolved_spec),
+    );
+    return hasEnded(job);
+  }, 500);
+}

@@ -1,0 +1,58 @@
+// The list of jobs.
+
+import { call } from "./api.js";
+import { el, show } from "./dom.js";
+import { duration, headline, time } from "./format.js";
+import { bar, card, empty, heading, link, note, table } from "./parts.js";
+import { elapsed, kindOf, nameOf, stateTag } from "./runs.js";
+
+export async function jobsPage({ root, poll }, token) {
+  const chosen = new Set();
+  const onclick = () => (location.hash = `#/compare/${[...chosen].join(",")}`);
+  const compare = el("button", { disabled: true, onclick }, "Compare");
+  const list = el("div", { class: "stack" });
+  root.append(
+    heading(
+      "Jobs",
+      "Tick two or more runs to compare their curves.",
+      compare,
+      link("new", "New job", { class: "button primary" }),
+    ),
+    list,
+  );
+
+  function row(job) {
+    const onchange = ({ target }) => {
+      chosen[target.checked ? "add" : "delete"](job.id);
+      compare.disabled = chosen.size < 2;
+    };
+    const box = el("input", { type: "checkbox", "aria-label": `Compare ${job.id}`, onchange });
+    box.checked = chosen.has(job.id);
+    const running = job.state === "RUNNING" && job.progress;
+    return [
+      job.training && box,
+      link(`job/${job.id}`, nameOf(job)),
+      stateTag(job),
+      running
+        ? [bar(running.fraction), ` ${duration(running.remaining_s)} left`]
+        : (job.error?.reason ?? headline(job.result?.metrics)),
+      kindOf(job),
+      job.start_time && duration(Math.max(0, elapsed(job))),
+      time(job.create_time),
+    ];
+  }
+
+  await poll(async () => {
+    const { jobs, next_page_token } = await call("Jobs/List", { page_size: 50, page_token: decodeURIComponent(token) });
+    if (!jobs.length)
+      return show(
+        list,
+        empty("No jobs yet", note("Choose a file, and netkiln trains a model on it."), link("new", "Train a model")),
+      );
+    show(
+      list,
+      card("", table(["", "Model", "State", "Result", "Kind", "Time", "Created"], jobs.map(row))),
+      next_page_token && link(`jobs/${encodeURIComponent(next_page_token)}`, "Older jobs"),
+    );
+  });
+}

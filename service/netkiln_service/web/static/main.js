@@ -1,0 +1,98 @@
+// Shows the page that the address names, and asks for a key when the server wants one.
+
+import { key } from "./api.js";
+import { comparePage } from "./compare.js";
+import { el, show } from "./dom.js";
+import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
+import { modelPage } from "./model.js";
+import { modelsPage } from "./models.js";
+import { newJobPage } from "./new-job.js";
+import { empty, field, form, link, note, problem } from "./parts.js";
+
+// By the address's first part: the page, and its entry in the menu.
+const PAGES = new Map([
+  ["jobs", [jobsPage, "jobs"]],
+  ["job", [jobPage, "jobs"]],
+  ["compare", [comparePage, "jobs"]],
+  ["new", [newJobPage, "new"]],
+  ["models", [modelsPage, "models"]],
+  ["model", [modelPage, "models"]],
+]);
+const main = document.querySelector("main");
+const forget = document.querySelector("#forget");
+let leaving = new AbortController();
+
+/** What a page gets: where to draw, and ways to call the server that end when the user leaves. */
+function newPage(signal) {
+  const [root, alerts] = [el("div", { class: "stack" }), el("div", { class: "alerts" })];
+  main.replaceChildren(alerts, root);
+  const fail = (error) => {
+    if (signal.aborted) return;
+    if (error.reason === "BAD_KEY") askForKey();
+    else show(alerts, problem(error.message));
+  };
+  const attempt =
+    (action) =>
+    async (...given) => {
+      show(alerts);
+      await action(...given).catch(fail);
+    };
+  /** Repeats `step` until it returns true, and through any time that the server is away. */
+  const poll = async (step, pauseMs = 1000) => {
+    for (let failed = false; !signal.aborted; await new Promise((wake) => setTimeout(wake, pauseMs))) {
+      try {
+        const done = await step();
+        if (failed) show(alerts);
+        failed = false;
+        if (done) return;
+      } catch (error) {
+        fail(error);
+        failed = true;
+        if (/NOT_FOUND|MISSING_SCOPE/.test(error.reason)) return;
+      }
+    }
+  };
+  return { root, signal, attempt, poll, reload: open };
+}
+
+function askForKey() {
+  leaving.abort();
+  const input = el("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
+  const submit = () => {
+    key.set(input.value.trim());
+    open();
+  };
+  main.replaceChildren(
+    empty(
+      "This server needs an API key",
+      key.get() ? problem("That key is not valid.") : note("It is kept in this tab until you close it."),
+      form(submit, field("API key", input), el("button", { class: "primary" }, "Continue")),
+    ),
+  );
+  input.focus();
+}
+
+function open() {
+  leaving.abort();
+  leaving = new AbortController();
+  const [name, argument = ""] = location.hash.slice(2).split("/");
+  const [draw, section] = PAGES.get(name || "jobs") ?? [];
+  for (const entry of document.querySelectorAll("nav a"))
+    entry.ariaCurrent = entry.hash === `#/${section}` ? "page" : null;
+  forget.hidden = !key.get();
+  const page = newPage(leaving.signal);
+  if (draw) page.attempt(draw)(page, argument);
+  else show(page.root, empty("There is no such page", link("jobs", "See the jobs")));
+}
+
+forget.addEventListener("click", () => {
+  key.forget();
+  open();
+});
+addEventListener("hashchange", () => {
+  open();
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+open();

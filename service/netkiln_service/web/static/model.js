@@ -1,0 +1,67 @@
+// One version of a model: a playground, how good it is, and what is inside it.
+
+import { allVersions, call } from "./api.js";
+import { confusionCard } from "./confusion.js";
+import { el } from "./dom.js";
+import { count, percent, time } from "./format.js";
+import { card, columns, figures, gallery, heading, link, metricEntries, note, specCard, table } from "./parts.js";
+import { playground } from "./playground.js";
+import { usageCard } from "./usage.js";
+import { aliasTags, versionsCard } from "./versions.js";
+
+function insides({ layers, filters, mistakes }) {
+  const layer = (one) => [one.operator, one.shape.join(" × "), one.parameters ? count(one.parameters) : ""];
+  const mistake = ({ png, label, predicted, probability }) => [
+    png,
+    `An image of ${label}`,
+    [el("strong", {}, label), ` taken for ${predicted}`, el("br"), percent(probability)],
+  ];
+  return [
+    layers.length > 0 && card("Layers", table(["Operator", "Shape", "Weights"], layers.map(layer))),
+    filters.length > 0 &&
+      card(
+        "First-layer filters",
+        gallery(
+          filters.map((png, index) => [png, `Filter ${index + 1}`]),
+          "filters",
+        ),
+        note("Light weights are positive, and dark ones negative."),
+      ),
+    mistakes.length > 0 && card("Worst mistakes", gallery(mistakes.map(mistake)), note("From the validation rows.")),
+  ];
+}
+
+export async function modelPage(page, named) {
+  const version = await call("Models/Get", { model: decodeURIComponent(named) });
+  const { name, manifest } = version;
+  const model = `${name}:${version.version}`;
+  const about = [
+    manifest.task || "imported",
+    manifest.spec?.network?.kind,
+    `${count(manifest.parameters)} weights`,
+    time(version.create_time),
+  ];
+  const metrics = metricEntries(manifest.metrics);
+  const more = el("div", { class: "stack" });
+  page.root.append(
+    heading(
+      [model, " ", aliasTags(version)],
+      about.filter(Boolean).join(" · "),
+      version.job_id && link(`job/${version.job_id}`, "See its job", { class: "button" }),
+    ),
+    metrics.length ? card("", figures(metrics)) : "",
+    playground(page, model, manifest),
+    more,
+  );
+  const versions = versionsCard(page, version, await allVersions(name));
+  // A key that may only predict still gets the playground.
+  const details = await call("Models/Inspect", { model }).catch((error) => {
+    if (error.reason !== "MISSING_SCOPE") throw error;
+  });
+  more.append(
+    columns(confusionCard(manifest.per_class), details && usageCard(page, model)),
+    columns(details && insides(details)),
+    versions,
+    specCard(manifest.spec) ?? "",
+  );
+}

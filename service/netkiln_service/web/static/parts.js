@@ -1,0 +1,95 @@
+// The pieces that every page is made of.
+
+import { el } from "./dom.js";
+import { flattened, metric, metricNames, percent, words } from "./format.js";
+
+export const link = (path, text, attributes) => el("a", { href: `#/${path}`, ...attributes }, text);
+export const note = (...text) => el("p", { class: "note" }, text);
+export const tag = (text, kind = "") => el("span", { class: `tag ${kind}` }, text);
+export const card = (title, ...body) => el("section", { class: "card" }, title && el("h2", {}, title), body);
+export const columns = (...cards) => el("div", { class: "columns" }, cards);
+export const field = (label, control) => el("label", { class: "field" }, el("span", {}, label), control);
+export const option = (value, text = value) => el("option", { value }, text);
+export const bar = (share) => el("span", { class: "bar", role: "img", "aria-label": percent(share), "--share": share });
+export const problem = (text) => el("p", { class: "problem", role: "alert" }, text);
+export const empty = (title, ...body) => el("section", { class: "card empty" }, el("h2", {}, title), body);
+export const scrolling = (content) => el("div", { class: "scrolling" }, content);
+
+export const heading = (title, about, ...actions) =>
+  el(
+    "div",
+    { class: "heading" },
+    el("div", {}, el("h1", {}, title), about && note(about)),
+    el("div", { class: "row" }, actions),
+  );
+
+export function table(heads, rows) {
+  const head = el(
+    "thead",
+    {},
+    el(
+      "tr",
+      {},
+      heads.map((text) => el("th", { scope: "col" }, text)),
+    ),
+  );
+  const body = el(
+    "tbody",
+    {},
+    rows.map((cells) =>
+      el(
+        "tr",
+        {},
+        cells.map((cell) => el("td", {}, cell)),
+      ),
+    ),
+  );
+  return scrolling(el("table", {}, head, body));
+}
+
+const pairs = (kind, entries) =>
+  el(
+    "dl",
+    { class: kind },
+    entries.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
+  );
+
+export const figures = (entries) => pairs("figures", entries);
+export const metricEntries = (metrics) =>
+  metricNames(metrics).map((name) => [words(name), metric(name, metrics[name])]);
+export const specCard = (spec) => spec && card("Resolved spec", pairs("spec", flattened(spec)));
+
+/** Each item is a PNG in base64, its description, and perhaps a caption. */
+export function gallery(items, kind = "") {
+  const figure = ([png, alt, caption]) =>
+    el("figure", {}, el("img", { src: `data:image/png;base64,${png}`, alt }), caption && el("figcaption", {}, caption));
+  return el("div", { class: `gallery ${kind}` }, items.map(figure));
+}
+
+/** A place to drop a file, which is also a button to choose one. */
+export function filePicker(label, onFile) {
+  const chosen = el("strong");
+  const take = (file) => {
+    if (!file) return;
+    chosen.textContent = file.name;
+    onFile(file);
+  };
+  const onchange = ({ target }) => {
+    take(target.files[0]);
+    target.value = "";
+  };
+  const ondrop = (event) => {
+    event.preventDefault();
+    take(event.dataTransfer.files[0]);
+  };
+  const input = el("input", { type: "file", "aria-label": label, onchange });
+  return el("label", { class: "drop", ondrop, ondragover: (event) => event.preventDefault() }, input, label, chosen);
+}
+
+export function form(submit, ...children) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit();
+  };
+  return el("form", { onsubmit }, children);
+}

@@ -1,0 +1,65 @@
+// Sends what the user gives to a model, and shows the answer with the same call as code.
+
+import { answer } from "./answers.js";
+import { call, stream } from "./api.js";
+import { el, show } from "./dom.js";
+import { duration } from "./format.js";
+import { inputFor } from "./inputs.js";
+import { card, note, problem } from "./parts.js";
+import { snippets } from "./snippets.js";
+
+const base64 = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), {
+      onload: () => resolve(reader.result.split(",").pop()),
+      onerror: () => reject(reader.error),
+    });
+    reader.readAsDataURL(file);
+  });
+
+export function playground(page, model, manifest) {
+  const method = ["generate", "transduce"].includes(manifest.task) ? "Generate" : "Predict";
+  const output = el("div", { class: "stack answer", "aria-live": "polite" }, note("The answer will appear here."));
+  const code = el("div", { class: "stack" }, note("The same call in Python and with grpcurl will appear here."));
+  let running = new AbortController();
+
+  async function generate(request, signal) {
+    const text = el(
+      "pre",
+      { class: "generated" },
+      manifest.task === "generate" && el("span", { class: "note" }, request.prompt),
+    );
+    const stop = el("button", { onclick: () => running.abort() }, "Stop");
+    output.replaceChildren(text, stop);
+    try {
+      for await (const reply of stream("Predictions/Generate", request, signal)) text.append(reply.text);
+      if (!text.textContent) show(output, note("The model wrote nothing."));
+    } finally {
+      stop.remove();
+    }
+  }
+
+  async function predict(request, signal) {
+    const start = performance.now();
+    const reply = await call("Predictions/Predict", request, signal);
+    show(output, answer(reply), note(`Answered in ${duration((performance.now() - start) / 1000)}.`));
+  }
+
+  /** `given` returns the request's `fields` for a file's content, the SDK's `argument`, and any `file` and `settings`. */
+  async function send(given) {
+    running.abort();
+    running = new AbortController();
+    const signal = AbortSignal.any([running.signal, page.signal]);
+    try {
+      const input = await given();
+      signal.throwIfAborted();
+      const request = (content) => ({ model, ...input.fields(content), ...input.settings });
+      show(code, snippets(method, request, input));
+      await (method === "Generate" ? generate : predict)(request(input.file && (await base64(input.file))), signal);
+    } catch (error) {
+      if (!signal.aborted) show(output, problem(error.message));
+    }
+  }
+
+  return card("Playground", el("div", { class: "playground" }, inputFor(manifest, send), output, code));
+}
