@@ -14,6 +14,8 @@ from netkiln.v1.models_pb2 import ModelDetails
 MAX_LAYERS, MAX_FILTERS = 500, 64
 # How the names end of operators that count as layers without having weights.
 _WEIGHTLESS = ("Pool", "Relu", "Tanh", "Sigmoid", "Softplus", "Gelu", "Softmax", "Conv", "Gemm", "MatMul")
+# Their constants prepare the inputs or scale the outputs.
+_ARITHMETIC = ("Sub", "Mul", "Div", "Where", "Clip")
 
 
 def model_details(models: ModelStore, ref: ModelRef) -> ModelDetails:
@@ -22,7 +24,7 @@ def model_details(models: ModelStore, ref: ModelRef) -> ModelDetails:
     graph, details = onnx.load_from_string(models.read(ref, GRAPH_FILE)).graph, ModelDetails()
     weights = {tensor.name: tensor for tensor in graph.initializer if math.prod(tensor.dims) > 1}
     for node in graph.node:
-        own = [weights[name] for name in node.input if name in weights]
+        own = [weights[name] for name in node.input if name in weights and node.op_type not in _ARITHMETIC]
         if own and node.op_type in ("Identity", "DequantizeLinear"):  # The same weights under another name.
             weights[node.output[0]] = own[0]
             continue

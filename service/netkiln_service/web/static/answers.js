@@ -1,5 +1,6 @@
 // A prediction, shown as fits its task.
 
+import { bytesOf } from "./api.js";
 import { chart } from "./chart.js";
 import { el } from "./dom.js";
 import { number, percent } from "./format.js";
@@ -22,7 +23,7 @@ const ARRAYS = {
 const MAX_SHOWN = 100;
 
 function tensor({ name, datatype, shape, data }) {
-  const { buffer } = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
+  const { buffer } = bytesOf(data);
   const values = ARRAYS[datatype] && new ARRAYS[datatype](buffer);
   const text =
     values &&

@@ -6,6 +6,8 @@ export const key = {
   forget: () => sessionStorage.removeItem("netkiln-key"),
 };
 
+export const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+
 const failure = ({ error, reason }) => Object.assign(new Error(error), { reason });
 
 async function post(path, body, signal) {

@@ -1,10 +1,11 @@
 // A pad to draw on with a mouse, a pen or a finger.
 
+import { bytesOf } from "./api.js";
 import { el } from "./dom.js";
 
 const SIDE = 280;
 
-/** `onDrawn` gets the promise of a PNG file after each stroke. The server crops and scales it to match the training images. */
+/** `onDrawn` gets a PNG file after each stroke. The server crops and scales it to match the training images. */
 export function drawingPad(format, onDrawn) {
   const canvas = el("canvas", { class: "pad", width: SIDE, height: SIDE, role: "img", "aria-label": "Drawing pad" });
   const pen = canvas.getContext("2d");
@@ -35,7 +36,8 @@ export function drawingPad(format, onDrawn) {
   canvas.addEventListener("pointermove", (event) => last && draw(event));
   canvas.addEventListener("lostpointercapture", () => {
     last = null;
-    onDrawn(new Promise((resolve) => canvas.toBlob((png) => resolve(new File([png], "drawing.png")))));
+    // Not toBlob, which waits for the browser to be idle: that can take a second.
+    onDrawn(new File([bytesOf(canvas.toDataURL().split(",")[1])], "drawing.png"));
   });
   clear();
   return [

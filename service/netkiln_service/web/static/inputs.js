@@ -8,7 +8,7 @@ const submit = (text) => el("button", { class: "primary" }, text);
 const asImage = (content) => ({ images: [content] });
 
 function image({ image }, send) {
-  const sendFile = (file) => send(async () => ({ file: await file, fields: asImage }));
+  const sendFile = (file) => send(() => ({ file, fields: asImage }));
   const pad = (image.drawing || image.channels === 1) && drawingPad(image, sendFile);
   const photo = el("canvas", { class: "photo", hidden: true, role: "img", "aria-label": "The chosen image" });
   async function choose(file) {

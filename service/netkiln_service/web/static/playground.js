@@ -51,8 +51,7 @@ export function playground(page, model, manifest) {
     running = new AbortController();
     const signal = AbortSignal.any([running.signal, page.signal]);
     try {
-      const input = await given();
-      signal.throwIfAborted();
+      const input = given();
       const request = (content) => ({ model, ...input.fields(content), ...input.settings });
       show(code, snippets(method, request, input));
       await (method === "Generate" ? generate : predict)(request(input.file && (await base64(input.file))), signal);
