@@ -18,7 +18,7 @@ MAX_MISTAKES = 24
 
 @torch.no_grad()
 def mistakes_file(validated: Sequence[Member], task: Task, manifest: Manifest) -> dict[str, bytes]:
-    if not manifest.HasField("image"):
+    if not (manifest.HasField("image") and manifest.classes):
         return {}
     details, classes, format = ModelDetails(), manifest.classes, manifest.image
     for _, image, label, chances in nsmallest(MAX_MISTAKES, _wrong_rows(validated, task), itemgetter(0)):
