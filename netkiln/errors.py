@@ -89,3 +89,10 @@ def refuse_bad_rows(source: str, errors: Mapping[int, str]) -> None:
     if errors:
         others = f" {len(errors):,} rows in all have such a fault." if len(errors) > 1 else ""
         raise InvalidInput("BAD_VALUES", f"Row {min(errors) + 1:,} of {source}: {errors[min(errors)]}{others}")
+
+
+def enforce(reason: str, rules: Mapping[str, object]) -> None:
+    """Each rule's wording, and whether it is kept."""
+    for rule, kept in rules.items():
+        if not kept:
+            raise InvalidInput(reason, f"{rule}.")

@@ -62,3 +62,8 @@ def _drawn(axis: Axis, chance: random.Random) -> float:
     else:
         value = chance.uniform(axis.low, axis.high)
     return round(value) if axis.whole else min(max(float(f"{value:.3g}"), axis.low), axis.high)
+
+
+def likeness(spec: TrainingSpec) -> str:
+    """The same for trials that differ only in ways that need no check, and that a stack allows."""
+    return repr(spec.but(seed=0, learning_rate=0, weight_decay=0))

@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import OverLimit, enforce
 from netkiln.inference.beams import beam_search
 from netkiln.inference.continuation import Continuation
 from netkiln.inference.sampling import Sampling
@@ -43,8 +43,7 @@ def settings_of(request: GenerateRequest, manifest: Manifest) -> tuple[Sampling,
         "stop takes up to 16 strings of 1 to 200 characters": len(request.stop) <= 16
         and all(0 < len(one) <= 200 for one in request.stop),
     }
-    for rule in [rule for rule, kept in rules.items() if not kept]:
-        raise InvalidInput("BAD_SAMPLING", f"{rule}.")
+    enforce("BAD_SAMPLING", rules)
     seed = request.seed if request.HasField("seed") else secrets.randbits(64)
     alternatives = request.alternatives if request.log_probabilities or request.alternatives else None
     return Sampling(temperature, request.top_k, top_p, seed), max_tokens, alternatives

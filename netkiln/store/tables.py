@@ -64,9 +64,8 @@ jobs = Table(
     Column("attempt", Integer, nullable=False),  # Only the holder of this number may write.
     Column("deaths", Integer, nullable=False),  # Attempts that died since the last checkpoint.
     Column("sends", Integer, nullable=False),  # Messages sent since the job was last queued.
-    Column(
-        "due", Double, nullable=False
-    ),  # Queued: when to send it next. Running: its lease's end. Waiting: since when.
+    # Queued: when to send it next. Running: its lease's end. Waiting: since when.
+    Column("due", Double, nullable=False),
     Column("last_event", Integer, nullable=False),
     Column("resolved_spec", Proto(specs_pb2.TrainingSpec)),
     Column("progress", Proto(jobs_pb2.Progress)),

@@ -50,6 +50,5 @@ def route(queue: str, live: Sequence[Any]) -> tuple[str, str]:
     if kind == "gpu":
         gpus = f"{needed} GPUs" if needed > 1 else "a GPU"
         return "gpu", f"No live worker has {gpus}. Start one, or cancel the job and leave device at auto."
-    return "cpu", "" if any(
-        "cpu" in one.queues for one in live
-    ) else "No live worker takes CPU jobs. Start one with `netkiln worker`."
+    takes_cpu = any("cpu" in one.queues for one in live)
+    return "cpu", "" if takes_cpu else "No live worker takes CPU jobs. Start one with `netkiln worker`."

@@ -13,7 +13,7 @@ from netkiln.manifests import reads_documents, shape_fits
 from netkiln.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.store import Store
-from netkiln.sweeps import candidates_of
+from netkiln.sweeps import candidates_of, likeness
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training
 from netkiln.v1.predictions_pb2 import GenerateRequest
@@ -43,8 +43,7 @@ def admit(store: Store, request: CreateJobRequest) -> Sequence[str]:
 def _sweep(store: Store, work: Sweep) -> list[str]:
     if work.numbers or work.share or work.training.spec.devices > 1:
         raise InvalidInput("BAD_SPEC", "A sweep takes no numbers, share or devices: it spreads its own trials.")
-    # What only differs in ways that need no check is checked once.
-    shapes = {repr(one.spec.but(seed=0, learning_rate=0, weight_decay=0)): one.spec for one in candidates_of(work)}
+    shapes = {likeness(one.spec): one.spec for one in candidates_of(work)}
     return [_training(store, work.training, spec) for spec in shapes.values()][-1]
 
 

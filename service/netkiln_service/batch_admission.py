@@ -2,7 +2,7 @@
 
 import secrets
 
-from netkiln.errors import AlreadyExists, InvalidInput
+from netkiln.errors import AlreadyExists, InvalidInput, enforce
 from netkiln.inference.features import MAX_TOP
 from netkiln.inference.prompts import settings_of
 from netkiln.manifests import check_asked
@@ -32,8 +32,7 @@ def admit_batch(store: Store, work: BatchPrediction) -> list[str]:
         or not work.generation.ByteSize(),
         "A forecast has its own rows, so no column can be kept": not (work.keep and manifest.HasField("series")),
     }
-    for rule in [rule for rule, kept in rules.items() if not kept]:
-        raise InvalidInput("BAD_SPEC", f"{rule}.")
+    enforce("BAD_SPEC", rules)
     if manifest.state_shape:
         settings_of(work.generation, manifest)
         work.generation.seed = work.generation.seed if work.generation.HasField("seed") else secrets.randbits(63)

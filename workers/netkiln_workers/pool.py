@@ -12,9 +12,8 @@ from netkiln_workers.slots import Slot
 class Pool:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.gpus = settings, find_gpus()
-        places = (
-            self.gpus or [""]
-        ) * settings.jobs_per_device  # In this order, a GPU is only shared once all are busy.
+        # In this order, a GPU is only shared once all are busy.
+        places = (self.gpus or [""]) * settings.jobs_per_device
         self.size = len(places)
         self._places = {self._slot(gpu, self.size): gpu for gpu in places}
         self._free, self._changed = set(self._places), threading.Condition()

@@ -43,7 +43,7 @@ def predict_batch(attempt: Attempt, job: Job) -> None:
 
 def _shards(source: Input, answerer: Answerer, work: BatchPrediction) -> list[list[Piece]]:
     """The first rows show whether the input fits the model at all, and how long a row takes."""
-    pieces, start = source.pieces(), time.monotonic()
+    pieces = source.pieces()
     if answerer.manifest.HasField("series"):
         if len(pieces) > 1:
             raise InvalidInput("BAD_DATA", "A forecast is made from one file.")
@@ -52,17 +52,10 @@ def _shards(source: Input, answerer: Answerer, work: BatchPrediction) -> list[li
         first: Block | None = next(blocks, None)
     if not first or not len(first.table):
         return source.cut(pieces, 1) if len(pieces) > 1 or not first else [pieces]
-    rows, start = (
-        min(len(first.table), 32 if answerer.manifest.state_shape or answerer.manifest.medium else 1024),
-        time.monotonic(),
-    )
-    _row_columns(
-        answerer,
-        work,
-        first._replace(
-            table=first.table.rows(0, rows), records=first.records and first.records[:rows], arrays=first.arrays
-        ),
-    )
+    rows = min(len(first.table), 32 if answerer.manifest.state_shape or answerer.manifest.medium else 1024)
+    trial = first._replace(table=first.table.rows(0, rows), records=first.records and first.records[:rows])
+    start = time.monotonic()
+    _row_columns(answerer, work, trial)
     rows_a_shard = work.shard_rows or SHARD_S * cpu_count() * rows / (time.monotonic() - start)
     return source.cut(pieces, rows_a_shard * first.end / len(first.table))
 
@@ -77,11 +70,7 @@ def _row_columns(answerer: Answerer, work: BatchPrediction, block: Block) -> Col
     table, answers = block.table, answerer.answer(block)
     wanted = table.names if "*" in work.keep or table.names == ["path"] else work.keep
     kept: Columns = {}
-    for name in (
-        find_column(one, table.names, table.name, "keep")
-        for one in wanted
-        if "time" not in answers or not answerer.manifest.task
-    ):
+    for name in (find_column(one, table.names, table.name, "keep") for one in wanted):
         kept[name] = (
             [row.get(name if name in row else match_name(name, list(row))) for row in block.records]
             if block.records

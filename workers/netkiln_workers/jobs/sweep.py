@@ -10,7 +10,7 @@ from netkiln.errors import FailedPrecondition, NetkilnError
 from netkiln.specs import TrainingSpec
 from netkiln.store import workers
 from netkiln.store.history import job_folder
-from netkiln.sweeps import Candidate, candidates_of
+from netkiln.sweeps import Candidate, candidates_of, likeness
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobResult, Sweep, Trial
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
@@ -68,9 +68,7 @@ def _groups(attempt: Attempt, candidates: Sequence[Candidate], numbers: Sequence
     alike: dict[object, list[int]] = {}
     for number in numbers:
         spec = candidates[number - 1].spec
-        alike.setdefault(
-            repr(spec.but(seed=0, learning_rate=0, weight_decay=0)) if _stacks(spec) else number, []
-        ).append(number)
+        alike.setdefault(likeness(spec) if _stacks(spec) else number, []).append(number)
 
     def slots() -> int:
         with attempt.store.database.read() as connection:

@@ -53,9 +53,8 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     earlier = Earlier.read(attempt, work.spec.start_from) if work.spec.start_from else None
     before = earlier and earlier.manifest
     dataset = attempt.patiently(lambda: attempt.store.datasets.get(work.dataset))
-    kind, asked = plan(
-        dataset, specs[0].but(seed=work.spec.seed), before, work.split
-    )  # All of a sweep's trials share one split.
+    # All of a sweep's trials share one split.
+    kind, asked = plan(dataset, specs[0].but(seed=work.spec.seed), before, work.split)
     # A later attempt keeps the first one's choices, so that its checkpoints fit.
     resolved = TrainingSpec.parse(job.resolved_spec) if job.HasField("resolved_spec") else None
     device = choose_device(asked, kind)

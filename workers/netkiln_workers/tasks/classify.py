@@ -48,15 +48,8 @@ class Classify(Task):
         if not self._squared:
             return nn.functional.cross_entropy(scores, targets, label_smoothing=self._smoothing, reduction="none")
         wanted = torch.full_like(scores, self._smoothing / scores.shape[1])
-        return (
-            (
-                scores.softmax(dim=1)
-                - wanted
-                - torch.zeros_like(scores).scatter_(1, targets[:, None], 1 - self._smoothing)
-            )
-            .square()
-            .sum(1)
-        )
+        peak = torch.zeros_like(scores).scatter_(1, targets[:, None], 1 - self._smoothing)
+        return (scores.softmax(dim=1) - wanted - peak).square().sum(1)
 
     def calibrate(self, outputs: Array, targets: Array) -> bool:
         """Label smoothing leaves a model less sure than it is right. This scales its scores, and changes no label."""

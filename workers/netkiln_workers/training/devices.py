@@ -30,7 +30,7 @@ def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
         kind, fast = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         kind, fast = "cpu", torch.cpu._is_avx512_bf16_supported()
-    # Of the recurrent networks, only a language model's LSTM on a CPU is known to gain.
+    # Of the recurrent networks, only an LSTM that writes text or reads media, on a CPU, is known to gain.
     is_lstm = not spec.network or spec.network.kind == "lstm"
     fast = fast and (
         problem == "images"
@@ -46,7 +46,7 @@ def warm_up() -> None:
     weights = torch.zeros(1, device=device.torch, requires_grad=True)
     weights.sum().backward()
     torch.optim.AdamW([weights], fused=True).step()
-    torch.backends.cudnn.benchmark = True  # A job's batches all have one shape.
+    torch.backends.cudnn.benchmark = True  # A job's batches have few shapes.
 
 
 def join_ranks(rank: int, ranks: int, meeting: str, device: Device) -> None:

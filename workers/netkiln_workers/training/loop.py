@@ -43,11 +43,8 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, judg
         ends_epoch = index + 1 == len(batches) and (trainer.epochs - epoch - 1) % validate_every == 0
         if leads and (ends_epoch or pace.report_is_due()):
             # The only read from the device between checkpoints.
-            loss = float(
-                trainer.losses[: index + 1].mean(0).nan_to_num(math.inf).min()
-                if not judged
-                else trainer.losses[: index + 1].mean()
-            )
+            losses = trainer.losses[: index + 1]
+            loss = float(losses.mean() if judged else losses.mean(0).nan_to_num(math.inf).min())
             _check_loss(trainer, loss if judged else 0, last=judged and done + 1 == trainer.steps)
             outputs = held_out(trainer.members, trainer.task, attempt.beat) if ends_epoch and judged else []
             progress = pace.progress((run * trainer.steps + done + 1) * batches.size)
