@@ -206,11 +206,11 @@ def test_a_sweep_has_its_leaderboard(page, kiln):
 
 def test_imported_versions_are_tried_and_promoted(page, kiln, tmp_path):
     for amount in (1, 2):
-        install(kiln, tmp_path, "plus", adder(amount))
+        install(kiln, tmp_path, "shifter", adder(amount))
     page.goto("/#/models")
-    page.get_by_role("link", name="plus", exact=True).click()
+    page.get_by_role("link", name="shifter", exact=True).click()
     press(page, "Promote version 2")
-    expect(page.locator("h1")).to_have_text("plus:2 default")
+    expect(page.locator("h1")).to_have_text("shifter:2 default")
     page.get_by_label("as JSON").fill("[[1, 2, 3, 4]]")
     press(page, "Predict")
     expect(page.locator(".answer pre")).to_have_text("3 4 5 6")
@@ -218,8 +218,8 @@ def test_imported_versions_are_tried_and_promoted(page, kiln, tmp_path):
     press(page, "Set alias")
     expect(page.locator("h1")).to_contain_text("production")
     press(page, "Roll back default")
-    expect(page.locator("h1")).to_have_text("plus:1 default")
-    assert kiln.model("plus@production").version == 2
+    expect(page.locator("h1")).to_have_text("shifter:1 default")
+    assert kiln.model("shifter@production").version == 2
 
 
 def test_another_site_can_neither_read_nor_change_anything(page, express, kiln, tmp_path):
