@@ -60,7 +60,7 @@ def interfaces(server, folder):
     images[:, 4:24, 8:20] = np.random.default_rng(0).integers(0, 256, (200, 20, 12))
     with Server(folder / "home", "worker"), server.client() as kiln:
         kiln.train(images, labels=np.arange(200) % 10, name="trained", epochs=1).wait()
-        kiln.train(reviews(), target="mood", name="mood").wait()
+        kiln.train(reviews(), target="mood", inputs="text", name="mood").wait()
         kiln.train(sales(), target="sold", horizon=1, name="sales").wait()
     array = images[:1, None].astype(np.float32)
     show("default CNN, ModelInfer, 64 in flight", grpc_load(at, INFER, infer_request("trained", array, "image"), 64))
