@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from netkiln.client.channels import Channel
-from netkiln.client.records import as_records
+from netkiln.client.records import as_records, is_arrow
 from netkiln.client.results import Generation, Predictions
 from netkiln.errors import InvalidInput, NetkilnError
 from netkiln.manifests import reads_documents
@@ -37,7 +37,7 @@ async def pieces_of(channel: Channel, model: str, inputs: Any) -> Iterable[tuple
 
     if isinstance(inputs, Mapping) and inputs and all(map(forms.is_cell, inputs.values())):
         inputs = [inputs] if (await _known(channel, model)).columns else inputs  # One row.
-    if type(inputs).__module__.startswith("pyarrow") and hasattr(inputs, "schema"):
+    if is_arrow(inputs):
         whole = (await _known(channel, model)).HasField("series")
         return forms.arrow_pieces(inputs, len(inputs) if whole else forms.TABLE_ROWS)
     if (rows := as_records(inputs)) is not None:

@@ -31,9 +31,13 @@ def _plain(value: Any) -> Any:
     return value.item() if is_number else dict(value) if isinstance(value, Mapping) else str(value)
 
 
+def is_arrow(data: Any) -> bool:
+    return type(data).__module__.startswith("pyarrow") and hasattr(data, "schema")
+
+
 def as_parquet(data: Any) -> bytes | None:
     """From an Arrow table or batch, whose owner has pyarrow. None for anything else."""
-    if not type(data).__module__.startswith("pyarrow") or not hasattr(data, "schema"):
+    if not is_arrow(data):
         return None
     import pyarrow
     from pyarrow import parquet
