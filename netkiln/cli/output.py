@@ -49,7 +49,7 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
     def number(name: str, value: float) -> str:
         return (
             f"{value:.2%}"
-            if name.endswith(("accuracy", "agreement", "exact_match", "wer", "cer"))
+            if name.partition("/")[0].endswith(("accuracy", "agreement", "exact_match", "wer", "cer"))
             else f"{value:,.0f}"
             if value >= 1e4
             else f"{value:.4g}"

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from netkiln.cli.output import metrics_text
 from netkiln.inference.sessions import Session
 from tests.support.processes import free_port, run_cli
 from tests.support.samples import class_folders, digits, idx, npy, picture, write_files
@@ -100,3 +101,7 @@ def test_the_demo_recognises_held_out_digits_and_writes_text():
     shown = run_cli("demo").stdout
     right, rows = re.search(r"(\d+) of (\d+) held-out", shown).groups()
     assert int(right) / int(rows) > 0.97 and len(shown.partition("New text")[2]) > 400
+
+
+def test_a_targets_name_does_not_turn_its_error_into_a_share():
+    assert metrics_text({"rmse/power": 2.5, "wer": 0.25}) == "rmse/power 2.5, wer 25.00%"
