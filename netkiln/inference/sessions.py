@@ -58,6 +58,8 @@ class Session:
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
         except Exception as error:  # onnxruntime's errors have no common base.
+            if _lacks_memory(error):
+                raise OverLimit("OUT_OF_MEMORY", "There is too little memory to load the model.") from error
             raise FailedPrecondition("BAD_MODEL", f"onnxruntime cannot load the model: {_cause(error)}") from error
         # A CUDA session that cannot start becomes a CPU session in silence.
         if device == "cuda" and _CUDA not in self._session.get_providers():
@@ -75,7 +77,7 @@ class Session:
         try:
             outputs: list[Array] = self._run(self._all_outputs if embedding else self._outputs, inputs)
         except Exception as error:
-            if isinstance(error, MemoryError) or re.search("bad_alloc|Failed to allocate", str(error)):
+            if _lacks_memory(error):
                 raise OverLimit("OUT_OF_MEMORY", "The model ran out of memory on this input.") from error
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
@@ -145,6 +147,12 @@ def place(graph: bytes, device: Device, trials: Sequence[Mapping[str, Array]], t
             sessions.insert(0, Session(graph, "cuda", threads))
             return min(sessions, key=lambda session: sum(map(session.seconds, trials)))
     return sessions[-1]
+
+
+def _lacks_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(
+        re.search("bad_alloc|Failed to allocate|Cannot allocate memory", str(error))
+    )
 
 
 def _cause(error: Exception) -> str:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -55,3 +56,10 @@ def test_bound_buffers_never_repeat_an_earlier_answer(graph):
 @pytest.mark.skipif(not has_cuda(), reason="needs a GPU")
 def test_auto_takes_the_gpu_for_a_large_batch(graph):
     assert place(graph, "auto", [{"image": np.ones((4096, 1, 8, 8), np.float32)}], threads=1).device == "cuda"
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("pthread_create failed: Cannot allocate memory")])
+def test_a_lack_of_memory_while_loading_is_not_blamed_on_the_model(monkeypatch, error):
+    monkeypatch.setattr("onnxruntime.InferenceSession", Mock(side_effect=error))
+    with refused("OUT_OF_MEMORY"):
+        Session(b"")
