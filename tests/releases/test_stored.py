@@ -31,8 +31,10 @@ def assert_holds(found, recorded):
     elif isinstance(recorded, list):
         for one, value in zip(found, recorded, strict=True):
             assert_holds(one, value)
-    else:
+    elif isinstance(recorded, float):
         assert found == pytest.approx(recorded, rel=1e-3, abs=1e-4)
+    else:
+        assert found == recorded
 
 
 def test_every_model_answers_as_recorded(released):
