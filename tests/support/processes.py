@@ -44,6 +44,7 @@ def program(name, *folders):
 
 def environment(**settings):
     clean = {name: value for name, value in os.environ.items() if not name.startswith("NETKILN_")}
+    clean |= {"PYTHONTZPATH": "", "TZDIR": os.devnull}  # As on a host that has no time zone data of its own.
     return {**clean, **{f"NETKILN_{name.upper()}": str(value) for name, value in settings.items()}}
 
 
