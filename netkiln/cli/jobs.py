@@ -7,11 +7,9 @@ import click
 
 from netkiln.cli.command import Group, client_command, wants_json
 from netkiln.cli.output import (
-    HEADLINE_METRICS,
     class_lines,
     limit_option,
     local_time,
-    metrics_text,
     plain,
     show,
     show_record,
@@ -19,6 +17,7 @@ from netkiln.cli.output import (
 )
 from netkiln.cli.progress import follow, progress_text
 from netkiln.errors import listing
+from netkiln.scores import HEADLINE_METRICS, metrics_text
 
 if TYPE_CHECKING:
     from netkiln import Client, Job

@@ -8,10 +8,11 @@ import click
 
 from netkiln.cli.command import Group, client_command
 from netkiln.cli.jobs import not_default
-from netkiln.cli.output import HEADLINE_METRICS, limit_option, local_time, metrics_text, plain, show, show_record, table
+from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
 from netkiln.cli.progress import note, uploading
 from netkiln.cli.training import conclude, detach_option, labels_option, promote_option, split_option
 from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.scores import headline
 
 if TYPE_CHECKING:
     from netkiln import Client, Model
@@ -50,7 +51,7 @@ def list_models(kiln: "Client", name: str, limit: int | None) -> None:
 
 
 def _score(model: "Model") -> str:
-    text = metrics_text({name: value for name, value in model.metrics.items() if name in HEADLINE_METRICS})
+    text = headline(model.metrics)
     return f"{text} (int8)".lstrip() if model.record.manifest.quantised_from else text
 
 

@@ -7,8 +7,6 @@ import click
 
 from netkiln.cli.command import print_json, printable, wants_json
 
-HEADLINE_METRICS = ("accuracy", "rmse", "nats_per_char", "exact_match", "bleu", "wer")
-
 limit_option = click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
 
 
@@ -43,23 +41,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = 
     cells = [[printable(cell) for cell in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells] if len(cells) > 1 else [empty]
-
-
-def metrics_text(metrics: Mapping[str, float]) -> str:
-    def number(name: str, value: float) -> str:
-        return (
-            f"{value:.2%}"
-            if name.partition("/")[0].endswith(("accuracy", "agreement", "exact_match", "wer", "cer"))
-            else f"{value:,.0f}"
-            if value >= 1e4
-            else f"{value:.4g}"
-        )
-
-    texts = {name: f"{name.replace('_', ' ')} {number(name, value)}" for name, value in sorted(metrics.items())}
-    for prefix, word in {"original_": "was", "baseline_": "baseline"}.items():
-        for name in [name for name in metrics if f"{prefix}{name}" in metrics]:
-            texts[name] += f" ({word} {texts.pop(prefix + name).split()[-1]})"
-    return ", ".join(texts.values())
 
 
 def class_lines(per_class: Sequence[Any]) -> list[str]:

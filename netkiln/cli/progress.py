@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import printable
-from netkiln.cli.output import HEADLINE_METRICS, metrics_text
+from netkiln.scores import headline
 
 if TYPE_CHECKING:
     from netkiln import Job
@@ -44,10 +44,9 @@ def uploading() -> Iterator[Callable[[int, int], None]]:
 
 def progress_text(progress: "Progress", metrics: Any) -> str:
     parts = [f"Epoch {progress.epoch}/{progress.epochs}", f"loss {progress.loss:.3f}"] if progress.epochs else []
-    metrics = {name: value for name, value in metrics.items() if name in HEADLINE_METRICS}
     minutes, seconds = divmod(round(progress.remaining_s), 60)
     parts += [
-        metrics_text(metrics),
+        headline(metrics),
         f"{progress.samples_per_s:,.0f} samples/s" if progress.samples_per_s else f"{progress.fraction:.0%}",
         f"{minutes}:{seconds:02} left",
     ]
