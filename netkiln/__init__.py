@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from netkiln.errors import JobFailed, NetkilnError
+from netkiln.errors import JobFailed, NetkilnError, NetkilnWarning
 
 if TYPE_CHECKING:
     from netkiln.client import (
@@ -28,6 +28,7 @@ __all__ = [
     "JobFailed",
     "Model",
     "NetkilnError",
+    "NetkilnWarning",
     "Prediction",
     "Predictions",
 ]

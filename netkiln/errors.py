@@ -62,6 +62,10 @@ class JobFailed(NetkilnError):
     code = "ABORTED"
 
 
+class NetkilnWarning(UserWarning):
+    """How the SDK shows a result's warning. The result's `warnings` has it too, with its reason."""
+
+
 @contextmanager
 def needs_extras(extras: str) -> Iterator[None]:
     """Turns a failed import into the command that mends it."""

@@ -1,11 +1,13 @@
 """The `netkiln` command. Commands import what they need when they run, so that --help stays quick."""
 
 import os
+import warnings
 
 import click
 
 from netkiln.cli import batch, datasets, demo, jobs, models, operating, predictions, servers, training
 from netkiln.cli.command import Group
+from netkiln.errors import NetkilnWarning
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,4 +40,5 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its log repeats errors that we report in plain words.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Children are only ever started with exec.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no heavy work here, and idle threads spin.
+    warnings.simplefilter("ignore", NetkilnWarning)  # Commands print them in their own way.
     netkiln()

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce, wraps
 from typing import Any
 
@@ -68,9 +68,18 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
 
-def print_json(document: object) -> None:
+def print_json(document: Mapping[str, Any]) -> None:
     click.get_current_context().meta["printed"] = True
+    document = {**document, "warnings": document.get("warnings", [])}
     click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_warning(message: str) -> None:
+    """Once, though a job's warning comes both as an event and in its result."""
+    printed = click.get_current_context().meta.setdefault("warned", set())
+    if message not in printed:
+        printed.add(message)
+        print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def printable(text: object) -> str:

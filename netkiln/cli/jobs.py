@@ -95,7 +95,7 @@ def list_jobs(kiln: "Client", state: str | None, limit: int | None) -> None:
     if wants_json():
         show({"jobs": list(map(job_document, found))})
     else:
-        show(None, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], map(_row, found), "There are no jobs."))
+        show({}, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], map(_row, found), "There are no jobs."))
 
 
 def _row(job: "Job") -> list[object]:

@@ -28,7 +28,7 @@ def model_document(model: "Model") -> dict[str, Any]:
         manifest.pop(long, None)
     for column in manifest["table"]:
         column["values"] = column["values"][:50]
-    return {**document, **manifest}
+    return {**document, **manifest, "warnings": document["warnings"]}
 
 
 @click.group(cls=Group)
@@ -123,14 +123,15 @@ def alias(kiln: "Client", alias: str, targets: tuple[str, ...], remove: bool, ro
     if ref.version is not None or len(weights) < len(targets) or remove + rollback + bool(targets) != 1:
         raise click.UsageError("Give NAME@ALIAS, and then a VERSION, several VERSION=WEIGHT, --rollback or --remove.")
     ref = ref._replace(alias=ref.alias or DEFAULT_ALIAS)
+    warnings = []
     if rollback:
         weights = kiln.roll_back(ref.name, str(ref.alias))
     else:
-        kiln.set_alias(ref.name, str(ref.alias), weights)
+        warnings = kiln.set_alias(ref.name, str(ref.alias), weights)
     shares = {version: weight / sum(weights.values()) for version, weight in weights.items()}
     split = " and ".join(f"{100 * share:.4g}% to version {version}" for version, share in shares.items())
     show(
-        {"name": ref.name, "alias": ref.alias, "traffic": shares},
+        {"name": ref.name, "alias": ref.alias, "traffic": shares, "warnings": list(map(plain, warnings))},
         f"{ref} sends {split}." if shares else f"Removed {ref}.",
     )
 

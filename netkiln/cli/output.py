@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from netkiln.cli.command import print_json, printable, wants_json
+from netkiln.cli.command import print_json, print_warning, printable, wants_json
 
 limit_option = click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
 
@@ -16,7 +16,9 @@ def plain(message: Any) -> Any:
     return to_dict(message)
 
 
-def show(document: object, *lines: str) -> None:
+def show(document: Mapping[str, Any], *lines: str) -> None:
+    for warning in document.get("warnings", ()):
+        print_warning(warning["message"])
     if wants_json():
         print_json(document)
     else:
@@ -32,7 +34,7 @@ def _without_blanks(value: Any) -> Any:
 def show_record(document: Mapping[str, Any]) -> None:
     import yaml
 
-    filled = _without_blanks(document)
+    filled = _without_blanks({**document, "warnings": []})  # They go to stderr.
     text = yaml.safe_dump(filled, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
     show(document, *text.splitlines())
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from netkiln.cli.command import printable
+from netkiln.cli.command import print_warning, printable
 from netkiln.scores import headline
 
 if TYPE_CHECKING:
@@ -60,7 +60,9 @@ def follow(job: "Job") -> None:
     try:
         with _bar("Waiting for a worker") as update:
             for event in job.events():
-                if event.message and event.state not in (job.record.FAILED, job.record.SUCCEEDED):
+                if event.HasField("warning"):
+                    print_warning(event.warning.message)
+                elif event.message and event.state not in (job.record.FAILED, job.record.SUCCEEDED):
                     note(f"{job.id}: {event.message}")
                     update(0, "Loading" if event.state == job.record.RUNNING else "Waiting for a worker")
                 elif event.HasField("progress"):

@@ -13,6 +13,7 @@ from netkiln.client.uploads import Data, OnProgress
 from netkiln.names import DEFAULT_ALIAS, check_name, is_uri, output_format
 from netkiln.v1 import datasets_pb2, jobs_pb2, keys_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 SpecLike = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -177,7 +178,9 @@ class AsyncClient:
         first = models_pb2.ImportModelRequest(
             name=check_name(name), classes=classes, promote=promote, request_id=request_id or str(uuid.uuid4())
         )
-        return AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
+        model = AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
+        self._channel.show(str(model), model.warnings)
+        return model
 
     async def predict(
         self,
@@ -243,11 +246,14 @@ class AsyncClient:
         reply = await self._channel.call("Models.RollBack", models_pb2.RollBackRequest(name=name, alias=alias))
         return {target.version: target.weight for target in reply.targets}
 
-    async def set_alias(self, name: str, alias: str, versions: int | Mapping[int, float] | None) -> None:
+    async def set_alias(self, name: str, alias: str, versions: int | Mapping[int, float] | None) -> list[ResultWarning]:
         """Points an alias at a version, or at several by weight, such as {1: 90, 2: 10}. None removes the alias."""
         weights = {versions: 1} if isinstance(versions, int) else versions or {}
         targets = [models_pb2.AliasTarget(version=version, weight=weight) for version, weight in weights.items()]
-        await self._channel.call("Models.SetAlias", models_pb2.SetAliasRequest(name=name, alias=alias, targets=targets))
+        request = models_pb2.SetAliasRequest(name=name, alias=alias, targets=targets)
+        reply = await self._channel.call("Models.SetAlias", request)
+        self._channel.show(f"{name}@{alias}", reply.warnings)
+        return list(reply.warnings)
 
     async def delete_model(self, model: str | ModelFacts) -> None:
         """NAME:VERSION deletes one version, and a bare NAME all of them."""

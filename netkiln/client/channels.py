@@ -5,7 +5,8 @@ import os
 import queue
 import re
 import time
-from collections.abc import AsyncGenerator, Callable
+import warnings
+from collections.abc import AsyncGenerator, Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,9 +15,10 @@ import grpc
 from google.protobuf import descriptor_pool
 from google.protobuf.message_factory import GetMessageClass
 
-from netkiln.errors import InvalidInput, NetkilnError, Unauthenticated, Unavailable, unreadable
+from netkiln.errors import InvalidInput, NetkilnError, NetkilnWarning, Unauthenticated, Unavailable, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.status import DETAILS_KEY, decode_error
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 T = TypeVar("T")
 
@@ -57,8 +59,16 @@ class Channel:
         self._reached = False
         self.manifests: dict[str, Any] = {}
         """By model name, to tell whether strings for it are paths or texts."""
+        self._shown: set[tuple[str, str]] = set()
         self._channel: Any = None
         self._stub = cache(self._make_stub)
+
+    def show(self, subject: str, found: Iterable[ResultWarning]) -> None:
+        """Warns once for each job or version and reason, so that a loop of predictions does not flood the log."""
+        fresh = [warning for warning in found if (subject, warning.reason) not in self._shown]
+        for warning in fresh:
+            self._shown.add((subject, warning.reason))
+            warnings.warn(f"{subject}: {warning.message}", NetkilnWarning, stacklevel=2)
 
     def _open(self) -> Any:
         target, options = self.address.removeprefix("tls://"), list(_OPTIONS.items())

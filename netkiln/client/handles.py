@@ -22,6 +22,7 @@ from netkiln.errors import (
 from netkiln.names import output_format
 from netkiln.v1 import jobs_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 # How long a watcher waits for a server that has gone away, as it does in a restart.
 RECONNECT_S = 60
@@ -44,6 +45,10 @@ class JobFacts:
     @property
     def result(self) -> jobs_pb2.JobResult:
         return self.record.result
+
+    @property
+    def warnings(self) -> list[ResultWarning]:
+        return list(self.result.warnings)
 
     def __repr__(self) -> str:
         return f"<netkiln job {self.id} {self.state}>"
@@ -68,6 +73,10 @@ class ModelFacts:
     def metrics(self) -> dict[str, float]:
         """On the validation rows."""
         return dict(self.record.manifest.metrics)
+
+    @property
+    def warnings(self) -> list[ResultWarning]:
+        return list(self.record.warnings)
 
     def __str__(self) -> str:
         return f"{self.name}:{self.version}"
@@ -120,6 +129,7 @@ class AsyncJob(JobFacts):
         if self.saves_to:
             await self.download(self.saves_to[0], overwrite=self.saves_to[1])
             self.result.output, self.saves_to = os.fspath(self.saves_to[0]), None
+        self._channel.show(self.id, self.result.warnings)
         return self.result
 
     async def download(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -14,6 +14,7 @@ from netkiln.store import litter
 from netkiln.store.database import now, timestamp
 from netkiln.store.tables import events, jobs
 from netkiln.v1.jobs_pb2 import JobError, JobEvent, Progress
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 LIVE = ("QUEUED", "RUNNING", "WAITING")
 
@@ -47,13 +48,16 @@ def insert_job(connection: Connection, id: str, **values: Any) -> None:
     record(connection, find_job(connection, id), "Queued.")
 
 
-def record(connection: Connection, row: Any, detail: str | Progress, **changes: Any) -> None:
+def record(connection: Connection, row: Any, detail: str | Progress | ResultWarning, **changes: Any) -> None:
     """Applies `changes` to a locked row, and appends an event."""
     time = now(connection)
     state = changes.get("state", row.state)
     event = JobEvent(sequence=row.last_event + 1, time=timestamp(time), state=shown(state))
     if isinstance(detail, str):
         event.message = detail
+    elif isinstance(detail, ResultWarning):
+        event.message = f"Warning: {detail.message}"
+        event.warning.CopyFrom(detail)
     else:
         event.progress.CopyFrom(detail)
         changes["progress"] = detail

@@ -14,6 +14,7 @@ from netkiln.store.models import Staged, publish
 from netkiln.store.tables import jobs
 from netkiln.v1.jobs_pb2 import CreateJobRequest, JobResult, Progress
 from netkiln.v1.specs_pb2 import TrainingSpec
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 
 class LeaseLost(Exception):
@@ -60,7 +61,7 @@ class Lease:
         """Earlier deaths no longer count: a job that gets further each time will finish."""
         self.renew(deaths=0)
 
-    def report(self, detail: str | Progress, resolved_spec: TrainingSpec | None = None) -> None:
+    def report(self, detail: str | Progress | ResultWarning, resolved_spec: TrainingSpec | None = None) -> None:
         with self._held() as (connection, row):
             record(connection, row, detail, resolved_spec=resolved_spec or row.resolved_spec)
 
@@ -78,7 +79,10 @@ class Lease:
         with self._held() as (connection, row):
             message = "Succeeded."
             if staged:
-                result.version, result.promoted = publish(connection, result.model, staged, promote, job_id=row.id)
+                published = publish(connection, result.model, staged, promote, job_id=row.id)
+                result.version, result.promoted = published.version, published.promoted
+                # The transaction may have been tried before.
+                result.warnings.extend(one for one in published.warnings if one not in result.warnings)
                 message = f"Published {result.model}:{result.version}."
             record(connection, row, message, state="SUCCEEDED", result=result)
             then()

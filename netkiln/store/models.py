@@ -1,7 +1,7 @@
 """Model versions and their aliases."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
@@ -13,12 +13,14 @@ from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
 from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.scores import headline
 from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
 from netkiln.store.inputs import refuse_if_needed
 from netkiln.store.tables import aliases, models, previous_aliases, versions
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 FORMAT = 1
 GRAPH_FILE = "model.onnx"
@@ -33,6 +35,13 @@ class Staged(NamedTuple):
 
     folder: str
     manifest: Manifest
+
+
+class Published(NamedTuple):
+    version: int
+    promoted: bool
+    """Whether it became the default."""
+    warnings: list[ResultWarning]
 
 
 class Snapshot(NamedTuple):
@@ -69,20 +78,20 @@ class ModelStore:
         """Publishes a version that no job made. A repeated `request_id` gives the first one's version."""
         try:
             with self._database.write() as connection:
-                version, _ = publish(connection, name, staged, promote, request_id=request_id or None)
+                version, _, warnings = publish(connection, name, staged, promote, request_id=request_id or None)
         except IntegrityError:
             with self._database.read() as connection:
                 first = connection.execute(versions.select().where(versions.c.request_id == request_id)).one()
-            version, graphs = (
-                first.version,
-                {self._artifacts.read(f"{one.folder}/{GRAPH_FILE}") for one in (first, staged)},
-            )
+            version, warnings = first.version, []
+            graphs = {self._artifacts.read(f"{one.folder}/{GRAPH_FILE}") for one in (first, staged)}
             self.discard(staged.folder)
             if first.name != name or len(graphs) > 1:
                 raise AlreadyExists(
                     "REQUEST_ID_REUSED", f"request_id {request_id!r} made {first.name}:{version}. Use a new id."
                 ) from None
-        return self.get(ModelRef(name, version))
+        added = self.get(ModelRef(name, version))
+        added.warnings.extend(warnings)
+        return added
 
     def graph(self, ref: ModelRef) -> bytes:
         """What onnxruntime should run for a version."""
@@ -130,7 +139,7 @@ class ModelStore:
             numbers = connection.execute(select(versions.c.name, versions.c.version))
             return Snapshot(frozenset(ModelRef(*row) for row in numbers), weights)
 
-    def set_alias(self, name: str, alias: str, weights: Mapping[int, float]) -> None:
+    def set_alias(self, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
         """Without `weights`, removes the alias."""
         if not weights and alias == DEFAULT_ALIAS:
             raise InvalidInput("BAD_ALIAS", f"The alias {DEFAULT_ALIAS!r} can be moved, but not removed.")
@@ -138,7 +147,7 @@ class ModelStore:
             _lock_model(connection, name)
             for ref in [ModelRef(name, version) for version in weights] or [ModelRef(name, alias=alias)]:
                 find_version(connection, ref)
-            _point(connection, name, alias, weights)
+            return _point(connection, name, alias, weights)
 
     def previous_weights(self, name: str, alias: str) -> dict[int, float]:
         with self._database.read() as connection:
@@ -172,8 +181,8 @@ class ModelStore:
             self.discard(row.folder)
 
 
-def publish(connection: Connection, name: str, staged: Staged, promote: bool, **origin: str | None) -> tuple[int, bool]:
-    """Gives staged files the next number. Returns it, and whether the version became the default."""
+def publish(connection: Connection, name: str, staged: Staged, promote: bool, **origin: str | None) -> Published:
+    """Gives staged files the next number."""
     litter.keep(connection, staged.folder)
     insert = (
         (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(models).values(name=name, last_version=1)
@@ -183,9 +192,8 @@ def publish(connection: Connection, name: str, staged: Staged, promote: bool, **
     row = {"name": name, "version": version, "created": now(connection), **origin, **staged._asdict()}
     connection.execute(versions.insert().values(row))
     promote = promote or not connection.execute(aliases.select().where(aliases.c.name == name)).first()
-    if promote:
-        _point(connection, name, DEFAULT_ALIAS, {version: 1})
-    return version, promote
+    warnings = _point(connection, name, DEFAULT_ALIAS, {version: 1}) if promote else []
+    return Published(version, promote, warnings)
 
 
 def find_version(connection: Connection, ref: ModelRef, *, lock: bool = False) -> Any:
@@ -209,14 +217,27 @@ def _lock_model(connection: Connection, name: str) -> None:
     connection.execute(models.select().where(models.c.name == name).with_for_update())
 
 
-def _point(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> None:
+def _point(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
+    """Warns if the alias thereby leaves a version."""
     weights = {version: weight / sum(weights.values()) for version, weight in weights.items()}
     if (before := _weights(connection, aliases, name, alias)) == weights:
-        return
+        return []
     for table, targets in ((aliases, weights), (previous_aliases, before if weights else {})):
         connection.execute(table.delete().filter_by(name=name, alias=alias))
         for version, weight in targets.items():
             connection.execute(table.insert().values(name=name, alias=alias, version=version, weight=weight))
+    if not weights or not (replaced := before.keys() - weights.keys()):
+        return []
+    old, new = (_with_scores(connection, name, numbers) for numbers in (replaced, weights))
+    ref = ModelRef(name, alias=alias)
+    message = f"{ref} has moved from {old} to {new}. To undo that, run: netkiln models alias {ref} --rollback"
+    return [ResultWarning(reason="PROMOTED", message=message)]
+
+
+def _with_scores(connection: Connection, name: str, numbers: Iterable[int]) -> str:
+    refs = [ModelRef(name, number) for number in sorted(numbers)]
+    scores = [headline(find_version(connection, ref).manifest.metrics) or "no score" for ref in refs]
+    return " and ".join(f"{ref} ({score})" for ref, score in zip(refs, scores, strict=True))
 
 
 def _weights(connection: Connection, table: Table, name: str, alias: str) -> dict[int, float]:
@@ -231,6 +252,7 @@ def _versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]
             job_id=row.job_id,
             create_time=timestamp(row.created),
             manifest=row.manifest,
+            warnings=row.manifest.warnings,
         )
         for row in rows
     }

@@ -4,6 +4,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from netkiln.v1 import models_pb2 as _models_pb2
 from netkiln.v1 import predictions_pb2 as _predictions_pb2
 from netkiln.v1 import specs_pb2 as _specs_pb2
+from netkiln.v1 import warnings_pb2 as _warnings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -245,7 +246,7 @@ class Progress(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., fraction: _Optional[float] = ..., loss: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., samples_per_s: _Optional[float] = ..., remaining_s: _Optional[float] = ...) -> None: ...
 
 class JobResult(_message.Message):
-    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class", "bad_rows", "first_error", "output", "trials")
+    __slots__ = ("model", "version", "promoted", "rows", "metrics", "unknown_labels", "per_class", "bad_rows", "first_error", "output", "trials", "warnings")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -271,6 +272,7 @@ class JobResult(_message.Message):
     FIRST_ERROR_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     TRIALS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     promoted: bool
@@ -282,7 +284,8 @@ class JobResult(_message.Message):
     first_error: str
     output: str
     trials: _containers.RepeatedCompositeFieldContainer[Trial]
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ..., bad_rows: _Optional[int] = ..., first_error: _Optional[str] = ..., output: _Optional[str] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[_warnings_pb2.ResultWarning]
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., promoted: bool = ..., rows: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., unknown_labels: _Optional[_Mapping[str, int]] = ..., per_class: _Optional[_Iterable[_Union[_models_pb2.ClassFigures, _Mapping]]] = ..., bad_rows: _Optional[int] = ..., first_error: _Optional[str] = ..., output: _Optional[str] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class JobError(_message.Message):
     __slots__ = ("reason", "message")
@@ -293,18 +296,20 @@ class JobError(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class JobEvent(_message.Message):
-    __slots__ = ("sequence", "time", "state", "message", "progress")
+    __slots__ = ("sequence", "time", "state", "message", "progress", "warning")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     time: _timestamp_pb2.Timestamp
     state: Job.State
     message: str
     progress: Progress
-    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[Job.State, str]] = ..., message: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+    warning: _warnings_pb2.ResultWarning
+    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[Job.State, str]] = ..., message: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., warning: _Optional[_Union[_warnings_pb2.ResultWarning, _Mapping]] = ...) -> None: ...
 
 class CreateJobRequest(_message.Message):
     __slots__ = ("request_id", "training", "evaluation", "quantisation", "batch", "sweep")

@@ -1,6 +1,7 @@
 from google.protobuf import empty_pb2 as _empty_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from netkiln.v1 import specs_pb2 as _specs_pb2
+from netkiln.v1 import warnings_pb2 as _warnings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -9,7 +10,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ModelVersion(_message.Message):
-    __slots__ = ("name", "version", "aliases", "job_id", "create_time", "manifest", "traffic", "device")
+    __slots__ = ("name", "version", "aliases", "job_id", "create_time", "manifest", "traffic", "device", "warnings")
     class TrafficEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +26,7 @@ class ModelVersion(_message.Message):
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     TRAFFIC_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     aliases: _containers.RepeatedScalarFieldContainer[str]
@@ -33,10 +35,11 @@ class ModelVersion(_message.Message):
     manifest: Manifest
     traffic: _containers.ScalarMap[str, float]
     device: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[_warnings_pb2.ResultWarning]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens")
+    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens", "warnings")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +72,7 @@ class Manifest(_message.Message):
     FRAME_FIELD_NUMBER: _ClassVar[int]
     TARGET_VOCABULARY_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     format: int
     task: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
@@ -94,7 +98,8 @@ class Manifest(_message.Message):
     frame: ImageFormat
     target_vocabulary: Vocabulary
     max_tokens: int
-    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[_warnings_pb2.ResultWarning]
+    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class InputColumn(_message.Message):
     __slots__ = ("name", "role", "values", "words", "day_first", "has_gaps")
@@ -304,6 +309,12 @@ class SetAliasRequest(_message.Message):
     alias: str
     targets: _containers.RepeatedCompositeFieldContainer[AliasTarget]
     def __init__(self, name: _Optional[str] = ..., alias: _Optional[str] = ..., targets: _Optional[_Iterable[_Union[AliasTarget, _Mapping]]] = ...) -> None: ...
+
+class SetAliasResponse(_message.Message):
+    __slots__ = ("warnings",)
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    warnings: _containers.RepeatedCompositeFieldContainer[_warnings_pb2.ResultWarning]
+    def __init__(self, warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class AliasTarget(_message.Message):
     __slots__ = ("version", "weight")

@@ -70,7 +70,7 @@ class ModelsStub(object):
         self.SetAlias = channel.unary_unary(
                 '/netkiln.v1.Models/SetAlias',
                 request_serializer=netkiln_dot_v1_dot_models__pb2.SetAliasRequest.SerializeToString,
-                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                response_deserializer=netkiln_dot_v1_dot_models__pb2.SetAliasResponse.FromString,
                 _registered_method=True)
         self.RollBack = channel.unary_unary(
                 '/netkiln.v1.Models/RollBack',
@@ -188,7 +188,7 @@ def add_ModelsServicer_to_server(servicer, server):
             'SetAlias': grpc.unary_unary_rpc_method_handler(
                     servicer.SetAlias,
                     request_deserializer=netkiln_dot_v1_dot_models__pb2.SetAliasRequest.FromString,
-                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                    response_serializer=netkiln_dot_v1_dot_models__pb2.SetAliasResponse.SerializeToString,
             ),
             'RollBack': grpc.unary_unary_rpc_method_handler(
                     servicer.RollBack,
@@ -391,7 +391,7 @@ class Models(object):
             target,
             '/netkiln.v1.Models/SetAlias',
             netkiln_dot_v1_dot_models__pb2.SetAliasRequest.SerializeToString,
-            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            netkiln_dot_v1_dot_models__pb2.SetAliasResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -16,6 +16,7 @@ from netkiln.store import Store
 from netkiln.store.leases import Lease
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Progress, Quantisation, Training
 from netkiln.v1.models_pb2 import ImageFormat, Manifest
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class Attempt:
         self.store = store
         self.lease = lease
         self.stop_asked = False
+        self.warnings: list[ResultWarning] = []
+        """The job's result gets these."""
         self._beats_fd = beats_fd
         self._last_beat = self._quiet_until = 0.0
 
@@ -68,7 +71,7 @@ class Attempt:
         while self._pending:
             self._pending.popleft().result()
 
-    def write(self, detail: str | Progress) -> None:
+    def write(self, detail: str | Progress | ResultWarning) -> None:
         """Work does not wait for a report that cannot be written."""
         if not self.rank and time.monotonic() > self._quiet_until:
             try:
@@ -76,9 +79,19 @@ class Attempt:
             except Unavailable:
                 self._quiet_until = time.monotonic() + 0.5
 
-    def report(self, detail: str | Progress) -> None:
+    def report(self, detail: str | Progress | ResultWarning) -> None:
         self.settle()
         self.write(detail)
+
+    def warn(self, reason: str, message: str) -> None:
+        """Enters it in the job's log now, and in its result at the end."""
+        if (warning := ResultWarning(reason=reason, message=message)) not in self.warnings:
+            self.warnings.append(warning)
+            self.report(warning)
+
+    def warn_of(self, warnings: Iterable[ResultWarning]) -> None:
+        for warning in warnings:
+            self.warn(warning.reason, warning.message)
 
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
         return self.patiently(lambda: self.store.datasets.select(work, roles))
@@ -99,13 +112,16 @@ class Attempt:
 
     def publish(self, result: JobResult, manifest: Manifest, files: Mapping[str, bytes], promote: bool) -> None:
         self.patiently(self.lease.renew)  # A cancelled job should leave no files behind.
+        result.warnings.extend(self.warnings)
+        manifest.warnings.extend(self.warnings)
         staged = self.patiently(lambda: self.store.models.stage(manifest, files))
         try:
             self.patiently(lambda: self.lease.succeed(result, staged, promote))
         finally:
             self.store.models.discard(staged.folder)
 
-    def succeed_with(self, result: JobResult, commit: Callable[[], None]) -> None:
-        """Makes an output appear as the job ends. If the database then fails, only the ending is tried again."""
+    def succeed(self, result: JobResult, commit: Callable[[], None] = lambda: None) -> None:
+        """`commit` makes an output appear as the job ends. If the database then fails, only the ending is repeated."""
+        result.warnings.extend(self.warnings)
         once = cache(commit)
         self.patiently(lambda: self.lease.succeed(result, then=once))

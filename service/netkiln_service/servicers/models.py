@@ -10,6 +10,7 @@ from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
 from netkiln.store import Store
 from netkiln.store.models import GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
+from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_service import metrics
 from netkiln_service.importing import inspect_apart
 from netkiln_service.model_details import model_details
@@ -54,15 +55,15 @@ class Models:
     def Download(self, request: pb.DownloadModelRequest) -> AsyncIterator[pb.FileChunk]:
         return sent(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
 
-    async def SetAlias(self, request: pb.SetAliasRequest) -> Empty:
+    async def SetAlias(self, request: pb.SetAliasRequest) -> pb.SetAliasResponse:
         weights = {target.version: target.weight if target.HasField("weight") else 1 for target in request.targets}
         if len(weights) < len(request.targets):
             raise InvalidInput("BAD_ALIAS", "A version is named twice.")
         if weights and not (min(weights.values()) >= 0 and 0 < sum(weights.values()) < math.inf):
             raise InvalidInput("BAD_ALIAS", "Weights must be finite and not negative, and one must be above zero.")
         weights = {version: weight for version, weight in weights.items() if weight}
-        await self._move(check_name(request.name), check_name(request.alias, "an alias"), weights)
-        return Empty()
+        warnings = await self._move(check_name(request.name), check_name(request.alias, "an alias"), weights)
+        return pb.SetAliasResponse(warnings=warnings)
 
     async def RollBack(self, request: pb.RollBackRequest) -> pb.RollBackResponse:
         name, alias = check_name(request.name), check_name(request.alias or DEFAULT_ALIAS, "an alias")
@@ -79,7 +80,8 @@ class Models:
         version = await self.Get(request)
         return ModelRef(version.name, version.version)
 
-    async def _move(self, name: str, alias: str, weights: Mapping[int, float]) -> None:
+    async def _move(self, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
         await self._catalog.load(name, weights)  # A version that cannot be loaded gets no traffic.
-        await to_thread(self._models.set_alias, name, alias, weights)
+        warnings = await to_thread(self._models.set_alias, name, alias, weights)
         await self._catalog.changed()
+        return warnings

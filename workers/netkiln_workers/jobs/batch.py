@@ -37,7 +37,7 @@ def predict_batch(attempt: Attempt, job: Job) -> None:
             return attempt.patiently(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
         job.result.CopyFrom(_answer_shard(attempt, job, answerer, source.blocks(shards[0] if shards else [])))
         if job.parent:
-            return attempt.patiently(lambda: attempt.lease.succeed(job.result))
+            return attempt.succeed(job.result)
     return _finish(attempt, job, parts or [job])
 
 
@@ -136,7 +136,7 @@ def _finish(attempt: Attempt, job: Job, parts: Sequence[Job]) -> None:
             formats.join(blocks, work.format, file)
             finish()
             replace = work.overwrite or not work.output or _is_ours(place, blocks, work.format)
-            attempt.succeed_with(result, lambda: commit(replace))
+            attempt.succeed(result, lambda: commit(replace))
     except FileExistsError:
         raise AlreadyExists(
             "OUTPUT_EXISTS", f"{work.output} has appeared meanwhile. Remove it, and resume the job."

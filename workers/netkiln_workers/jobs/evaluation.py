@@ -37,7 +37,7 @@ def evaluate(attempt: Attempt, job: Job) -> None:
     else:
         result = _on_arrays(attempt, job)
     result.model, result.version = ref.name, ref.version or 0
-    attempt.patiently(lambda: attempt.lease.succeed(result))
+    attempt.succeed(result)
 
 
 def _on_arrays(attempt: Attempt, job: Job) -> JobResult:

@@ -29,8 +29,7 @@ _MANIFEST = "manifest.pb"
 def run_sweep(attempt: Attempt, job: Job) -> None:
     candidates = candidates_of(job.sweep)
     if job.parent:
-        result = _run_trials(attempt, job, candidates)
-        return attempt.patiently(lambda: attempt.lease.succeed(result))
+        return attempt.succeed(_run_trials(attempt, job, candidates))
     parts = attempt.patiently(lambda: attempt.store.jobs.parts(job.id))
     latest = {trial.number: trial for part in parts for trial in part.result.trials}
     board = sorted(latest.values(), key=_rank)
@@ -131,5 +130,6 @@ def _publish(attempt: Attempt, job: Job, parts: Sequence[Job], board: Sequence[T
     manifest, result = Manifest.FromString(files.pop(_MANIFEST)), JobResult(model=work.name, trials=board)
     best = next(part.result for part in parts if part.id == board[0].job)
     result.MergeFrom(JobResult(rows=best.rows, metrics=best.metrics, per_class=best.per_class))
+    attempt.warn_of(best.warnings)
     attempt.patiently(lambda: attempt.lease.report(f"Trial {board[0].number} did best.", manifest.spec))
     attempt.publish(result, manifest, files, work.promote)

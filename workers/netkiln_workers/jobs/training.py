@@ -41,6 +41,12 @@ class SetUp(NamedTuple):
 def train(attempt: Attempt, job: Job) -> None:
     work = job.training
     problem, members, device = set_up(attempt, job, work, [TrainingSpec.parse(work.spec)])
+    if not any(member.batches.validation_size for member in members):
+        attempt.warn(
+            "NO_VALIDATION",
+            "No row is held out for validation, so nothing shows how good the model is. Evaluate it on other data, "
+            "or set validation_fraction.",
+        )
     validated = train_members(members, problem, attempt, device)
     if not attempt.rank:
         result = validate(problem, validated, attempt)

@@ -81,7 +81,7 @@ def decoded(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest: Man
         message = f"The files of {len(errors):,} rows cannot be used: {listing(sorted(errors))}. {errors[min(errors)]}"
         if len(errors) > MAX_BAD_SHARE * len(names):
             raise InvalidInput("TOO_MANY_BAD_ROWS", message)
-        attempt.report(f"{message} They are left out.")
+        attempt.warn("ROWS_LEFT_OUT", f"{message} They are left out.")
     return found
 
 

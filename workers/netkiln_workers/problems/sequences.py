@@ -137,7 +137,7 @@ def _with_texts(
     if not kept:
         raise InvalidInput("LABELS_MISSING", f"All rows {problem}.")
     if len(kept) < len(texts):
-        order.attempt.report(f"{len(texts) - len(kept):,} rows {problem}, and are left out.")
+        order.attempt.warn("ROWS_LEFT_OUT", f"{len(texts) - len(kept):,} rows {problem}, and are left out.")
     return [sources[row] for row in kept], tokens, [np.append(encoded[row], len(tokens)) for row in kept]
 
 

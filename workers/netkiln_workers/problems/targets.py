@@ -31,7 +31,7 @@ def read_targets(attempt: Attempt, table: Table, names: Sequence[str], task: str
         raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(names)}.")
     if not known.all():
         rows = listing((np.flatnonzero(~known) + 1).tolist())
-        attempt.report(f"{np.sum(~known):,} rows have no {listing(names)} and are left out: {rows}.")
+        attempt.warn("ROWS_LEFT_OUT", f"{np.sum(~known):,} rows have no {listing(names)} and are left out: {rows}.")
     return targets, known
 
 

@@ -4,7 +4,8 @@ import { call } from "./api.js";
 import { confusionCard } from "./confusion.js";
 import { el, show } from "./dom.js";
 import { count, duration, flattened, headline, percent } from "./format.js";
-import { bar, card, columns, figures, heading, link, metricEntries, note, problem, specCard, table } from "./parts.js";
+import { bar, card, columns, figures, heading, link, metricEntries } from "./parts.js";
+import { note, problem, specCard, table, warnings } from "./parts.js";
 import { Run, curves, elapsed, hasEnded, kindOf, nameOf, stateTag } from "./runs.js";
 
 function standing(job) {
@@ -89,6 +90,7 @@ export async function jobPage({ root, poll, attempt, reload }, id) {
         !job.parent && !job.result && action(hasEnded(job) ? "Resume" : "Cancel"),
         job.result?.version > 0 && link(`model/${nameOf(job)}`, "Try the model", { class: "button primary" }),
       ),
+      warnings(job.result?.warnings ?? run.events.flatMap((event) => event.warning ?? [])),
       standing(job),
       leaderboard(job.result?.trials),
       partsCard(parts),

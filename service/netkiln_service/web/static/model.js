@@ -4,7 +4,8 @@ import { allVersions, call } from "./api.js";
 import { confusionCard } from "./confusion.js";
 import { el } from "./dom.js";
 import { count, percent, time } from "./format.js";
-import { card, columns, figures, gallery, heading, link, metricEntries, note, specCard, table } from "./parts.js";
+import { card, columns, figures, gallery, heading, link, metricEntries } from "./parts.js";
+import { note, specCard, table, warnings } from "./parts.js";
 import { playground } from "./playground.js";
 import { usageCard } from "./usage.js";
 import { aliasTags, versionsCard } from "./versions.js";
@@ -49,6 +50,7 @@ export async function modelPage(page, named) {
       about.filter(Boolean).join(" · "),
       version.job_id && link(`job/${version.job_id}`, "See its job", { class: "button" }),
     ),
+    ...warnings(version.warnings),
     metrics.length ? card("", figures(metrics)) : "",
     playground(page, model, manifest),
     more,

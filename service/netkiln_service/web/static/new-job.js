@@ -3,7 +3,7 @@
 import { call, upload } from "./api.js";
 import { el, show } from "./dom.js";
 import { count } from "./format.js";
-import { card, field, filePicker, form, gallery, heading, note, option, table, tag } from "./parts.js";
+import { card, field, filePicker, form, gallery, heading, note, option, table, tag, warnings } from "./parts.js";
 
 const TASKS = ["classify", "regress", "forecast", "rate", "generate", "transduce"];
 
@@ -92,7 +92,7 @@ export async function newJobPage({ root, attempt }) {
     show(details, note(`Reading ${file.name}…`));
     const dataset = await upload(file).finally(() => file === latest && show(details));
     const parts = [...dataset.parts, ...dataset.tables];
-    if (file === latest) details.append(settings(dataset, parts, attempt), ...parts.map(preview));
+    if (file === latest) details.append(...warnings(dataset.warnings), settings(dataset, parts, attempt), ...parts.map(preview));
   });
   const about = "A table, a text, arrays of images, or an archive with a folder for each class.";
   root.append(heading("New job", about), filePicker("Choose or drop a data file", choose), details);

@@ -12,6 +12,8 @@ export const field = (label, control) => el("label", { class: "field" }, el("spa
 export const option = (value, text = value) => el("option", { value }, text);
 export const bar = (share) => el("span", { class: "bar", role: "img", "aria-label": percent(share), "--share": share });
 export const problem = (text) => el("p", { class: "problem", role: "alert" }, text);
+export const warnings = (found = []) =>
+  found.map(({ message }) => el("p", { class: "warning", role: "status" }, el("strong", {}, "Warning: "), message));
 export const empty = (title, ...body) => el("section", { class: "card empty" }, el("h2", {}, title), body);
 export const scrolling = (content) => el("div", { class: "scrolling" }, content);
 

@@ -5,7 +5,7 @@ import { call, stream } from "./api.js";
 import { el, show } from "./dom.js";
 import { duration } from "./format.js";
 import { inputFor } from "./inputs.js";
-import { card, note, problem } from "./parts.js";
+import { card, note, problem, warnings } from "./parts.js";
 import { snippets } from "./snippets.js";
 
 const base64 = (file) =>
@@ -32,7 +32,10 @@ export function playground(page, model, manifest) {
     const stop = el("button", { onclick: () => running.abort() }, "Stop");
     output.replaceChildren(text, stop);
     try {
-      for await (const reply of stream("Predictions/Generate", request, signal)) text.append(reply.text);
+      for await (const reply of stream("Predictions/Generate", request, signal)) {
+        output.prepend(...warnings(reply.warnings));
+        text.append(reply.text);
+      }
       if (!text.textContent) show(output, note("The model wrote nothing."));
     } finally {
       stop.remove();
@@ -42,7 +45,8 @@ export function playground(page, model, manifest) {
   async function predict(request, signal) {
     const start = performance.now();
     const reply = await call("Predictions/Predict", request, signal);
-    show(output, answer(reply), note(`Answered in ${duration((performance.now() - start) / 1000)}.`));
+    const took = note(`Answered in ${duration((performance.now() - start) / 1000)}.`);
+    show(output, warnings(reply.warnings), answer(reply), took);
   }
 
   /** `given` returns the request's `fields` for a file's content, the SDK's `argument`, and any `file` and `settings`. */
