@@ -1,5 +1,7 @@
 """How models and data sets are named."""
 
+import codecs
+import hashlib
 import re
 from typing import NamedTuple
 
@@ -51,7 +53,21 @@ def check_request_id(request_id: str) -> str:
     return request_id
 
 
-def dataset_id(sha256: str) -> str:
+def check_encoding(name: str) -> str:
+    """Returns Python's own name for it. An empty name, which leaves the encoding to be found, stays empty."""
+    try:
+        b"  ".decode(name or "ascii", "ignore")  # Also refuses codecs that are not for text, such as zlib.
+        return name and codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise InvalidInput(
+            "BAD_ENCODING", f"There is no encoding {name[:80]!r}. Use a name such as utf-8, windows-1252 or shift-jis."
+        ) from None
+
+
+def dataset_id(sha256: str, encoding: str = "") -> str:
+    """The same bytes under another encoding are other data."""
+    if encoding:
+        sha256 = hashlib.sha256(f"{sha256} {encoding}".encode()).hexdigest()
     return f"ds-{sha256[:24]}"
 
 

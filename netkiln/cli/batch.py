@@ -9,7 +9,7 @@ from netkiln.cli.command import client_command
 from netkiln.cli.jobs import job_document, watch_to_end
 from netkiln.cli.output import show
 from netkiln.cli.progress import note, uploading
-from netkiln.cli.training import detach_option
+from netkiln.cli.training import detach_option, encoding_option
 
 if TYPE_CHECKING:
     from netkiln import Client
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @click.option("--temperature", type=float, help="The same.")
 @click.option("--seed", type=int, help="The same.")
 @click.option("--beams", type=int, help="The same.")
+@encoding_option
 @detach_option
 def batch(kiln: "Client", model: str, data: str, detach: bool, **options: Any) -> None:
     """Predict a whole data set on the workers.

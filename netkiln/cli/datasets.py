@@ -7,6 +7,7 @@ import click
 from netkiln.cli.command import Group, client_command
 from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
 from netkiln.cli.progress import uploading
+from netkiln.cli.training import encoding_option
 
 if TYPE_CHECKING:
     from netkiln import Client
@@ -19,10 +20,11 @@ def datasets() -> None:
 
 @client_command(datasets)
 @click.argument("data")
-def upload(kiln: "Client", data: str) -> None:
+@encoding_option
+def upload(kiln: "Client", data: str, encoding: str) -> None:
     """Store a file, folder or URI, and print its id."""
     with uploading() as on_progress:
-        dataset = kiln.upload(data, on_progress)
+        dataset = kiln.upload(data, on_progress, encoding=encoding)
     dataset.ClearField("parts")
     show(plain(dataset), dataset.id)
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,7 +10,7 @@ from netkiln.cli.command import Group, client_command
 from netkiln.cli.jobs import not_default
 from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
 from netkiln.cli.progress import note, uploading
-from netkiln.cli.training import conclude, detach_option, labels_option, promote_option, split_option
+from netkiln.cli.training import conclude, detach_option, encoding_option, labels_option, promote_option, split_option
 from netkiln.names import DEFAULT_ALIAS, ModelRef
 from netkiln.scores import headline
 
@@ -83,11 +83,14 @@ def export(kiln: "Client", model: str, file: str) -> None:
 @client_command(models, "import")
 @click.argument("file", metavar="FILE.onnx")
 @click.option("--name", required=True, help="The model to add a version to.")
-@click.option("--classes", type=click.File(encoding="utf-8-sig", errors="replace"), help="Its labels, one a line.")
+@click.option("--classes", metavar="FILE", help="Its labels, one a line.")
+@encoding_option
 @promote_option
-def import_model(kiln: "Client", file: str, name: str, classes: IO[str] | None, promote: bool) -> None:
+def import_model(kiln: "Client", file: str, name: str, classes: str | None, encoding: str, promote: bool) -> None:
     """Serve any ONNX model."""
-    labels = classes.read().rstrip().splitlines() if classes else ()
+    from netkiln.client.local_files import read_text
+
+    labels = read_text(classes, encoding).rstrip().splitlines() if classes else ()
     with uploading() as on_upload:
         model = kiln.import_model(file, name=name, classes=labels, promote=promote, on_upload=on_upload)
     lines = [f"{model} is ready."]
@@ -101,6 +104,7 @@ def import_model(kiln: "Client", file: str, name: str, classes: IO[str] | None, 
 @click.argument("data")
 @labels_option
 @split_option
+@encoding_option
 @promote_option
 @detach_option
 def quantise(kiln: "Client", detach: bool, **options: Any) -> None:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 labels_option = click.option("--labels", metavar="FILE", help="Labels for an array's rows: IDX, .npy, or one a line.")
 split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
+encoding_option = click.option(
+    "--encoding", default="", metavar="NAME", help="The encoding of a text file, such as cp1251. Found if left out."
+)
 promote_option = click.option("--promote", is_flag=True, help="Make the new version the model's default.")
 beams_option = click.option("--beams", type=click.IntRange(1), default=1, help="For transduce: search with this many.")
 detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")
@@ -35,6 +38,7 @@ _TRAINING_OPTIONS = [
     ),
     labels_option,
     split_option,
+    encoding_option,
     click.option("--task", help="classify, regress, rate, generate, forecast or transduce. Inferred if left out."),
     click.option("--preset", metavar="NAME", help="A named spec; `netkiln presets` lists them."),
     click.option("--spec", metavar="FILE.yaml", help="A training spec."),
@@ -104,6 +108,7 @@ def presets(name: str | None) -> None:
 @click.argument("data")
 @labels_option
 @split_option
+@encoding_option
 @beams_option
 @detach_option
 def evaluate(kiln: "Client", detach: bool, **options: Any) -> None:

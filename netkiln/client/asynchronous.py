@@ -55,6 +55,7 @@ class AsyncClient:
         name: str,
         labels: Data = None,
         split: str = "",
+        encoding: str = "",
         spec: SpecLike | None = None,
         promote: bool = False,
         request_id: str = "",
@@ -65,7 +66,7 @@ class AsyncClient:
         from netkiln.client.spec_files import build_spec  # It imports pydantic, which predictions can do without.
 
         work = jobs_pb2.Training(name=check_name(name), split=split, spec=build_spec(spec, settings), promote=promote)
-        await self._attach(work, data, labels, on_upload)
+        await self._attach(work, data, labels, encoding, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, training=work))
 
     async def sweep(
@@ -80,6 +81,7 @@ class AsyncClient:
         prune: bool = True,
         labels: Data = None,
         split: str = "",
+        encoding: str = "",
         spec: SpecLike | None = None,
         promote: bool = False,
         request_id: str = "",
@@ -94,7 +96,7 @@ class AsyncClient:
         )
         axes = [axis(key, choices) for key, choices in vary.items()]
         work = jobs_pb2.Sweep(training=training, axes=axes, trials=trials, restarts=restarts, no_pruning=not prune)
-        await self._attach(work.training, data, labels, on_upload)
+        await self._attach(work.training, data, labels, encoding, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, sweep=work))
 
     async def evaluate(
@@ -104,6 +106,7 @@ class AsyncClient:
         *,
         labels: Data = None,
         split: str = "",
+        encoding: str = "",
         request_id: str = "",
         beams: int = 0,
         on_upload: OnProgress | None = None,
@@ -111,7 +114,7 @@ class AsyncClient:
         """Queues an evaluation job. Its `finish` returns the metrics."""
         await self.model(model)  # A misspelt name should not cost an upload.
         work = jobs_pb2.Evaluation(model=str(model), split=split, beams=beams)
-        await self._attach(work, data, labels, on_upload)
+        await self._attach(work, data, labels, encoding, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
 
     async def quantise(
@@ -121,13 +124,14 @@ class AsyncClient:
         *,
         labels: Data = None,
         split: str = "",
+        encoding: str = "",
         promote: bool = False,
         request_id: str = "",
         on_upload: OnProgress | None = None,
     ) -> AsyncJob:
         """Queues a job that publishes an int8 copy of a version, calibrated on `data`."""
         work = jobs_pb2.Quantisation(model=str(await self.model(model)), split=split, promote=promote)
-        await self._attach(work, data, labels, on_upload)
+        await self._attach(work, data, labels, encoding, on_upload)
         return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, quantisation=work))
 
     async def batch(
@@ -139,6 +143,7 @@ class AsyncClient:
         output: str | os.PathLike[str],
         keep: str | Sequence[str] = (),
         overwrite: bool = False,
+        encoding: str = "",
         request_id: str = "",
         on_upload: OnProgress | None = None,
         **settings: Any,
@@ -157,9 +162,9 @@ class AsyncClient:
         else:
             check_writable(output, overwrite)
         if is_uri(data):
-            work.uri = data
+            work.uri, work.encoding = data, encoding
         else:
-            work.dataset = (await uploads.upload(self._channel, data, on_upload, unread=True)).id
+            work.dataset = (await uploads.upload(self._channel, data, on_upload, encoding, unread=True)).id
         job = await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, batch=work))
         job.saves_to = None if work.output else (output, overwrite)
         return job
@@ -212,9 +217,13 @@ class AsyncClient:
         """The same, whole."""
         return await predicting.generate(self._channel, str(model), prompt, **settings)
 
-    async def upload(self, data: Data, on_progress: OnProgress | None = None) -> datasets_pb2.Dataset:
+    async def upload(
+        self, data: Data, on_progress: OnProgress | None = None, *, encoding: str = ""
+    ) -> datasets_pb2.Dataset:
         """Stores a file, a folder, an array or the content of a URI. Content that the server has is not sent again."""
-        return await uploads.upload(self._channel, data, on_progress)
+        dataset = await uploads.upload(self._channel, data, on_progress, encoding)
+        self._channel.show(dataset.id, dataset.warnings)
+        return dataset
 
     async def dataset(self, id: str) -> datasets_pb2.Dataset:
         found: datasets_pb2.Dataset = await self._channel.call("Datasets.Get", datasets_pb2.GetDatasetRequest(id=id))
@@ -271,10 +280,10 @@ class AsyncClient:
     async def revoke_key(self, name: str) -> None:
         await self._channel.call("Keys.Revoke", keys_pb2.RevokeKeyRequest(name=name))
 
-    async def _attach(self, work: Any, data: Data, labels: Data, on_upload: OnProgress | None) -> None:
-        work.dataset = (await self.upload(data, on_upload)).id
+    async def _attach(self, work: Any, data: Data, labels: Data, encoding: str, on_upload: OnProgress | None) -> None:
+        work.dataset = (await uploads.upload(self._channel, data, on_upload, encoding)).id
         if labels is not None:
-            work.labels = (await self.upload(labels)).id
+            work.labels = (await uploads.upload(self._channel, labels, None, encoding)).id
 
     async def _create(self, request: jobs_pb2.CreateJobRequest) -> AsyncJob:
         request.request_id = request.request_id or str(uuid.uuid4())  # Makes a second try safe.

@@ -10,7 +10,8 @@ from netkiln.data.class_folders import FolderSource, is_audio_name, is_image_nam
 from netkiln.data.documents import DocumentSource
 from netkiln.data.packing import walk
 from netkiln.data.sources import open_source
-from netkiln.errors import InvalidInput, unreadable
+from netkiln.errors import unreadable
+from netkiln.names import check_encoding
 
 
 def read_inputs(paths: Iterable[Path], input_names: Sequence[str], audio: bool) -> Iterator[tuple[list[str], Any]]:
@@ -31,21 +32,22 @@ def read_inputs(paths: Iterable[Path], input_names: Sequence[str], audio: bool) 
         raise unreadable(error) from None
 
 
-def _read_data(path: Path, input_names: Sequence[str], audio: bool) -> tuple[list[str], Any]:
+def read_text(path: str | Path, encoding: str) -> str:
     try:
-        with path.open("rb") as file, open_source(file, str(path), sys.maxsize) as source:
-            if isinstance(source, FolderSource):
-                images = dict(sorted(source.images(audio)))
-                return [f"{path}/{name}" for name in images], list(images.values())
-            if isinstance(source, DocumentSource):
-                return [str(path)], [path]
-            arrays = {name: array.read() for name, array in source.inputs(input_names).items()}
-            if (array := arrays.get("")) is None:
-                return [str(path)], arrays
-            return [f"{path}[{row}]" for row in range(len(array))], array
-    except ModuleNotFoundError:  # Only the server reads text, so this is at most an image without the usual ending.
-        return [str(path)], [path]
-    except InvalidInput as error:
-        if error.reason != "UNKNOWN_FORMAT":
-            raise
-        return [str(path)], [path]  # It may be an image without the usual ending.
+        with open(path, "rb") as file:
+            return DocumentSource("text", str(path), file, sys.maxsize, check_encoding(encoding)).text
+    except OSError as error:
+        raise unreadable(error) from None
+
+
+def _read_data(path: Path, input_names: Sequence[str], audio: bool) -> tuple[list[str], Any]:
+    with path.open("rb") as file, open_source(file, str(path), sys.maxsize) as source:
+        if isinstance(source, FolderSource):
+            images = dict(sorted(source.images(audio)))
+            return [f"{path}/{name}" for name in images], list(images.values())
+        if isinstance(source, DocumentSource):
+            return [str(path)], [path]  # A table, or an image without the usual ending.
+        arrays = {name: array.read() for name, array in source.inputs(input_names).items()}
+        if (array := arrays.get("")) is None:
+            return [str(path)], arrays
+        return [f"{path}[{row}]" for row in range(len(array))], array

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO, cast
 from netkiln.client.channels import Channel
 from netkiln.client.records import as_parquet, as_records, json_lines
 from netkiln.data.packing import pack_folder
-from netkiln.errors import NotFound, unreadable
+from netkiln.errors import InvalidInput, NotFound, unreadable
 from netkiln.limits import CHUNK_BYTES
-from netkiln.names import DATASET_ID, dataset_id, is_uri
+from netkiln.names import DATASET_ID, check_encoding, dataset_id, is_uri
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest
 from netkiln.v1.models_pb2 import ImportModelRequest
 
@@ -22,26 +22,37 @@ Data = Any
 OnProgress = Callable[[int, int], object]
 
 
-async def upload(channel: Channel, data: Data, on_progress: OnProgress | None = None, unread: bool = False) -> Dataset:
+async def upload(
+    channel: Channel, data: Data, on_progress: OnProgress | None = None, encoding: str = "", unread: bool = False
+) -> Dataset:
     dataset: Dataset
+    encoding = check_encoding(encoding)
     if isinstance(data, Dataset):
-        dataset = data
+        dataset = _read_as(data, encoding)
     elif isinstance(data, str) and DATASET_ID.fullmatch(data):
-        dataset = await channel.call("Datasets.Get", GetDatasetRequest(id=data))
+        dataset = _read_as(await channel.call("Datasets.Get", GetDatasetRequest(id=data)), encoding)
     elif is_uri(data):
-        dataset = await channel.call("Datasets.Register", RegisterDatasetRequest(uri=data))
+        dataset = await channel.call("Datasets.Register", RegisterDatasetRequest(uri=data, encoding=encoding))
     else:
         name, file = await channel.work(_as_file, data)
+        first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), unread=unread, encoding=encoding)
         with file:
-            dataset = await _send(channel, name, file, on_progress, unread)
+            dataset = await _send(channel, first, file, on_progress)
     return dataset
 
 
-async def _send(channel: Channel, name: str, file: BinaryIO, on_progress: OnProgress | None, unread: bool) -> Any:
-    sha256 = await _sha256(channel, file)
+def _read_as(dataset: Dataset, encoding: str) -> Dataset:
+    if encoding not in ("", dataset.encoding):
+        raise InvalidInput(
+            "BAD_ENCODING", f"{dataset.id} was not stored as {encoding}. Give the file itself with that encoding."
+        )
+    return dataset
+
+
+async def _send(channel: Channel, first: UploadDatasetRequest, file: BinaryIO, on_progress: OnProgress | None) -> Any:
+    first.sha256 = await _sha256(channel, file)
     with suppress(NotFound):
-        return await channel.call("Datasets.Get", GetDatasetRequest(id=dataset_id(sha256)))
-    first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), sha256=sha256, unread=unread)
+        return await channel.call("Datasets.Get", GetDatasetRequest(id=dataset_id(first.sha256, first.encoding)))
     return await channel.call("Datasets.Upload", lambda: _chunks(first, file, on_progress))
 
 

@@ -31,10 +31,12 @@ def is_media_name(name: str) -> bool:
 class FolderSource:
     format = "image-folders"
 
-    def __init__(self, file: BinaryIO, name: str, max_bytes: int) -> None:
+    def __init__(self, file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> None:
         self._file = file
         self._max_bytes = max_bytes
         self.name = name
+        self.encoding = encoding
+        """Of any tables in it, if it was given."""
         self.skipped_files = 0
 
     def everything(self) -> Iterator[Member]:

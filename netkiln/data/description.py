@@ -19,22 +19,28 @@ from netkiln.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ImageFormat
 
+# Raised whenever the same file would be described differently, so that stored descriptions are renewed.
+DESCRIPTION_FORMAT = 1
 PREVIEW_ROWS = 8
 _THUMBNAIL = ImageFormat(channels=3, height=48, width=48, white=255)
 
 
-def describe(file: BinaryIO, name: str, max_bytes: int) -> Dataset:
-    with open_source(file, name, max_bytes) as source:
+def describe(file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> Dataset:
+    with open_source(file, name, max_bytes, encoding) as source:
+        dataset = Dataset(name=name, format=source.format, description_format=DESCRIPTION_FORMAT)
         if isinstance(source, DocumentSource):
-            return Dataset(name=name, format=source.format, parts=[source.describe()])
-        if isinstance(source, FolderSource):
-            return _folder(source, max_bytes)
-        parts = [_array_part(split, part) for split, part in source.parts.items()]
-        return Dataset(name=name, format=source.format, parts=parts)
+            dataset.parts.append(source.describe())
+            dataset.encoding = source.encoding
+            dataset.warnings.extend(source.findings.warnings())
+        elif isinstance(source, FolderSource):
+            dataset.MergeFrom(_folder(source, max_bytes))
+        else:
+            dataset.parts.extend(_array_part(split, part) for split, part in source.parts.items())
+        return dataset
 
 
 def _folder(source: FolderSource, max_bytes: int) -> Dataset:
-    media, dataset = MediaTables(source, max_bytes), Dataset(name=source.name, format=source.format)
+    media, dataset = MediaTables(source, max_bytes), Dataset(encoding=source.encoding)
     for name, found in media.tables.items():
         part = dataset.tables.add()
         part.CopyFrom(describe_table(found.table))

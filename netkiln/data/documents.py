@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from functools import cached_property
+from io import BytesIO
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from netkiln.data.archives import check_size
 from netkiln.data.labels import Labels
-from netkiln.data.text import decode
+from netkiln.data.text import decode, find_encoding
 from netkiln.errors import InvalidInput, OverLimit
+from netkiln.findings import Findings
 from netkiln.limits import CHUNK_BYTES, MAX_CLASSES, MAX_DOCUMENT_BYTES
 from netkiln.v1.datasets_pb2 import ClassCount, Part
 
@@ -24,20 +26,40 @@ def unknown_format(name: str) -> InvalidInput:
 
 
 class DocumentSource:
-    def __init__(self, format: str, name: str, file: BinaryIO, max_bytes: int) -> None:
+    def __init__(self, format: str, name: str, file: BinaryIO, max_bytes: int, encoding: str = "") -> None:
         self.format, self.name, self.file, self._max_bytes = format, name, file, max_bytes
+        self.encoding = encoding if format == "text" else ""
+        """As given, or once it has been found."""
+        self.findings = Findings()
+
+    def settle_encoding(self, expected: str = "", content: BinaryIO | None = None) -> None:
+        """Finds the encoding of a text, unless it is known. `expected` is that of a model's training data."""
+        if self.encoding or self.format != "text":
+            return
+        if not (encoding := find_encoding(content or self.file, expected)):
+            raise unknown_format(self.name)
+        self.encoding = encoding
+        if encoding != expected and not encoding.startswith("utf"):
+            self.findings.add(
+                "ENCODING_GUESSED",
+                f"{self.name} is not Unicode, and was read as {encoding}. If its letters come out wrong, name its "
+                "encoding with --encoding.",
+            )
 
     def start(self) -> bytes:
         self.file.seek(0)
         return self.file.read(1 << 16)
 
-    def loaded(self) -> Self:
+    def loaded(self, expected_encoding: str = "") -> Self:
         """Reads it whole, after which the file may be closed."""
-        _ = self._content
+        self._content = self._read(expected_encoding)
         return self
 
     @cached_property
     def _content(self) -> bytes | str:
+        return self._read("")
+
+    def _read(self, expected_encoding: str) -> bytes | str:
         self.file.seek(0)
         chunks = []
         while chunk := self.file.read(CHUNK_BYTES):
@@ -48,9 +70,9 @@ class DocumentSource:
                     "DATA_TOO_LARGE",
                     f"{self.name} has more than {MAX_DOCUMENT_BYTES:,} bytes. Only batch prediction reads such a file.",
                 )
-        if (content := decode(b"".join(chunks)) if self.format == "text" else b"".join(chunks)) is None:
-            raise unknown_format(self.name)
-        return content
+        content = b"".join(chunks)
+        self.settle_encoding(expected_encoding, BytesIO(content))
+        return decode(content, self.encoding, self.name) if self.format == "text" else content
 
     @property
     def text(self) -> str:

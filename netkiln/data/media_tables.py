@@ -39,7 +39,7 @@ class MediaTables:
                     self._files.setdefault(key.casefold(), []).append(member)
             elif (format := _TABLES.get(member.path.rpartition(".")[2].lower())) and len(documents) < _MAX_TABLES:
                 file: BinaryIO = BytesIO(source.read(member)[1])
-                documents[member.path] = DocumentSource(format, member.path, file, max_bytes)
+                documents[member.path] = DocumentSource(format, member.path, file, max_bytes, source.encoding)
         self.is_mostly_audio = 2 * sum(map(is_audio_name, self._order)) > sum(map(is_media_name, self._order))
         names = Counter(map(posixpath.basename, self._files))
         self._by_name = {name: key for key in self._files if names[name := posixpath.basename(key)] == 1}

@@ -124,7 +124,8 @@ class Selection:
         return stored
 
     def _labels(self, open: Open, max_bytes: int) -> Labels | None:
-        with open(self.label_dataset.id) as file, open_source(file, self.label_dataset.name, max_bytes) as source:
+        stored = self.label_dataset
+        with open(stored.id) as file, open_source(file, stored.name, max_bytes, stored.encoding) as source:
             if isinstance(source, DocumentSource):
                 return source.labels()
             assert isinstance(source, ArraySource)

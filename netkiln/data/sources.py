@@ -16,8 +16,7 @@ from netkiln.data.archives import is_zip_start, members
 from netkiln.data.array_parts import ArraySource
 from netkiln.data.arrays import NPY_START, StoredArray, is_idx_start
 from netkiln.data.class_folders import FolderSource
-from netkiln.data.documents import DocumentSource, unknown_format
-from netkiln.data.text import decode
+from netkiln.data.documents import DocumentSource
 from netkiln.errors import InvalidInput
 
 Source = ArraySource | FolderSource | DocumentSource
@@ -44,17 +43,20 @@ _DAMAGE = (
 
 
 @contextmanager
-def open_source(file: BinaryIO, name: str, max_bytes: int) -> Iterator[Source]:
-    """Damage that shows while the block reads the source is reported as the file's fault."""
+def open_source(file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> Iterator[Source]:
+    """Damage that shows while the block reads the source is reported as the file's fault.
+
+    `encoding` is that of any text in it. If it is empty, it is found.
+    """
     try:
-        yield _source(file, name, max_bytes)
+        yield _source(file, name, max_bytes, encoding)
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno not in (None, 22):  # Our disk's fault. 22 is a bad seek.
             raise
         raise InvalidInput("BAD_DATA", f"{name} is damaged or cut short: {error}.") from error
 
 
-def _source(file: BinaryIO, name: str, max_bytes: int) -> Source:
+def _source(file: BinaryIO, name: str, max_bytes: int, encoding: str) -> Source:
     start = _start(file)
     for mark, decompress in _COMPRESSIONS.items():
         if start.startswith(mark):
@@ -76,18 +78,15 @@ def _source(file: BinaryIO, name: str, max_bytes: int) -> Source:
         if any(member.path == "xl/workbook.xml" for member in found):
             return DocumentSource("xlsx", name, file, max_bytes)
         if len(found) == 1 and found[0].path.lower().endswith(_DOCUMENTS):
-            return _document(cast(BinaryIO, found[0].open()), name, max_bytes)
+            return _document(cast(BinaryIO, found[0].open()), name, max_bytes, encoding)
     if is_zip_start(start) or start[257:262] == b"ustar" or start == bytes(tarfile.BLOCKSIZE):
-        return FolderSource(file, name, max_bytes)
-    return _document(file, name, max_bytes)
+        return FolderSource(file, name, max_bytes, encoding)
+    return _document(file, name, max_bytes, encoding)
 
 
-def _document(file: BinaryIO, name: str, max_bytes: int) -> DocumentSource:
-    if (start := _start(file)).startswith(b"PAR1"):
-        return DocumentSource("parquet", name, file, max_bytes)
-    if decode(start) is None:
-        raise unknown_format(name)
-    return DocumentSource("text", name, file, max_bytes)
+def _document(file: BinaryIO, name: str, max_bytes: int, encoding: str) -> DocumentSource:
+    format = "parquet" if _start(file).startswith(b"PAR1") else "text"
+    return DocumentSource(format, name, file, max_bytes, encoding)
 
 
 def _start(file: BinaryIO) -> bytes:

@@ -54,8 +54,9 @@ def stream_of(source: Source, *, named_inputs: list[str], as_lines: bool, whole:
         return _Arrays(source, named_inputs)
     if source.format == "parquet" and not whole:
         return _Parquet(source)
-    if source.format == "text" and can_stream(start := source.start()) and not whole:
-        return _Text(TextBlocks(source.file, source.name, as_lines and b"\t" not in start))
+    source.settle_encoding()
+    if source.format == "text" and can_stream(start := source.start(), source.encoding) and not whole:
+        return _Text(TextBlocks(source.file, source.name, source.encoding, as_lines and b"\t" not in start))
     return _Whole(source.table, whole)
 
 

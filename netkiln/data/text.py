@@ -1,21 +1,47 @@
 """Text from files, and from values."""
 
 import json
+from collections.abc import Iterator
 from datetime import date
-from typing import Any
+from itertools import dropwhile, islice
+from typing import Any, BinaryIO
 
-_BINARY_CONTROLS = [*range(1, 8), *range(14, 26)]
+from netkiln.errors import InvalidInput
+
+_CHUNK_BYTES, _SAMPLE_CHUNKS = 1 << 16, 3
+# chardet takes every encoding to be as likely as any other, and so reads a table's "£3" as Thai. These factors
+# favour what spreadsheets save. Another script that is really there wins by far more.
+_PRIORS = {"cp1252": 8, "cp1250": 5, "cp1254": 5, "cp1257": 5, "mac-roman": 3, "cp1251": 1.2}
+_EXPECTED_PRIOR = 20
 
 
-def decode(content: bytes) -> str | None:
-    """With "\\n" for every line end. None if the content is not text."""
-    from bs4.dammit import UnicodeDammit  # Slow to import, and most files are not text.
+def find_encoding(file: BinaryIO, expected: str = "") -> str | None:
+    """None if the file is not text. `expected` wins where the content leaves doubt."""
+    import chardet  # Slow to import, and most files are not text.
 
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
-    start = text[:65536]
-    if sum(start.count(chr(code)) for code in [0, *_BINARY_CONTROLS]) > max(1, len(start) / 200):
-        return None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    file.seek(0)
+    chunks: Iterator[bytes] = iter(lambda: file.read(_CHUNK_BYTES), b"")
+    telling = dropwhile(_is_plain_ascii, chunks)
+    sample = b"".join(islice(telling, _SAMPLE_CHUNKS))
+    guesses = chardet.detect_all(sample, ignore_threshold=True, prefer_superset=True, compat_names=False)
+    priors = {**_PRIORS, expected: _EXPECTED_PRIOR}
+    return max(guesses, key=lambda guess: guess["confidence"] * priors.get(guess["encoding"] or "", 1))["encoding"]
+
+
+def _is_plain_ascii(chunk: bytes) -> bool:
+    """Such a stretch says nothing of the encoding, however long it is."""
+    return chunk.isascii() and b"\0" not in chunk
+
+
+def decode(content: bytes, encoding: str, name: str) -> str:
+    """With "\\n" for every line end, and without a byte-order mark."""
+    try:
+        text = content.decode(encoding)
+    except UnicodeError as error:
+        raise InvalidInput(
+            "BAD_ENCODING", f"{name} cannot be read as {encoding}: {error}. Name its encoding with --encoding."
+        ) from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def cell_text(value: Any) -> str:

@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.data.description import describe
+from netkiln.data.description import DESCRIPTION_FORMAT, describe
 from netkiln.data.selection import Selection
 from netkiln.errors import NotFound
 from netkiln.limits import MAX_DOCUMENT_BYTES
-from netkiln.names import DATASET_ID, dataset_id
+from netkiln.names import DATASET_ID, check_encoding, dataset_id
 from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
@@ -30,16 +30,20 @@ class DatasetStore:
         self._artifacts = artifacts
         self._max_bytes = max_bytes
 
-    def add(self, file: BinaryIO, name: str, sha256: str = "", unread: bool = False) -> Dataset:
+    def add(self, file: BinaryIO, name: str, sha256: str = "", unread: bool = False, encoding: str = "") -> Dataset:
         """Checks that `file` can be read as data, and stores it unless the same content is there already."""
         name = "".join(filter(str.isprintable, name))[-200:] or "upload"
         file.seek(0)
-        id = dataset_id(sha256 or hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
+        sha256 = sha256 or hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        id = dataset_id(sha256, encoding := check_encoding(encoding))
         with suppress(NotFound):
             return self.get(id) if unread else self.described(id)
         size_bytes = file.seek(0, os.SEEK_END)
         unread = unread or size_bytes > MAX_DOCUMENT_BYTES  # It may be a table that only a batch job can read.
-        description = Dataset(name=name) if unread else describe(file, name, self._max_bytes)
+        if unread:
+            description = Dataset(name=name, encoding=encoding)
+        else:
+            description = describe(file, name, self._max_bytes, encoding)
         description.id, description.size_bytes = id, size_bytes
         # A folder of its own, so that deleting an earlier copy at this moment cannot take the new one's file.
         folder = f"datasets/{id}-{secrets.token_hex(4)}"
@@ -61,13 +65,15 @@ class DatasetStore:
             return _dataset(find_dataset(connection, id))
 
     def described(self, id: str) -> Dataset:
-        """Reads it now, if it was stored unread."""
-        if not (dataset := self.get(id)).parts:
-            with self.open(id) as file:
-                dataset.MergeFrom(describe(file, dataset.name, self._max_bytes))
-            with self._database.write() as connection:
-                connection.execute(datasets.update().where(datasets.c.id == id).values(description=dataset))
-        return dataset
+        """Reads it now, if it was stored unread or an older netkiln described it."""
+        if (stored := self.get(id)).description_format >= DESCRIPTION_FORMAT:
+            return stored
+        with self.open(id) as file:
+            description = describe(file, stored.name, self._max_bytes, stored.encoding)
+        description.id, description.size_bytes = id, stored.size_bytes
+        with self._database.write() as connection:
+            connection.execute(datasets.update().where(datasets.c.id == id).values(description=description))
+        return self.get(id)
 
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
         labels = self.described(work.labels) if work.labels else None

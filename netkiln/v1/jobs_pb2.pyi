@@ -167,7 +167,7 @@ class Quantisation(_message.Message):
     def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., labels: _Optional[str] = ..., split: _Optional[str] = ..., promote: bool = ...) -> None: ...
 
 class BatchPrediction(_message.Message):
-    __slots__ = ("model", "dataset", "uri", "output", "format", "keep", "overwrite", "max_bad_share", "embedding", "top", "generation", "shard_rows", "plan")
+    __slots__ = ("model", "dataset", "uri", "output", "format", "keep", "overwrite", "max_bad_share", "embedding", "top", "generation", "shard_rows", "plan", "encoding")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     URI_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +181,7 @@ class BatchPrediction(_message.Message):
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     SHARD_ROWS_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
     model: str
     dataset: str
     uri: str
@@ -194,7 +195,8 @@ class BatchPrediction(_message.Message):
     generation: _predictions_pb2.GenerateRequest
     shard_rows: int
     plan: BatchPlan
-    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., uri: _Optional[str] = ..., output: _Optional[str] = ..., format: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., overwrite: bool = ..., max_bad_share: _Optional[float] = ..., embedding: bool = ..., top: _Optional[int] = ..., generation: _Optional[_Union[_predictions_pb2.GenerateRequest, _Mapping]] = ..., shard_rows: _Optional[int] = ..., plan: _Optional[_Union[BatchPlan, _Mapping]] = ...) -> None: ...
+    encoding: str
+    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., uri: _Optional[str] = ..., output: _Optional[str] = ..., format: _Optional[str] = ..., keep: _Optional[_Iterable[str]] = ..., overwrite: bool = ..., max_bad_share: _Optional[float] = ..., embedding: bool = ..., top: _Optional[int] = ..., generation: _Optional[_Union[_predictions_pb2.GenerateRequest, _Mapping]] = ..., shard_rows: _Optional[int] = ..., plan: _Optional[_Union[BatchPlan, _Mapping]] = ..., encoding: _Optional[str] = ...) -> None: ...
 
 class BatchPlan(_message.Message):
     __slots__ = ("roots", "fingerprint", "pieces")
@@ -207,18 +209,24 @@ class BatchPlan(_message.Message):
     def __init__(self, roots: _Optional[_Iterable[str]] = ..., fingerprint: _Optional[str] = ..., pieces: _Optional[_Iterable[_Union[Piece, _Mapping]]] = ...) -> None: ...
 
 class Piece(_message.Message):
-    __slots__ = ("place", "name", "stamp", "start", "stop")
+    __slots__ = ("place", "name", "stamp", "start", "stop", "encoding", "readings", "warnings")
     PLACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STAMP_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
+    READINGS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     place: str
     name: str
     stamp: str
     start: int
     stop: int
-    def __init__(self, place: _Optional[str] = ..., name: _Optional[str] = ..., stamp: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+    encoding: str
+    readings: _containers.RepeatedCompositeFieldContainer[_models_pb2.ColumnReading]
+    warnings: _containers.RepeatedCompositeFieldContainer[_warnings_pb2.ResultWarning]
+    def __init__(self, place: _Optional[str] = ..., name: _Optional[str] = ..., stamp: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., encoding: _Optional[str] = ..., readings: _Optional[_Iterable[_Union[_models_pb2.ColumnReading, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("epoch", "epochs", "fraction", "loss", "metrics", "samples_per_s", "remaining_s")

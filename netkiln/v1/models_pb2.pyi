@@ -39,7 +39,7 @@ class ModelVersion(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens", "warnings")
+    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens", "warnings", "readings", "encoding")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +73,8 @@ class Manifest(_message.Message):
     TARGET_VOCABULARY_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    READINGS_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
     format: int
     task: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
@@ -99,23 +101,47 @@ class Manifest(_message.Message):
     target_vocabulary: Vocabulary
     max_tokens: int
     warnings: _containers.RepeatedCompositeFieldContainer[_warnings_pb2.ResultWarning]
-    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
+    readings: _containers.RepeatedCompositeFieldContainer[ColumnReading]
+    encoding: str
+    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[ColumnReading, _Mapping]]] = ..., encoding: _Optional[str] = ...) -> None: ...
+
+class ColumnReading(_message.Message):
+    __slots__ = ("column", "role", "decimal_mark", "date_order", "time_zone", "true_spelling", "false_spelling")
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    DECIMAL_MARK_FIELD_NUMBER: _ClassVar[int]
+    DATE_ORDER_FIELD_NUMBER: _ClassVar[int]
+    TIME_ZONE_FIELD_NUMBER: _ClassVar[int]
+    TRUE_SPELLING_FIELD_NUMBER: _ClassVar[int]
+    FALSE_SPELLING_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    role: str
+    decimal_mark: str
+    date_order: str
+    time_zone: str
+    true_spelling: str
+    false_spelling: str
+    def __init__(self, column: _Optional[str] = ..., role: _Optional[str] = ..., decimal_mark: _Optional[str] = ..., date_order: _Optional[str] = ..., time_zone: _Optional[str] = ..., true_spelling: _Optional[str] = ..., false_spelling: _Optional[str] = ...) -> None: ...
 
 class InputColumn(_message.Message):
-    __slots__ = ("name", "role", "values", "words", "day_first", "has_gaps")
+    __slots__ = ("name", "role", "values", "words", "day_first", "has_gaps", "low", "high")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     WORDS_FIELD_NUMBER: _ClassVar[int]
     DAY_FIRST_FIELD_NUMBER: _ClassVar[int]
     HAS_GAPS_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: str
     values: _containers.RepeatedScalarFieldContainer[str]
     words: int
     day_first: bool
     has_gaps: bool
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., words: _Optional[int] = ..., day_first: bool = ..., has_gaps: bool = ...) -> None: ...
+    low: float
+    high: float
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., words: _Optional[int] = ..., day_first: bool = ..., has_gaps: bool = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
 
 class ClassFigures(_message.Message):
     __slots__ = ("label", "rows", "precision", "recall", "f1", "confusion")

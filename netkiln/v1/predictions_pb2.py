@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from netkiln.v1 import warnings_pb2 as netkiln_dot_v1_dot_warnings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnetkiln/v1/predictions.proto\x12\nnetkiln.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19netkiln/v1/warnings.proto\"\xdf\x01\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x07tensors\x18\x02 \x03(\x0b\x32\x12.netkiln.v1.Tensor\x12\x0e\n\x06images\x18\x03 \x03(\x0c\x12\r\n\x05texts\x18\x04 \x03(\t\x12%\n\x04rows\x18\x05 \x03(\x0b\x32\x17.google.protobuf.Struct\x12$\n\x05table\x18\x06 \x01(\x0b\x32\x15.netkiln.v1.TableFile\x12\x11\n\tembedding\x18\x07 \x01(\x08\x12\x0b\n\x03top\x18\x08 \x01(\x05\x12\r\n\x05\x62\x65\x61ms\x18\t \x01(\x05\"\'\n\tTableFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"U\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0e\n\x06values\x18\x05 \x03(\x01\"\xfb\x01\n\x0fPredictResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12+\n\x0bpredictions\x18\x04 \x03(\x0b\x32\x16.netkiln.v1.Prediction\x12\'\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.PredictError\x12#\n\x07tensors\x18\x06 \x03(\x0b\x32\x12.netkiln.v1.Tensor\x12\x0f\n\x07targets\x18\x07 \x03(\t\x12+\n\x08warnings\x18\x08 \x03(\x0b\x32\x19.netkiln.v1.ResultWarning\"\xb6\x01\n\nPrediction\x12\r\n\x05label\x18\x01 \x01(\t\x12\x15\n\rprobabilities\x18\x02 \x03(\x02\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0c\n\x04time\x18\x05 \x01(\t\x12\x0e\n\x06series\x18\x06 \x01(\t\x12\x11\n\tembedding\x18\x07 \x03(\x02\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12$\n\x05items\x18\t \x03(\x0b\x32\x15.netkiln.v1.RatedItem\"(\n\tRatedItem\x12\x0c\n\x04item\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\"\xa8\x02\n\x0fGenerateRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\x17\n\nmax_tokens\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x18\n\x0btemperature\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05top_k\x18\x05 \x01(\x05\x12\x12\n\x05top_p\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x0c\n\x04stop\x18\x07 \x03(\t\x12\x11\n\x04seed\x18\x08 \x01(\x04H\x03\x88\x01\x01\x12\x19\n\x11log_probabilities\x18\t \x01(\x08\x12\x14\n\x0c\x61lternatives\x18\n \x01(\x05\x12\r\n\x05media\x18\x0b \x01(\x0c\x12\r\n\x05\x62\x65\x61ms\x18\x0c \x01(\x05\x42\r\n\x0b_max_tokensB\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x07\n\x05_seed\"\x97\x02\n\x10GenerateResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0c\n\x04text\x18\x03 \x01(\t\x12!\n\x06tokens\x18\x04 \x03(\x0b\x32\x11.netkiln.v1.Token\x12@\n\rfinish_reason\x18\x05 \x01(\x0e\x32).netkiln.v1.GenerateResponse.FinishReason\x12+\n\x08warnings\x18\x06 \x03(\x0b\x32\x19.netkiln.v1.ResultWarning\"C\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\n\n\x06LENGTH\x10\x01\x12\x08\n\x04STOP\x10\x02\"W\n\x05Token\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x17\n\x0flog_probability\x18\x02 \x01(\x02\x12\'\n\x0c\x61lternatives\x18\x03 \x03(\x0b\x32\x11.netkiln.v1.Token\"/\n\x0cPredictError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\xe8\x01\n\x0bPredictions\x12\x42\n\x07Predict\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse\x12L\n\rPredictStream\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse(\x01\x30\x01\x12G\n\x08Generate\x12\x1b.netkiln.v1.GenerateRequest\x1a\x1c.netkiln.v1.GenerateResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnetkiln/v1/predictions.proto\x12\nnetkiln.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19netkiln/v1/warnings.proto\"\xdf\x01\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x07tensors\x18\x02 \x03(\x0b\x32\x12.netkiln.v1.Tensor\x12\x0e\n\x06images\x18\x03 \x03(\x0c\x12\r\n\x05texts\x18\x04 \x03(\t\x12%\n\x04rows\x18\x05 \x03(\x0b\x32\x17.google.protobuf.Struct\x12$\n\x05table\x18\x06 \x01(\x0b\x32\x15.netkiln.v1.TableFile\x12\x11\n\tembedding\x18\x07 \x01(\x08\x12\x0b\n\x03top\x18\x08 \x01(\x05\x12\r\n\x05\x62\x65\x61ms\x18\t \x01(\x05\"J\n\tTableFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x10\n\x08\x65ncoding\x18\x03 \x01(\t\x12\x0f\n\x07\x61s_rows\x18\x04 \x01(\x08\"U\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x0e\n\x06values\x18\x05 \x03(\x01\"\xfb\x01\n\x0fPredictResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12+\n\x0bpredictions\x18\x04 \x03(\x0b\x32\x16.netkiln.v1.Prediction\x12\'\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x18.netkiln.v1.PredictError\x12#\n\x07tensors\x18\x06 \x03(\x0b\x32\x12.netkiln.v1.Tensor\x12\x0f\n\x07targets\x18\x07 \x03(\t\x12+\n\x08warnings\x18\x08 \x03(\x0b\x32\x19.netkiln.v1.ResultWarning\"\xb6\x01\n\nPrediction\x12\r\n\x05label\x18\x01 \x01(\t\x12\x15\n\rprobabilities\x18\x02 \x03(\x02\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0c\n\x04time\x18\x05 \x01(\t\x12\x0e\n\x06series\x18\x06 \x01(\t\x12\x11\n\tembedding\x18\x07 \x03(\x02\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12$\n\x05items\x18\t \x03(\x0b\x32\x15.netkiln.v1.RatedItem\"(\n\tRatedItem\x12\x0c\n\x04item\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\"\xa8\x02\n\x0fGenerateRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06prompt\x18\x02 \x01(\t\x12\x17\n\nmax_tokens\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x18\n\x0btemperature\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05top_k\x18\x05 \x01(\x05\x12\x12\n\x05top_p\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x0c\n\x04stop\x18\x07 \x03(\t\x12\x11\n\x04seed\x18\x08 \x01(\x04H\x03\x88\x01\x01\x12\x19\n\x11log_probabilities\x18\t \x01(\x08\x12\x14\n\x0c\x61lternatives\x18\n \x01(\x05\x12\r\n\x05media\x18\x0b \x01(\x0c\x12\r\n\x05\x62\x65\x61ms\x18\x0c \x01(\x05\x42\r\n\x0b_max_tokensB\x0e\n\x0c_temperatureB\x08\n\x06_top_pB\x07\n\x05_seed\"\x97\x02\n\x10GenerateResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x0c\n\x04text\x18\x03 \x01(\t\x12!\n\x06tokens\x18\x04 \x03(\x0b\x32\x11.netkiln.v1.Token\x12@\n\rfinish_reason\x18\x05 \x01(\x0e\x32).netkiln.v1.GenerateResponse.FinishReason\x12+\n\x08warnings\x18\x06 \x03(\x0b\x32\x19.netkiln.v1.ResultWarning\"C\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\n\n\x06LENGTH\x10\x01\x12\x08\n\x04STOP\x10\x02\"W\n\x05Token\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x17\n\x0flog_probability\x18\x02 \x01(\x02\x12\'\n\x0c\x61lternatives\x18\x03 \x03(\x0b\x32\x11.netkiln.v1.Token\"/\n\x0cPredictError\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\xe8\x01\n\x0bPredictions\x12\x42\n\x07Predict\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse\x12L\n\rPredictStream\x12\x1a.netkiln.v1.PredictRequest\x1a\x1b.netkiln.v1.PredictResponse(\x01\x30\x01\x12G\n\x08Generate\x12\x1b.netkiln.v1.GenerateRequest\x1a\x1c.netkiln.v1.GenerateResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,25 +36,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREDICTREQUEST']._serialized_start=102
   _globals['_PREDICTREQUEST']._serialized_end=325
   _globals['_TABLEFILE']._serialized_start=327
-  _globals['_TABLEFILE']._serialized_end=366
-  _globals['_TENSOR']._serialized_start=368
-  _globals['_TENSOR']._serialized_end=453
-  _globals['_PREDICTRESPONSE']._serialized_start=456
-  _globals['_PREDICTRESPONSE']._serialized_end=707
-  _globals['_PREDICTION']._serialized_start=710
-  _globals['_PREDICTION']._serialized_end=892
-  _globals['_RATEDITEM']._serialized_start=894
-  _globals['_RATEDITEM']._serialized_end=934
-  _globals['_GENERATEREQUEST']._serialized_start=937
-  _globals['_GENERATEREQUEST']._serialized_end=1233
-  _globals['_GENERATERESPONSE']._serialized_start=1236
-  _globals['_GENERATERESPONSE']._serialized_end=1515
-  _globals['_GENERATERESPONSE_FINISHREASON']._serialized_start=1448
-  _globals['_GENERATERESPONSE_FINISHREASON']._serialized_end=1515
-  _globals['_TOKEN']._serialized_start=1517
-  _globals['_TOKEN']._serialized_end=1604
-  _globals['_PREDICTERROR']._serialized_start=1606
-  _globals['_PREDICTERROR']._serialized_end=1653
-  _globals['_PREDICTIONS']._serialized_start=1656
-  _globals['_PREDICTIONS']._serialized_end=1888
+  _globals['_TABLEFILE']._serialized_end=401
+  _globals['_TENSOR']._serialized_start=403
+  _globals['_TENSOR']._serialized_end=488
+  _globals['_PREDICTRESPONSE']._serialized_start=491
+  _globals['_PREDICTRESPONSE']._serialized_end=742
+  _globals['_PREDICTION']._serialized_start=745
+  _globals['_PREDICTION']._serialized_end=927
+  _globals['_RATEDITEM']._serialized_start=929
+  _globals['_RATEDITEM']._serialized_end=969
+  _globals['_GENERATEREQUEST']._serialized_start=972
+  _globals['_GENERATEREQUEST']._serialized_end=1268
+  _globals['_GENERATERESPONSE']._serialized_start=1271
+  _globals['_GENERATERESPONSE']._serialized_end=1550
+  _globals['_GENERATERESPONSE_FINISHREASON']._serialized_start=1483
+  _globals['_GENERATERESPONSE_FINISHREASON']._serialized_end=1550
+  _globals['_TOKEN']._serialized_start=1552
+  _globals['_TOKEN']._serialized_end=1639
+  _globals['_PREDICTERROR']._serialized_start=1641
+  _globals['_PREDICTERROR']._serialized_end=1688
+  _globals['_PREDICTIONS']._serialized_start=1691
+  _globals['_PREDICTIONS']._serialized_end=1923
 # @@protoc_insertion_point(module_scope)

@@ -6,7 +6,7 @@ from netkiln.errors import AlreadyExists, InvalidInput, enforce
 from netkiln.inference.features import MAX_TOP
 from netkiln.inference.prompts import settings_of
 from netkiln.manifests import check_asked
-from netkiln.names import OUTPUT_FORMATS, ModelRef, output_format
+from netkiln.names import OUTPUT_FORMATS, ModelRef, check_encoding, output_format
 from netkiln.store import Store
 from netkiln.store.files import file_system
 from netkiln.store.roots import Roots, fingerprint
@@ -20,6 +20,7 @@ def admit_batch(store: Store, work: BatchPrediction) -> list[str]:
     work.model, manifest = str(ModelRef(version.name, version.version)), version.manifest
     check_asked(manifest, work.model, work.embedding, work.top)
     work.format = output_format(work.output) if work.output else work.format or "parquet"
+    work.encoding = check_encoding(work.encoding)
     if not work.HasField("max_bad_share"):
         work.max_bad_share = DEFAULT_MAX_BAD_SHARE
     rules = {
@@ -27,6 +28,7 @@ def admit_batch(store: Store, work: BatchPrediction) -> list[str]:
         "format must be parquet, csv or jsonl": work.format in OUTPUT_FORMATS.values(),
         "max_bad_share must be from 0 to 1": 0 <= work.max_bad_share <= 1,
         f"top must be from 1 to {MAX_TOP:,}": 0 <= work.top <= MAX_TOP,
+        "A data set has its own encoding, so encoding is only for uri": not (work.dataset and work.encoding),
         "shard_rows cannot be negative": work.shard_rows >= 0,
         f"{work.model} writes no text, so it takes no settings for that": manifest.state_shape
         or not work.generation.ByteSize(),

@@ -103,7 +103,7 @@ def test_the_insides_agree_with_the_exported_graph(page, kiln, tmp_path):
     model = kiln.train(digits()[0], labels=digits()[1], name="weak", network=cnn, epochs=1).wait()
     page.goto("/#/model/weak")
     expect(card(page, "First-layer filters").locator("img")).to_have_count(4)
-    expect(card(page, "Layers").locator("tbody tr").filter(has_text="Conv")).to_contain_text("4 × 1 × 5 × 5")  # noqa: RUF001
+    expect(card(page, "Layers").locator("tbody tr").filter(has_text="Conv")).to_contain_text("4 × 1 × 5 × 5")
     wrong = sum(one.rows - one.confusion.get(one.label, 0) for one in model.record.manifest.per_class)
     assert sum(int(text or 0) for text in page.locator(".matrix .wrong").all_inner_texts()) == wrong > 0
     expect(card(page, "Worst mistakes").locator("img")).to_have_count(min(wrong, 24))

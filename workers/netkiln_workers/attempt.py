@@ -14,6 +14,7 @@ from netkiln.data.sources import open_source
 from netkiln.errors import Unavailable
 from netkiln.store import Store
 from netkiln.store.leases import Lease
+from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Progress, Quantisation, Training
 from netkiln.v1.models_pb2 import ImageFormat, Manifest
 from netkiln.v1.warnings_pb2 import ResultWarning
@@ -93,8 +94,15 @@ class Attempt:
         for warning in warnings:
             self.warn(warning.reason, warning.message)
 
+    def dataset(self, id: str) -> Dataset:
+        dataset = self.patiently(lambda: self.store.datasets.described(id))
+        self.warn_of(dataset.warnings)
+        return dataset
+
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
-        return self.patiently(lambda: self.store.datasets.select(work, roles))
+        selection = self.patiently(lambda: self.store.datasets.select(work, roles))
+        self.warn_of(selection.label_dataset.warnings)
+        return selection
 
     def load(self, selection: Selection, format: ImageFormat | None) -> Loaded:
         """Without a format, rows stay as they are stored."""
@@ -104,9 +112,8 @@ class Attempt:
         return self.patiently(lambda: selection.load_images(open, format, limit, self.tick))
 
     def document(self, id: str) -> DocumentSource:
-        datasets = self.store.datasets
-        name, file = self.patiently(lambda: (datasets.get(id).name, datasets.open(id)))
-        with file, open_source(file, name, self.store.settings.max_data_bytes) as source:
+        dataset, file = self.dataset(id), self.patiently(lambda: self.store.datasets.open(id))
+        with file, open_source(file, dataset.name, self.store.settings.max_data_bytes, dataset.encoding) as source:
             assert isinstance(source, DocumentSource)
             return source.loaded()
 

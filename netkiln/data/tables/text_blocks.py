@@ -10,16 +10,16 @@ import pyarrow as pa
 from netkiln.data.tables import delimited, reader
 from netkiln.data.tables.table import Table
 from netkiln.data.text import decode
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import OverLimit
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 16 << 20
 
 
-def can_stream(start: bytes) -> bool:
+def can_stream(start: bytes, encoding: str) -> bool:
     """Not UTF-16, one JSON array, or lines that end in a bare carriage return."""
     return (
-        b"\0" not in start
+        b"\n".decode(encoding, "ignore") == "\n"
         and not re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", start)
         and not re.search(rb"\r[^\n]", start.partition(b"\n")[0])
     )
@@ -28,11 +28,12 @@ def can_stream(start: bytes) -> bool:
 class TextBlocks:
     """The first block settles the separator and the columns. A line that does not fit them is that row's fault."""
 
-    def __init__(self, file: BinaryIO, name: str, as_lines: bool) -> None:
+    def __init__(self, file: BinaryIO, name: str, encoding: str, as_lines: bool) -> None:
         """With `as_lines`, each line is one text."""
         self._file, self._name, self._as_lines, self._open_cell = file, name, as_lines, None
+        self._encoding = encoding
         file.seek(0)
-        start = self._text(file.read(1 << 18))
+        start = self._text(file.read(1 << 18) + self._line())
         self._is_json = not as_lines and reader.is_json(start)
         if not (as_lines or self._is_json):
             self._separator = delimited.separator_of(start)[0]
@@ -79,9 +80,7 @@ class TextBlocks:
         return line
 
     def _text(self, content: bytes) -> str:
-        if (text := decode(content)) is None:
-            raise InvalidInput("BAD_DATA", f"{self._name} holds something other than text.")
-        return text
+        return decode(content, self._encoding, self._name)
 
     def _parsed(self, block: bytes, first: bool) -> tuple[Table, list[Any] | None]:
         text, name = self._text(block), self._name

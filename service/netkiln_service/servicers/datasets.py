@@ -19,12 +19,12 @@ class Datasets:
 
     async def Upload(self, chunks: AsyncIterator[pb.UploadDatasetRequest]) -> pb.Dataset:
         async with received(chunks, self._max_bytes) as (first, file):
-            return await to_thread(self._datasets.add, file, first.name, first.sha256, first.unread)
+            return await to_thread(self._datasets.add, file, first.name, first.sha256, first.unread, first.encoding)
 
     async def Register(self, request: pb.RegisterDatasetRequest) -> pb.Dataset:
         with TemporaryFile() as file:
             name = await to_thread(self._roots.copy, request.uri, cast(BinaryIO, file), self._max_bytes)
-            return await to_thread(self._datasets.add, cast(BinaryIO, file), name)
+            return await to_thread(self._datasets.add, cast(BinaryIO, file), name, encoding=request.encoding)
 
     async def Get(self, request: pb.GetDatasetRequest) -> pb.Dataset:
         return await to_thread(self._datasets.get, request.id)

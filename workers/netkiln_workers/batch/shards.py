@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import groupby, islice
 
 from netkiln.data.class_folders import MAX_FILE_BYTES, is_media_name
@@ -26,11 +27,11 @@ class Input:
         """Whole files. Among images, other files are passed over."""
         if not self._work.uri:
             dataset = self._attempt.patiently(lambda: self._attempt.store.datasets.get(self._work.dataset))
-            return [Piece(name=dataset.name)]
+            return [Piece(name=dataset.name, encoding=dataset.encoding, warnings=dataset.warnings)]
         if fingerprint(found := self._roots.find(self._work.uri)) != self._work.plan.fingerprint:
             raise changed(self._work.uri)
         found = [one for one in found if is_media_name(one.name)] or found
-        return [Piece(place=one.place, name=one.name, stamp=one.stamp) for one in found]
+        return [Piece(place=one.place, name=one.name, stamp=one.stamp, encoding=self._work.encoding) for one in found]
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[Block]:
         for are_files, group in groupby(pieces, _is_file):
@@ -61,9 +62,8 @@ class Input:
             for end in own:
                 is_full = (before + end) * count >= total * len(shards)
                 if is_full or end == own[-1]:
-                    shards[-1].append(
-                        Piece(place=piece.place, name=piece.name, stamp=piece.stamp, start=start, stop=end)
-                    )
+                    shards[-1].append(stretch := deepcopy(piece))
+                    stretch.start, stretch.stop = start, end
                     shards, start = shards + [[]] * is_full, end
             before += start
         return list(filter(None, shards))
@@ -82,7 +82,7 @@ class Input:
             if piece.place
             else self._attempt.patiently(lambda: store.datasets.open(self._work.dataset))
         )
-        with opened as file, open_source(file, piece.name, store.settings.max_data_bytes) as source:
+        with opened as file, open_source(file, piece.name, store.settings.max_data_bytes, piece.encoding) as source:
             yield stream_of(
                 source,
                 named_inputs=[] if manifest.task else [info.name for info in manifest.inputs],

@@ -58,7 +58,7 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     """Several `specs` are a sweep's, which differ only in what a stack allows. They train for `share` of the epochs."""
     earlier = Earlier.read(attempt, work.spec.start_from) if work.spec.start_from else None
     before = earlier and earlier.manifest
-    dataset = attempt.patiently(lambda: attempt.store.datasets.get(work.dataset))
+    dataset = attempt.dataset(work.dataset)
     # All of a sweep's trials share one split.
     kind, asked = plan(dataset, specs[0].but(seed=work.spec.seed), before, work.split)
     # A later attempt keeps the first one's choices, so that its checkpoints fit.

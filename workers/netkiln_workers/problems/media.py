@@ -41,9 +41,9 @@ def media_rows(
 ) -> Iterator[MediaRows]:
     """Class folders come as a table with the columns path and label."""
     datasets, limit = attempt.store.datasets, attempt.store.settings.max_data_bytes
-    dataset, file = attempt.patiently(lambda: (datasets.get(work.dataset), datasets.open(work.dataset)))
+    dataset, file = attempt.dataset(work.dataset), attempt.patiently(lambda: datasets.open(work.dataset))
     part = choose_media_part(dataset, work.split, roles, from_table)
-    with file, open_source(file, dataset.name, limit) as source:
+    with file, open_source(file, dataset.name, limit, dataset.encoding) as source:
         assert isinstance(source, FolderSource)
         tables, medium = MediaTables(source, limit), part.element_type.replace("file", "image")
         if part.columns:

@@ -95,7 +95,7 @@ def _read(order: Order, spec: TrainingSpec) -> tuple[Table, list[Array], Manifes
     """The rows that can be used, and each one's input as steps."""
     attempt, work, _, earlier = order
     manifest = Manifest()
-    if attempt.patiently(lambda: attempt.store.datasets.get(work.dataset)).format == "image-folders":
+    if attempt.dataset(work.dataset).format == "image-folders":
         if earlier:
             manifest = Manifest(
                 medium=earlier.medium, frame=earlier.frame, sample_rate=earlier.sample_rate, spec=earlier.spec
