@@ -177,7 +177,7 @@ class Vocabulary(_message.Message):
     def __init__(self, characters: _Optional[str] = ..., tokenizer: _Optional[str] = ..., start: _Optional[int] = ...) -> None: ...
 
 class SeriesFormat(_message.Message):
-    __slots__ = ("unit", "origin", "step", "day", "periods", "last_step", "day_first")
+    __slots__ = ("unit", "origin", "step", "day", "periods", "last_step", "day_first", "clock", "calendars")
     UNIT_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +185,8 @@ class SeriesFormat(_message.Message):
     PERIODS_FIELD_NUMBER: _ClassVar[int]
     LAST_STEP_FIELD_NUMBER: _ClassVar[int]
     DAY_FIRST_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    CALENDARS_FIELD_NUMBER: _ClassVar[int]
     unit: str
     origin: float
     step: float
@@ -192,7 +194,17 @@ class SeriesFormat(_message.Message):
     periods: _containers.RepeatedScalarFieldContainer[float]
     last_step: int
     day_first: bool
-    def __init__(self, unit: _Optional[str] = ..., origin: _Optional[float] = ..., step: _Optional[float] = ..., day: _Optional[int] = ..., periods: _Optional[_Iterable[float]] = ..., last_step: _Optional[int] = ..., day_first: bool = ...) -> None: ...
+    clock: str
+    calendars: _containers.RepeatedCompositeFieldContainer[Calendar]
+    def __init__(self, unit: _Optional[str] = ..., origin: _Optional[float] = ..., step: _Optional[float] = ..., day: _Optional[int] = ..., periods: _Optional[_Iterable[float]] = ..., last_step: _Optional[int] = ..., day_first: bool = ..., clock: _Optional[str] = ..., calendars: _Optional[_Iterable[_Union[Calendar, _Mapping]]] = ...) -> None: ...
+
+class Calendar(_message.Message):
+    __slots__ = ("open_steps", "series")
+    OPEN_STEPS_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
+    open_steps: str
+    series: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, open_steps: _Optional[str] = ..., series: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TensorInfo(_message.Message):
     __slots__ = ("name", "datatype", "shape", "any_shape")
