@@ -88,11 +88,12 @@ def unreadable(error: OSError) -> InvalidInput:
     return InvalidInput("FILE_NOT_FOUND", f"{error.filename or 'The data'} cannot be read: {error.strerror}.")
 
 
-def refuse_bad_rows(source: str, errors: Mapping[int, str]) -> None:
+def refuse_bad_rows(source: str, errors: Mapping[int, str], hint: str = "") -> None:
     """`errors` are by row, from 0."""
     if errors:
         others = f" {len(errors):,} rows in all have such a fault." if len(errors) > 1 else ""
-        raise InvalidInput("BAD_VALUES", f"Row {min(errors) + 1:,} of {source}: {errors[min(errors)]}{others}")
+        message = f"Row {min(errors) + 1:,} of {source}: {errors[min(errors)]}{others} {hint}"
+        raise InvalidInput("BAD_VALUES", message.rstrip())
 
 
 def enforce(reason: str, rules: Mapping[str, object]) -> None:

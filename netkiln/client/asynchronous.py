@@ -195,11 +195,12 @@ class AsyncClient:
         embedding: bool = False,
         top: int = 0,
         beams: int = 0,
+        encoding: str = "",
         timeout_s: float | None = None,
     ) -> Predictions:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
         return await predicting.predict(
-            self._channel, str(model), inputs, timeout_s, embedding=embedding, top=top, beams=beams
+            self._channel, str(model), inputs, timeout_s, encoding, embedding=embedding, top=top, beams=beams
         )
 
     def predict_stream(self, /, model: str | ModelFacts, rows: Any, **options: Any) -> AsyncIterator[Prediction]:

@@ -166,11 +166,18 @@ class AsyncModel(ModelFacts):
         return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
 
     async def predict(
-        self, inputs: Any, *, embedding: bool = False, top: int = 0, beams: int = 0, timeout_s: float | None = None
+        self,
+        inputs: Any,
+        *,
+        embedding: bool = False,
+        top: int = 0,
+        beams: int = 0,
+        encoding: str = "",
+        timeout_s: float | None = None,
     ) -> Predictions:
         """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
         return await predicting.predict(
-            self._channel, str(self), inputs, timeout_s, embedding=embedding, top=top, beams=beams
+            self._channel, str(self), inputs, timeout_s, encoding, embedding=embedding, top=top, beams=beams
         )
 
     def predict_stream(self, /, rows: Any, **options: Any) -> AsyncIterator[Prediction]:

@@ -1,8 +1,10 @@
 """Turns what a caller wants predicted into requests of a moderate size."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from decimal import Decimal
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from netkiln.errors import InvalidInput, OverLimit, unreadable
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.tensors import Array, to_tensor
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.v1.predictions_pb2 import PredictRequest
+from netkiln.v1.predictions_pb2 import PredictRequest, TableFile
 
 REQUEST_BYTES = 4 << 20
 REQUEST_ROWS = 512
@@ -30,12 +32,28 @@ Piece = tuple[PredictRequest, list[str]]
 def as_array(values: Any) -> Array:
     try:
         array = np.asarray(values)
-        # Text from pandas arrives as objects.
-        if array.dtype.hasobject and (array := np.array(array.tolist())).dtype.hasobject:
-            return np.vectorize(cell_text, [object])(array)  # type: ignore[no-any-return]
+        if array.dtype.hasobject or (array.dtype.kind == "U" and not isinstance(values, np.ndarray)):
+            return _from_objects(np.asarray(values, object))
         return array
     except ValueError:
         raise InvalidInput("WRONG_SHAPE", "The rows do not all have the same shape.") from None
+
+
+def _from_objects(objects: Array) -> Array:
+    """Such as text from pandas, or numbers with None among them."""
+    kinds = set(map(type, objects.flat))
+    reals = {kind for kind in kinds if issubclass(kind, float | np.floating | Decimal)}
+    if reals and kinds <= {*reals, int, type(None)}:
+        return objects.astype(float)
+    if not reals and not (array := np.array(objects.tolist())).dtype.hasobject:
+        return array
+    return np.array([_as_text(value) for value in objects.flat], str).reshape(objects.shape)
+
+
+def _as_text(value: Any) -> str:
+    """A number among texts has to travel as text. With a fourth decimal, 3.125 cannot be taken for 3,125."""
+    text = cell_text(value)
+    return text + "0" if not isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,3}\.[0-9]{3}", text) else text
 
 
 def is_file(value: Any) -> bool:
@@ -61,21 +79,21 @@ def are_tables(paths: Any, likely: bool) -> bool:
     )
 
 
-def arrow_pieces(table: Any, count: int) -> Iterator[Piece]:
-    count = max(1, min(count, 4 * REQUEST_BYTES * len(table) // max(1, table.nbytes)))
-    for start in range(0, len(table), count):
-        yield PredictRequest(table={"name": "the input", "data": as_parquet(table.slice(start, count))}), []
+def _rows_piece(content: bytes | None) -> Piece:
+    return PredictRequest(table=TableFile(name="the input", data=content, encoding="utf-8", as_rows=True)), []
+
+
+def arrow_pieces(table: Any, count: int | None) -> Iterator[Piece]:
+    """Without a `count` of rows for each, there is one piece."""
+    count = max(1, min(count, 4 * REQUEST_BYTES * len(table) // max(1, table.nbytes)) if count else len(table))
+    return (_rows_piece(as_parquet(table.slice(start, count))) for start in range(0, len(table), count))
 
 
 def row_pieces(rows: Sequence[Mapping[str, Any]], count: int) -> Iterator[Piece]:
-    """Every piece names every column, even one whose own rows all lack it."""
-    blank = dict.fromkeys(name for row in rows for name in row) if count < len(rows) else {}
-    for start in range(0, len(rows), count):
-        content = json_array([{**blank, **rows[start]}, *rows[start + 1 : start + count]])
-        yield PredictRequest(table={"name": "the input", "data": content}), []
+    return (_rows_piece(json_array(rows[start : start + count])) for start in range(0, len(rows), count))
 
 
-def document_pieces(inputs: Any, manifest: Manifest) -> Iterator[Piece]:
+def document_pieces(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[Piece]:
     """For a model of text or of a table. Where the model takes text, a string is never taken for a path."""
     items = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if manifest.HasField("vocabulary") and all(isinstance(item, str) for item in items):
@@ -84,7 +102,8 @@ def document_pieces(inputs: Any, manifest: Manifest) -> Iterator[Piece]:
         yield from ((PredictRequest(texts=texts[start : start + rows]), []) for start in range(0, len(texts), rows))
         return
     for path in items:
-        yield PredictRequest(table={"name": Path(path).name, "data": content_of(Path(path), str(path))}), []
+        name, content = Path(path).name, content_of(Path(path), str(path))
+        yield PredictRequest(table=TableFile(name=name, data=content, encoding=encoding)), []
 
 
 def normalised(inputs: Any) -> dict[str, Array] | list[Any]:

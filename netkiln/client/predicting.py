@@ -14,13 +14,15 @@ from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 
 
-async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | None, **asked: Any) -> Predictions:
+async def predict(
+    channel: Channel, model: str, inputs: Any, timeout_s: float | None, encoding: str, **asked: Any
+) -> Predictions:
     found = Predictions()
     if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):
         inputs = list(inputs)
     names: list[str] = []
     try:
-        for request, names in await pieces_of(channel, model, inputs):  # noqa: B007
+        for request, names in await pieces_of(channel, model, inputs, encoding):  # noqa: B007
             request.model = f"{found.model}:{found.version}" if found.model else model
             request.MergeFrom(PredictRequest(**asked))
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
@@ -29,17 +31,20 @@ async def predict(channel: Channel, model: str, inputs: Any, timeout_s: float | 
         if names and (match := re.match(r"images\[(\d+)\]", error.message)):
             error.message = names[int(match[1])] + error.message[match.end() :]
         raise
+    channel.show(f"{found.model}:{found.version}", found.warnings)
     return found
 
 
-async def pieces_of(channel: Channel, model: str, inputs: Any) -> Iterable[tuple[PredictRequest, list[str]]]:
+async def pieces_of(
+    channel: Channel, model: str, inputs: Any, encoding: str = ""
+) -> Iterable[tuple[PredictRequest, list[str]]]:
     from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
 
     if isinstance(inputs, Mapping) and inputs and all(map(forms.is_cell, inputs.values())):
         inputs = [inputs] if (await _known(channel, model)).columns else inputs  # One row.
     if is_arrow(inputs):
         whole = (await _known(channel, model)).HasField("series")
-        return forms.arrow_pieces(inputs, len(inputs) if whole else forms.TABLE_ROWS)
+        return forms.arrow_pieces(inputs, None if whole else forms.TABLE_ROWS)
     if (rows := as_records(inputs)) is not None:
         whole = len(rows) <= forms.REQUEST_ROWS or (await _known(channel, model)).HasField("series")
         return forms.row_pieces(rows, len(rows) if whole else forms.TABLE_ROWS)
@@ -47,7 +52,7 @@ async def pieces_of(channel: Channel, model: str, inputs: Any) -> Iterable[tuple
         reads_documents(manifest := await _known(channel, model))
         or forms.are_tables(inputs, bool(manifest.columns) and not manifest.medium)
     ):
-        return forms.document_pieces(inputs, manifest)
+        return forms.document_pieces(inputs, manifest, encoding)
     if isinstance(inputs := forms.normalised(inputs), list):
         return forms.file_pieces(inputs)
     if count := forms.rows_per_piece(inputs):
@@ -83,4 +88,6 @@ def stream(
 
 async def generate(channel: Channel, model: str, prompt: Any, **settings: Any) -> Generation:
     async with aclosing(stream(channel, model, prompt, **settings)) as replies:
-        return Generation.of([reply async for reply in replies])
+        text = Generation.of([reply async for reply in replies])
+    channel.show(f"{text.model}:{text.version}", text.warnings)
+    return text

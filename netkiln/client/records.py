@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from io import BytesIO
 from typing import Any
 
@@ -27,8 +28,11 @@ def json_array(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    is_number = hasattr(value, "item") and value.dtype.kind in "biuf"
-    return value.item() if is_number else dict(value) if isinstance(value, Mapping) else str(value)
+    if hasattr(value, "item") and value.dtype.kind in "biuf":
+        return value.item()
+    if isinstance(value, Decimal):  # As text, its decimal point would be open to another reading.
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def is_arrow(data: Any) -> bool:

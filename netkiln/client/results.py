@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from netkiln.v1.predictions_pb2 import GenerateResponse, PredictResponse, Tensor, Token
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 
 class Prediction(NamedTuple):
@@ -45,6 +46,7 @@ class Generation(str):
     """Either length or stop."""
     tokens: list[Token]
     """If log_probabilities or alternatives were asked for."""
+    warnings: list[ResultWarning]
 
     @classmethod
     def of(cls, replies: Sequence[GenerateResponse]) -> "Generation":
@@ -52,6 +54,7 @@ class Generation(str):
         whole.model, whole.version = last.model, last.version
         whole.finish_reason = GenerateResponse.FinishReason.Name(last.finish_reason).lower()
         whole.tokens = [token for reply in replies for token in reply.tokens]
+        whole.warnings = list(replies[0].warnings)
         return whole
 
     @property
@@ -68,6 +71,11 @@ class Predictions(list[Prediction]):
     model = ""
     version = 0
     _tensors: tuple[Sequence[Tensor], ...] = ()
+
+    @cached_property
+    def warnings(self) -> list[ResultWarning]:
+        """What was odd about the inputs. Each has a `reason` and a `message`."""
+        return []
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
@@ -107,6 +115,7 @@ class Predictions(list[Prediction]):
     def add(self, reply: PredictResponse) -> None:
         self.model, self.version, classes = reply.model, reply.version, reply.classes[:]
         self._tensors += (reply.tensors,)
+        self.warnings.extend(warning for warning in reply.warnings if warning not in self.warnings)
         targets = reply.targets[:]
         for one in reply.predictions:
             embedding = one.embedding[:] or None

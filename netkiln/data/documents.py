@@ -1,12 +1,14 @@
 """Files that hold text or a table. Arrow is only imported for these, since it takes 40 MB."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from netkiln.data.archives import check_size
 from netkiln.data.labels import Labels
+from netkiln.data.tables.hints import NO_HINTS, Hints
 from netkiln.data.text import decode, find_encoding
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.findings import Findings
@@ -81,21 +83,24 @@ class DocumentSource:
 
     @cached_property
     def table(self) -> "Table":
+        return self.read_table(NO_HINTS)
+
+    def read_table(self, hints: Hints) -> "Table":
         from netkiln.data.tables import reader
 
         if isinstance(self._content, str):
-            table = reader.read_text(self._content, self.name)
+            table = reader.read_text(self._content, self.name, hints)
         elif self.format == "parquet":
             table = reader.read_parquet(self._content, self.name, self._max_bytes)
         else:
-            table = reader.read_workbook(self._content, self.name)
+            table = reader.read_workbook(self._content, self.name, hints)
         if not len(table):
             raise InvalidInput("BAD_TABLE", f"{self.name} has no rows below its header.")
-        return table
+        return replace(table, as_rows=hints.as_rows, findings=Findings([*self.findings, *table.findings]))
 
     def labels(self) -> Labels:
         """A table of one column, as labels for the rows of an array."""
-        from netkiln.data.tables.columns import label_column
+        from netkiln.data.tables.parsing import label_column
 
         labels, known = label_column(self.table[self.table.names[0]], self.name)
         if not known.all():
@@ -123,8 +128,10 @@ class DocumentSource:
 
 
 def describe_table(table: "Table") -> Part:
+    from netkiln.data.tables.readings import shown_mark
     from netkiln.data.tables.roles import describe_column
 
+    table = replace(table, usual_mark=shown_mark(table) or table.usual_mark)
     return Part(
         rows=len(table), has_header=table.has_header, columns=[describe_column(table, name) for name in table.names]
     )

@@ -12,14 +12,16 @@ from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.limits import MAX_CLASSES
 from netkiln.tensors import Array
 
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,(?![0-9]{3}$)[0-9]+")  # Not 1,000, which may be a thousand.
+
 
 class Matcher:
-    """Finds a value as written; or else the only one that differs in letter case or by a trailing .0, as 6 and 6.00."""
+    """Finds a value as written; or else the only one that differs in letter case, decimal mark or a trailing .0."""
 
     def __init__(self, values: Iterable[str], loose_zeros: bool = False) -> None:
         """With `loose_zeros`, leading zeros may differ too, since spreadsheets and JSON drop them."""
         self.exact = {value: position for position, value in enumerate(values)}
-        self._number = re.compile(r"0*([0-9]+?)(?:\.0+)?" if loose_zeros else r"(-?[0-9]+)\.0+")
+        self._number = re.compile(r"0*([0-9]+?)(?:\.0+|,00?)?" if loose_zeros else r"(-?[0-9]+)(?:\.0+|,00?)")
 
     def position(self, value: str) -> int:
         """-1 if there is none."""
@@ -36,7 +38,11 @@ class Matcher:
 
     def _plain(self, value: str) -> str:
         number = len(value) < 40 and self._number.fullmatch(value)
-        return number[1] if number else unicodedata.normalize("NFC", value).casefold()
+        if number:
+            return number[1]
+        if _DECIMAL_COMMA.fullmatch(value):
+            return value.replace(",", ".")
+        return unicodedata.normalize("NFC", value).casefold()
 
 
 class Labels(NamedTuple):

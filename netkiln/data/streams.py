@@ -1,6 +1,6 @@
 """Any data file as a stream of blocks of rows, which can be started in the middle. For batch prediction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -14,12 +14,14 @@ from netkiln.data.media_tables import MediaTable, MediaTables
 from netkiln.data.sources import Source
 from netkiln.data.splits import EVALUATION, choose_part
 from netkiln.data.tables import reader
+from netkiln.data.tables.hints import Hints
 from netkiln.data.tables.table import Table
 from netkiln.data.tables.text_blocks import TextBlocks, can_stream
 from netkiln.errors import InvalidInput
 from netkiln.limits import MAX_DOCUMENT_BYTES
 from netkiln.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
+from netkiln.v1.models_pb2 import ColumnReading
 
 BLOCK_BYTES, MAX_BLOCK_ROWS, BLOCK_FILES = 8 << 20, 16_384, 64
 
@@ -33,6 +35,8 @@ class Block(NamedTuple):
     """The model's inputs, unless they are in the table."""
     records: list[Any] | None = None
     """The table's rows as JSON had them."""
+    readings: Sequence[ColumnReading] = ()
+    """Those in which the whole file differs from the training data."""
 
 
 class Stream(Protocol):
@@ -44,7 +48,7 @@ class Stream(Protocol):
     def read(self, start: int, stop: int | None) -> Iterator[Block]: ...
 
 
-def stream_of(source: Source, *, named_inputs: list[str], as_lines: bool, whole: bool, medium: str = "") -> Stream:
+def stream_of(source: Source, *, named_inputs: list[str], hints: Hints, whole: bool, medium: str = "") -> Stream:
     if isinstance(source, FolderSource):
         if medium and (media := MediaTables(source, MAX_DOCUMENT_BYTES)).tables:
             outline = Dataset(name=source.name, parts=[Part(name=name) for name in media.tables])
@@ -55,9 +59,9 @@ def stream_of(source: Source, *, named_inputs: list[str], as_lines: bool, whole:
     if source.format == "parquet" and not whole:
         return _Parquet(source)
     source.settle_encoding()
-    if source.format == "text" and can_stream(start := source.start(), source.encoding) and not whole:
-        return _Text(TextBlocks(source.file, source.name, source.encoding, as_lines and b"\t" not in start))
-    return _Whole(source.table, whole)
+    if source.format == "text" and can_stream(source.start(), source.encoding) and not whole:
+        return _Text(TextBlocks(source.file, source.name, source.encoding, hints))
+    return _Whole(source.read_table(hints), whole)
 
 
 def files_block(name: str, files: list[tuple[str, bytes]], end: int) -> Block:
@@ -93,7 +97,9 @@ class _Whole(NamedTuple):
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
         step = len(self.table) if self.in_one else MAX_BLOCK_ROWS
         for first in range(0, len(self.table), step):
-            yield Block(self.table.rows(first, first + step), min(first + step, len(self.table)))
+            rows = self.table.rows(first, first + step)
+            rows.findings.extend(() if first else self.table.findings)
+            yield Block(rows, min(first + step, len(self.table)))
 
 
 class _Parquet:

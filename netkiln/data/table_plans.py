@@ -171,7 +171,7 @@ def _series(file: str, columns: Columns, spec: TrainingSpec) -> TrainingSpec:
         raise InvalidInput("NO_TARGET", f"{file} has no column of numbers to forecast.")
     inputs = spec.inputs or tuple(name for name in numbers if name not in target)
     _check_numbers(file, [columns[name] for name in (*target, *inputs)])
-    return spec.filled(task="forecast", target=target, inputs=inputs, time_column=time, horizon=1)
+    return spec.filled(task="forecast", target=target, inputs=inputs, time_column=time)
 
 
 def _check_numbers(file: str, columns: Sequence[Column]) -> None:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit, listing
+from netkiln.findings import Findings
 from netkiln.inference import image_arrays, image_files
 from netkiln.manifests import shape_fits
 from netkiln.tensors import HELD_AS, Array, cast
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from netkiln.data.tables.table import Table
 
 Given = Sequence[tuple[str, Array]]
-# The name of a BYTES tensor that holds a table file's name and content.
+# The name of a BYTES tensor that holds one serialised TableFile.
 FILE_INPUT = "@file"
 
 # Tiny files can decode to large tensors.
@@ -40,6 +42,8 @@ class Inputs(dict[str, Array]):
     """What the reply holds after the graph's first output."""
     errors: Mapping[int, str] = {}
     """The rows that only hold a place, and why."""
+    findings: Findings | None = None
+    """What the reply should warn of."""
 
     def failing(self, errors: Mapping[int, str]) -> "Inputs":
         self.errors = errors
@@ -72,28 +76,36 @@ class Features:
     def aligned(self, table: "Table", asked: Asked, also: Sequence[str] = (), spared: Sequence[str] = ()) -> "Table":
         """The columns for `from_table`, and `also` those, under the names that training used."""
         from netkiln.data.tables.columns import aligned  # Arrow takes 40 MB, and tensors need none.
-        from netkiln.inference.tensor_columns import input_columns
+        from netkiln.inference.tensor_columns import input_columns, number_readings
 
         if self._manifest.columns:
             return aligned(table, self._manifest, [*self.columns, *also])
-        return table.only(input_columns(table, self._manifest.inputs, spared))
+        names = input_columns(table, self._manifest.inputs, spared)
+        return replace(table.only(names), readings=number_readings(names, self._manifest.inputs))
 
     def from_table(self, table: "Table", asked: Asked) -> Inputs:
         from netkiln.inference.tensor_columns import tensors_of
 
-        given, errors = tensors_of(table.only(self.columns) if self.columns else table, self._manifest.inputs)
+        table = table.only(self.columns) if self.columns else table
+        given, errors = tensors_of(table, self._manifest.inputs, gaps=not self._manifest.task)
         return self.prepare(given, Asked()).failing(errors)
 
     def in_blocks(self, table: "Table") -> Iterator[tuple[int, Inputs]]:
         """A large table's inputs, each with the number of its first row."""
         rows = 64 if self._manifest.HasField("vocabulary") else max(1024, 4_000_000 // len(self.columns))
         for first in range(0, len(table), rows):
-            yield first, self.from_table(table.rows(first, first + rows), Asked())
+            inputs = self.from_table(block := table.rows(first, first + rows), Asked())
+            table.findings.extend(block.findings)
+            yield first, inputs
 
     def from_any_table(self, given: Given, asked: Asked) -> Inputs:
+        from netkiln.data.tables.readings import by_own_conventions
         from netkiln.inference.table_input import given_table
 
-        return self.from_table(self.aligned(given_table(given), asked), asked)
+        table = by_own_conventions(self.aligned(given_table(given, self._manifest), asked))
+        inputs = self.from_table(table, asked)
+        inputs.findings = table.findings
+        return inputs.failing({**inputs.errors, **table.faults})
 
     def prepare(self, given: Given, asked: Asked) -> Inputs:
         """A lone tensor's name is implied."""

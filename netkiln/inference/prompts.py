@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from netkiln.errors import OverLimit, enforce
+from netkiln.errors import OverLimit, enforce, listing
 from netkiln.inference.beams import beam_search
 from netkiln.inference.continuation import Continuation
 from netkiln.inference.sampling import Sampling
@@ -17,6 +17,7 @@ from netkiln.inference.vocabulary import Tokens
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln.v1.warnings_pb2 import ResultWarning
 
 DECODER_FILE = "decoder.onnx"
 DEFAULT_TOKENS, MAX_TOKENS = 200, 100_000
@@ -54,6 +55,8 @@ class Writer:
         self._manifest, self.attends = manifest, manifest.task == "transduce"
         self._tokens = Tokens(manifest.target_vocabulary if self.attends else manifest.vocabulary)
         self.spellings, self._end = [*self._tokens.spellings, b""], len(self._tokens) * self.attends
+        known = manifest.vocabulary.characters  # Subwords can spell anything.
+        self._characters = {*known, "\r"} if known else set()
         self._top_slot = -2 if manifest.spec.network.HasField("lstm") else -1
 
     def stepper(self, session: Session) -> Stepper:
@@ -76,6 +79,12 @@ class Writer:
             raise OverLimit("PROMPT_TOO_LONG", f"A prompt may have {MAX_PROMPT_CHARACTERS:,} characters at most.")
         tokens = self._tokens.encode(prompt.replace("\r\n", "\n"))  # As in training.
         return tokens if len(tokens) else np.array([self._tokens.vocabulary.start])
+
+    def prompt_warnings(self, prompt: str) -> list[ResultWarning]:
+        if not self._characters or not (unseen := set(prompt) - self._characters):
+            return []
+        message = f"Training never saw {listing(sorted(unseen))}, so that part of the prompt tells the model nothing."
+        return [ResultWarning(reason="UNSEEN_CHARACTER", message=message)]
 
     def embeddings(self, stepper: Stepper, texts: Sequence[str]) -> Array:
         """The top layer's output after each text."""

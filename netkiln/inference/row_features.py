@@ -31,7 +31,7 @@ _FEW_BYTES = 20_000
 class RowFeatures(ColumnFeatures):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
-        self._encoder = RowEncoder(manifest.table)
+        self._encoder = RowEncoder(manifest.table, warns=True)
 
     def prepare(self, given: Given, asked: Asked) -> Inputs:
         if sum(array.nbytes for _, array in given) < _FEW_BYTES and _text_bytes(given) < _FEW_BYTES:
@@ -62,7 +62,7 @@ class RatingFeatures(RowFeatures):
     def __init__(self, manifest: Manifest, read: Callable[[str], bytes]) -> None:
         super().__init__(manifest)
         self._factors = dict(np.load(BytesIO(read(FACTORS_FILE))))
-        self._users = RowEncoder(manifest.table[:1])
+        self._users = RowEncoder(manifest.table[:1], warns=True)
 
     @cached_property
     def _items(self) -> Array:
@@ -81,7 +81,7 @@ class RatingFeatures(RowFeatures):
         return super().aligned(table, asked, also)
 
     def from_table(self, table: Table, asked: Asked) -> Inputs:
-        if len(table.names) > 1:
+        if self.columns[1] in table.names:
             return super().from_table(table, asked)
         count = min(asked.top or DEFAULT_TOP, len(self._items))
         if not 0 <= asked.top <= MAX_TOP:

@@ -1,31 +1,53 @@
 """Turns a table into series on a regular grid of times. A time without a row is a gap, held as NaN."""
 
-import calendar
-from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
-from netkiln.data.tables.columns import checked, number_column
+from netkiln.data.tables import zones
+from netkiln.data.tables.parsing import note_rows, number_column
 from netkiln.data.tables.table import Table
-from netkiln.data.tables.times import share_of_times, times
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, refuse_bad_rows
+from netkiln.inference.calendars import Calendar, Calendars
+from netkiln.inference.time_grid import HOUR_S, Timeline, grid_steps
+from netkiln.inference.time_texts import time_texts
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest, SeriesFormat
 
-DAY_S = 86400
-_PERIODS: dict[str, list[float]] = {"seconds": [DAY_S, 7 * DAY_S, 365.2425 * DAY_S], "months": [12]}
 MAX_STEPS_PER_ROW = 50
 
 
 class Series(NamedTuple):
     name: str
     steps: Array
-    """Rising."""
+    """Grid steps, rising, up to the last that has a target."""
     values: Array
     """A column for each target, and then for each other input."""
+    future: Array
+    """The grid steps of the rows after that, which ask for a forecast."""
+    calendar: Calendar
+    timeline: Timeline
+    """Of all its rows, in order."""
+
+    def ends(self) -> tuple[int, int]:
+        """Its first and last open step."""
+        first, last = self.calendar.open_steps(self.steps[[0, -1]]).tolist()
+        return first, last
+
+    def steps_ahead(self) -> Array:
+        """For each future row, from 1."""
+        return self.calendar.open_steps(self.future) - self.ends()[1]
+
+
+class LaidOut(NamedTuple):
+    """All series end to end, with room for a window before each and a horizon after."""
+
+    grid: Array
+    steps: Array
+    """Each row's grid step."""
+    owners: Array
+    """Each row's series."""
 
 
 def columns_of(manifest: Manifest) -> list[str]:
@@ -33,74 +55,118 @@ def columns_of(manifest: Manifest) -> list[str]:
     return [*spec.time_column, *filter(None, [spec.series_column]), *spec.target, *spec.inputs]
 
 
-def find_grid(table: Table, manifest: Manifest) -> None:
-    """Fills in `manifest.series`: the step is the commonest time between neighbours."""
-    format, names = manifest.series, manifest.spec.time_column
-    dated = len(names) > 1 or (names and share_of_times(table[names[0]], names[0]) > 0.5)
-    format.unit = "seconds" if dated else "number" if names else "row"
-    moments = _moments(table, manifest)
-    distinct = np.unique(moments)
-    if dated and len(distinct) > 1 and np.diff(distinct).min() >= 27.9 * DAY_S:
-        days = [datetime.fromtimestamp(moment, UTC).day for moment in distinct.tolist()]
-        if len(set(days)) == 1 or min(days) >= 28:
-            format.unit, format.day = "months", days[0] if len(set(days)) == 1 else 31
-            moments = _moments(table, manifest)
-    differences = np.concatenate([np.diff(np.unique(moments[rows])) for _, rows in _groups(table, manifest)])
-    sizes, counts = np.unique(differences.round(6), return_counts=True)
-    common = sizes[counts >= counts.max(initial=0) / 2]
-    format.step = (
-        1 if not len(sizes) else common[0] if 2 * counts.max() > len(differences) / 2 else np.median(differences)
-    )
-    format.origin, span = moments.min(), np.ptp(moments)
-    format.last_step = round(span / format.step)
-    format.periods.extend(one for one in _PERIODS.get(format.unit, ()) if 2 * format.step < one < span / 1.5)
+def rows_by_series(table: Table, manifest: Manifest) -> dict[str, Array]:
+    if not manifest.spec.series_column:
+        return {"": np.arange(len(table))}
+    coded = pc.dictionary_encode(table[manifest.spec.series_column])
+    codes = coded.indices.to_numpy()
+    groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return dict(zip(coded.dictionary.to_pylist(), groups, strict=True))
+
+
+def has_target(table: Table, manifest: Manifest) -> Array:
+    """A flag for each row."""
+    return np.asarray(~np.isnan([number_column(table, name) for name in manifest.spec.target]).all(axis=0))
 
 
 def read_series(table: Table, manifest: Manifest) -> list[Series]:
+    """A series without any target has no steps."""
+    refuse_bad_rows(table.name, table.faults)
     spec, format = manifest.spec, manifest.series
     values = np.stack([number_column(table, name) for name in (*spec.target, *spec.inputs)], axis=1)
-    steps = ((_moments(table, manifest) - format.origin) / format.step).round()
-    if np.abs(steps).max() > 2**53:
-        raise InvalidInput("BAD_VALUES", f"A time in {table.name} is absurdly far from the others.")
+    timeline, calendars = Timeline.of(table, manifest), Calendars(format.calendars)
+    all_steps, valued = grid_steps(timeline.moments(format), format), has_target(table, manifest)
+    is_closed, is_future = np.zeros((2, len(table)), bool)
     found = []
-    for name, rows in _groups(table, manifest):
-        rows = rows[np.argsort(steps[rows], kind="stable")]
-        own = np.arange(len(rows)) if format.unit == "row" else steps[rows].astype(np.int64)
-        if (twice := np.flatnonzero(np.diff(own) == 0)).size:
-            first, second = rows[twice[0] : twice[0] + 2] + 1
-            hint = "" if spec.series_column else " If they belong to different series, set series_column."
-            raise InvalidInput(
-                "REPEATED_TIME",
-                f"Rows {first:,} and {second:,} of {table.name} both fall on {time_text(own[twice[0]], format)}. "
-                f"Keep one row for each time.{hint}",
-            )
-        found.append(Series(name, own, values[rows]))
+    for name, rows in rows_by_series(table, manifest).items():
+        if format.unit == "row":
+            all_steps[rows] = np.arange(len(rows))
+        is_closed[rows] = ~calendars[name].is_open(all_steps[rows])
+        rows = rows[~is_closed[rows]]
+        rows = rows[np.argsort(all_steps[rows], kind="stable")]
+        steps, own_values, own_timeline = all_steps[rows], values[rows], timeline.of_rows(rows)
+        last_valued = steps[valued[rows]].max(initial=np.iinfo(np.int64).min)
+        is_future[rows] = steps > last_valued
+        if (repeats := np.flatnonzero(np.diff(steps) == 0)).size:
+            if not _is_clock_change(own_timeline, repeats, format):
+                odd = (one for one in repeats[:, None] if not _is_clock_change(own_timeline, one, format))
+                place = next(odd, repeats)[0]
+                raise _repeated_time(table, manifest, rows[place : place + 2], steps[place], timeline)
+            steps, own_values = _merged(steps, own_values, repeats)
+        past = steps <= last_valued
+        found.append(Series(name, steps[past], own_values[past], steps[~past], calendars[name], own_timeline))
+    _note_unused(table, manifest, is_closed & (valued | _after_all_values(all_steps, valued)), is_future)
     return found
 
 
+def _after_all_values(steps: Array, valued: Array) -> Array:
+    return np.asarray(steps > steps[valued].max(initial=np.iinfo(np.int64).min))
+
+
+def _note_unused(table: Table, manifest: Manifest, is_closed: Array, is_future: Array) -> None:
+    if is_closed.any():
+        message = "A row is left out, because training hardly ever had a value at that time of the week."
+        note_rows(table, manifest.spec.time_column[0], is_closed, "CLOSED_TIME", message)
+    for name in manifest.spec.inputs if is_future.any() else ():
+        message = f"A forecast reads {name!r} only from the past, so its value in a future row is not used."
+        note_rows(table, name, is_future & ~np.isnan(number_column(table, name)), "FUTURE_INPUT_UNUSED", message)
+
+
+def _is_clock_change(timeline: Timeline, repeats: Array, format: SeriesFormat) -> bool:
+    """Whether each step that comes twice lies in the hour that is repeated when clocks go back."""
+    times = timeline.times
+    comes_thrice, has_one_offset = np.diff(repeats) == 1, times.offset_s[repeats] == times.offset_s[repeats + 1]
+    if format.unit != "seconds" or format.step > HOUR_S or comes_thrice.any() or has_one_offset.any():
+        return False
+    return zones.are_repeated_by_clock_changes(times.local_s[repeats])
+
+
+def _repeated_time(table: Table, manifest: Manifest, rows: Array, step: int, timeline: Timeline) -> InvalidInput:
+    [time] = time_texts(np.array([step]), timeline.of_rows(rows[:1]), manifest.series)
+    hint = "" if manifest.spec.series_column else " If they belong to different series, set series_column."
+    return InvalidInput(
+        "REPEATED_TIME",
+        f"Rows {rows[0] + 1:,} and {rows[1] + 1:,} of {table.name} both fall on {time}. Keep one row for each "
+        f"time.{hint}",
+    )
+
+
+def _merged(steps: Array, values: Array, repeats: Array) -> tuple[Array, Array]:
+    """Each repeated step gets the mean of its two rows."""
+    first, second = values[repeats], values[repeats + 1]
+    values[repeats] = (np.fmin(first, second) + np.fmax(first, second)) / 2
+    return np.delete(steps, repeats + 1), np.delete(values, repeats + 1, axis=0)
+
+
 def dense(series: Series, first: int, count: int, format: SeriesFormat) -> Array:
-    """`count` steps from `first`: the values, and then where the step after each lies in the calendar's cycles."""
+    """`count` open steps from `first`: the values, and then where the step after each lies in its cycles."""
     grid = np.full((count, series.values.shape[1]), np.nan)
-    inside = (series.steps >= first) & (series.steps < first + count)
-    grid[series.steps[inside] - first] = series.values[inside]
-    moments = format.origin + format.step * (first + 1 + np.arange(count))
+    places = series.calendar.open_steps(series.steps) - first
+    inside = (places >= 0) & (places < count)
+    grid[places[inside]] = series.values[inside]
+    moments = format.origin + format.step * series.calendar.grid_steps(first + 1 + np.arange(count))
+    if format.clock == "elapsed":  # People keep to the clock, so the cycles do too.
+        moments += zones.offsets_at(moments, series.timeline.zone)
     angles = [2 * np.pi * turns * (moments / period % 1) for period in format.periods for turns in (1, 2)]
     return np.column_stack([grid, *map(np.sin, angles), *map(np.cos, angles)])
 
 
-def laid_out(found: list[Series], manifest: Manifest) -> tuple[Array, Array, Array]:
-    """All series end to end, with room for a window before and a horizon after; and each row's step and series."""
+def laid_out(found: list[Series], manifest: Manifest) -> LaidOut:
     window, horizon = manifest.spec.window, manifest.spec.horizon
-    spans = [(int(one.steps[0]) - window, int(one.steps[-1] - one.steps[0]) + 1 + window + horizon) for one in found]
-    rows, steps = sum(len(one.steps) for one in found), sum(count - window - horizon for _, count in spans)
-    if steps > MAX_STEPS_PER_ROW * rows + 10_000:
+    ends = [series.ends() for series in found]
+    rows, spanned = sum(len(series.steps) for series in found), sum(last - first + 1 for first, last in ends)
+    if spanned > MAX_STEPS_PER_ROW * rows + 10_000:
         raise InvalidInput(
             "IRREGULAR_TIMES",
-            f"The {rows:,} rows are spread over {steps:,} steps of time. Resample them to a regular step.",
+            f"The {rows:,} rows are spread over {spanned:,} steps of time. Resample them to a regular step.",
         )
-    grid = np.concatenate([dense(one, *span, manifest.series) for one, span in zip(found, spans, strict=True)])
-    owners = np.repeat(np.arange(len(found)), [count for _, count in spans])
-    return grid, np.concatenate([np.arange(first, first + count) for first, count in spans]), owners
+    grids, steps = [], []
+    for series, (first, last) in zip(found, ends, strict=True):
+        open_steps = np.arange(first - window, last + 1 + horizon)
+        grids.append(dense(series, first - window, len(open_steps), manifest.series))
+        steps.append(series.calendar.grid_steps(open_steps))
+    owners = np.repeat(np.arange(len(found)), list(map(len, steps)))
+    return LaidOut(np.concatenate(grids), np.concatenate(steps), owners)
 
 
 def origins(grid: Array, owners: Array, manifest: Manifest) -> Array:
@@ -110,46 +176,19 @@ def origins(grid: Array, owners: Array, manifest: Manifest) -> Array:
     return np.asarray(rows[1:][(np.diff(rows) <= manifest.spec.window) & (np.diff(owners[rows]) == 0)])
 
 
-def time_text(step: int, format: SeriesFormat) -> str:
-    moment = format.origin + format.step * step
-    if format.unit == "months":
-        year, month = 1970 + round(moment) // 12, round(moment) % 12 + 1
-        return f"{year:04}-{month:02}-{min(format.day, calendar.monthrange(year, month)[1]):02}"
-    if format.unit != "seconds":
-        return f"{moment + (format.unit == 'row'):.15g}"
-    unit = "D" if not (format.step % DAY_S or format.origin % DAY_S) else "s" if format.step >= 1 else "ms"
-    return str(np.datetime64(round(moment * 1000), "ms").astype(f"datetime64[{unit}]"))
-
-
-def _groups(table: Table, manifest: Manifest) -> Iterator[tuple[str, Array]]:
-    if not manifest.spec.series_column:
-        yield "", np.arange(len(table))
-        return
-    coded = pc.dictionary_encode(table[manifest.spec.series_column])
-    codes = coded.indices.to_numpy()
-    groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    yield from zip(coded.dictionary.to_pylist(), groups, strict=True)
-
-
-def _moments(table: Table, manifest: Manifest) -> Array:
-    format, names = manifest.series, manifest.spec.time_column
-    if format.unit == "row":
-        return np.arange(len(table), dtype=float)
-    if format.unit == "number":
-        moments = number_column(table, names[0])
-    elif len(names) > 1:
-        parts = [number_column(table, name) for name in names] + [1, 0, 0][len(names) - 2 :]
-        months = np.nan_to_num((parts[0] - 1970) * 12 + parts[1] - 1).astype("datetime64[M]")
-        moments = months.astype("datetime64[s]").astype(float) + 0 * (parts[0] + parts[1])
-        moments += (parts[2] - 1) * DAY_S + parts[3] * 3600 + parts[4] * 60
-    else:
-        known = format.day_first if format.HasField("day_first") else None
-        parsed, day_first = times(table[names[0]], f"{names[0]!r} of {table.name}", known)
-        moments = checked(table, names[0], parsed, "a date")
-        if day_first is not None and not format.step:  # Only in training.
-            format.day_first = day_first
-    if np.isnan(moments).any():
-        raise InvalidInput("BAD_VALUES", f"Row {np.isnan(moments).argmax() + 1:,} of {table.name} has no time.")
-    if format.unit == "months":
-        return moments.astype("datetime64[s]").astype("datetime64[M]").astype(float)
-    return moments
+def forecast_times(series: Series, manifest: Manifest) -> list[str]:
+    """For each step of the horizon. If the series has future rows, a step that none of them asks for is empty."""
+    horizon, format = manifest.spec.horizon, manifest.series
+    if (ahead := series.steps_ahead()).max(initial=0) > horizon:
+        [time] = time_texts(series.future[-1:], series.timeline, format)
+        which = f" of {series.name!r}" if series.name else ""
+        raise InvalidInput(
+            "TOO_FAR_AHEAD",
+            f"The row{which} for {time} has no target, so it asks for a forecast {ahead[-1]:,} steps ahead, but the "
+            f"model's horizon is {horizon:,}. Leave out such rows, or train with horizon={ahead[-1]}.",
+        )
+    steps = series.calendar.grid_steps(series.ends()[1] + 1 + np.arange(horizon))
+    is_asked = np.isin(steps, series.future) | (not len(series.future))
+    return [
+        text if asked else "" for text, asked in zip(time_texts(steps, series.timeline, format), is_asked, strict=True)
+    ]

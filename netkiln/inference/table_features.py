@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netkiln.data.column_names import match_name
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.inference.features import MAX_DECODED_BYTES, Asked, Features, Given, Inputs, as_texts
-from netkiln.inference.table_input import given_document, may_be_packed
+from netkiln.inference.table_input import may_be_packed
 from netkiln.inference.vocabulary import Tokens
 from netkiln.v1.models_pb2 import Manifest
 
@@ -36,15 +35,6 @@ class TextFeatures(ColumnFeatures):
     def prepare(self, given: Given, asked: Asked) -> Inputs:
         if len(given) == 1 and given[0][0] in ("", "text_input", self._column):
             return self.from_texts(as_texts(given[0][1], self._column))
-        document = given_document(given)
-        if (
-            document
-            and document.format == "text"
-            and document.name.lower().endswith(".txt")
-            and "\t" not in document.text
-        ):
-            lines = [line for line in document.text.split("\n") if line.strip()]
-            return self.from_texts(lines[bool(lines and match_name(lines[0], [self._column])) :])
         return super().prepare(given, asked)
 
     def from_table(self, table: "Table", asked: Asked) -> Inputs:
@@ -55,6 +45,7 @@ class TextFeatures(ColumnFeatures):
             raise InvalidInput("NO_INPUT", "The input has no texts.")
         if len(texts) > (most := MAX_DECODED_BYTES // (8 * self._manifest.spec.window)):
             raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} texts a request at most.")
+        texts = [text.strip() for text in texts]  # As a table's cells were in training.
         return Inputs(tokens=self._tokens.padded(texts, self._manifest.spec.window))
 
     def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
@@ -82,13 +73,16 @@ class SeriesFeatures(ColumnFeatures):
         if len(found) > (most := MAX_DECODED_BYTES // self.examples(1)["history"].nbytes):
             raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} series a request at most.")
         for one in found:
-            last = int(one.steps[-1])
-            windows.append(series.dense(one, last + 1 - spec.window, spec.window, format))
+            which = f" of {one.name!r}" if one.name else ""
+            if not len(one.steps):
+                raise InvalidInput(
+                    "NO_INPUT", f"No row{which} has a value for {listing(spec.target)} to forecast from."
+                )
+            windows.append(series.dense(one, one.ends()[1] + 1 - spec.window, spec.window, format))
             for target, column in zip(spec.target, windows[-1].T, strict=False):
                 if np.isnan(column).all():
-                    which = f" of {one.name!r}" if one.name else ""
                     raise InvalidInput("NO_INPUT", f"The last {spec.window} steps{which} have no value for {target!r}.")
-            moments.append([series.time_text(last + 1 + ahead, format) for ahead in range(spec.horizon)])
+            moments.append(series.forecast_times(one, manifest))
             names.append(one.name)
         inputs = Inputs(history=np.stack(windows))
         inputs.more_outputs = np.array(moments, object), np.array(names, object)

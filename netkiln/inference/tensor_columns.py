@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from netkiln.data.column_names import match_name, plain_name
-from netkiln.data.tables.columns import number_rows
-from netkiln.data.tables.table import Table, is_binary, is_number
+from netkiln.data.tables.parsing import number_rows
+from netkiln.data.tables.table import Table, is_binary, is_nested, is_number
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.features import Given
 from netkiln.tensors import HELD_AS, Array
-from netkiln.v1.models_pb2 import TensorInfo
+from netkiln.v1.models_pb2 import ColumnReading, TensorInfo
 
 _NOT_INPUTS = re.compile(r"id|index|row|label|target|class|digit|y|(image|row)id|path|name|filename")
 
@@ -42,17 +42,35 @@ def input_columns(table: Table, inputs: Sequence[TensorInfo], spared: Sequence[s
     )
 
 
+def number_readings(names: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, ColumnReading]:
+    """For the columns that `input_columns` chose. Nothing is known of how an imported model's data wrote numbers."""
+    fed = inputs if len(names) == len(inputs) else [inputs[0]] * len(names)
+    return {
+        name: ColumnReading(column=name, role="number")
+        for name, info in zip(names, fed, strict=True)
+        if info.datatype != "BYTES"
+    }
+
+
 def _is_packed(table: Table, name: str) -> bool:
     column = table.column(name)
     if is_number(column):
         return False
-    return is_binary(column) or pa.types.is_nested(column.type) or str(column[:1].to_pylist()).startswith("['[")
+    return is_binary(column) or is_nested(column) or str(column[:1].to_pylist()).startswith("['[")
 
 
-def tensors_of(table: Table, inputs: Sequence[TensorInfo]) -> tuple[Given, dict[int, str]]:
-    """From the columns that `input_columns` chose. Faults that are not listed by row are raised."""
+def tensors_of(table: Table, inputs: Sequence[TensorInfo], gaps: bool = False) -> tuple[Given, dict[int, str]]:
+    """From the columns that `input_columns` chose. Faults that are not listed by row are raised.
+
+    With `gaps`, a missing value becomes NaN in a tensor of real numbers.
+    """
+
+    def numbers_for(info: TensorInfo, names: Sequence[str]) -> tuple[Array, dict[int, str]]:
+        dtype = HELD_AS[info.datatype]
+        return number_rows(table, names, dtype, gaps and dtype.kind == "f")
+
     if len(table.names) > len(inputs):
-        rows, errors = number_rows(table, table.names, HELD_AS[inputs[0].datatype])
+        rows, errors = numbers_for(inputs[0], table.names)
         return [(inputs[0].name, _shaped(rows, inputs[0]))], errors
     given, errors = [], {}
     for name, info in zip(table.names, inputs, strict=True):
@@ -61,7 +79,7 @@ def tensors_of(table: Table, inputs: Sequence[TensorInfo]) -> tuple[Given, dict[
         elif _is_packed(table, name):
             rows = _unpacked(table, name, math.prod(info.shape[1:]))
         else:
-            rows, found = number_rows(table, [name], HELD_AS[info.datatype])
+            rows, found = numbers_for(info, [name])
             errors |= found
         given.append((info.name, _shaped(rows, info)))
     return given, errors
@@ -87,7 +105,7 @@ def _unpacked(table: Table, name: str, size: int) -> Array:
             )
         if is_binary(column):
             return np.array(column.to_pylist(), object)
-        if not pa.types.is_nested(column.type):
+        if not is_nested(column):
             return np.array([json.loads(text) for text in table[name].to_pylist()], float)
         shape = [len(column)]
         while pa.types.is_nested(column.type):

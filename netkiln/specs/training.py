@@ -11,6 +11,7 @@ from netkiln.specs.networks import Network
 from netkiln.specs.presets import laid_over, presets
 from netkiln.v1 import specs_pb2
 
+MAX_HORIZON = 1000
 Columns = Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int) else v)]
 Role = Literal["number", "category", "date", "text", "id"]
 
@@ -119,8 +120,8 @@ class TrainingSpec(Spec):
     """The column that orders a series; or its year, month, day and hour columns. Found if left out."""
     series_column: Text | None = None
     """The column that says which series a row belongs to."""
-    horizon: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """How many steps ahead to forecast; 1 if left out."""
+    horizon: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
+    """How many steps ahead to forecast. If left out: as far as the data's future rows reach, or else 1."""
     window: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """Steps of history for `forecast`; the tokens or video frames that are read; for `generate`, tokens a step."""
     tokens: Literal["characters", "subwords"] | None = None

@@ -17,12 +17,12 @@ from netkiln.scores import headline
 from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.database import Database, now, page, timestamp
+from netkiln.store.formats import FORMAT, upgrade
 from netkiln.store.inputs import refuse_if_needed
 from netkiln.store.tables import aliases, models, previous_aliases, versions
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 from netkiln.v1.warnings_pb2 import ResultWarning
 
-FORMAT = 1
 GRAPH_FILE = "model.onnx"
 # Present where the graph as the user gave it cannot be run as it is.
 SERVED_FILE = "served.onnx"
@@ -126,10 +126,11 @@ class ModelStore:
     def page(self, size: int, token: str, name: str = "") -> tuple[list[ModelVersion], str]:
         with self._database.read() as connection:
             rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
-            for row in rows:
-                for name in ("classes", "per_class", "table", "vocabulary", "target_vocabulary"):
-                    row.manifest.ClearField(name)
-            return _versions(connection, rows), token
+            found = _versions(connection, rows)
+        for version in found:
+            for field in ("classes", "per_class", "table", "readings", "vocabulary", "target_vocabulary"):
+                version.manifest.ClearField(field)
+        return found, token
 
     def snapshot(self) -> Snapshot:
         weights: dict[ModelRef, dict[int, float]] = {}
@@ -245,6 +246,8 @@ def _weights(connection: Connection, table: Table, name: str, alias: str) -> dic
 
 
 def _versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]:
+    for row in rows:
+        upgrade(row.manifest)
     found = {
         (row.name, row.version): ModelVersion(
             name=row.name,

@@ -16,6 +16,7 @@ from pyarrow import parquet
 from netkiln.data import streams
 from netkiln.data.sources import open_source
 from netkiln.data.tables import delimited, text_blocks
+from netkiln.data.tables.hints import NO_HINTS
 from netkiln.data.tables.reader import read_text
 from tests.support.samples import npy, saved
 
@@ -23,7 +24,7 @@ from tests.support.samples import npy, saved
 def in_pieces(content):
     def opened():
         with open_source(BytesIO(content), "t", 1 << 30) as source:
-            return streams.stream_of(source, named_inputs=[], as_lines=False, whole=False)
+            return streams.stream_of(source, named_inputs=[], hints=NO_HINTS, whole=False)
 
     return [block for start, stop in pairwise([0, *opened().ends()]) for block in opened().read(start, stop)]
 

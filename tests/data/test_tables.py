@@ -17,11 +17,13 @@ from netkiln import NetkilnError
 from netkiln.data.description import describe
 from netkiln.data.plans import plan
 from netkiln.data.sources import open_source
-from netkiln.data.tables.columns import aligned, number_column
+from netkiln.data.tables.columns import aligned
+from netkiln.data.tables.hints import NO_HINTS, evaluation_hints
+from netkiln.data.tables.parsing import number_column
+from netkiln.data.tables.readings import learn_readings
 from netkiln.data.tables.roles import describe_column
-from netkiln.data.tables.table import cells
+from netkiln.data.tables.table import Table, cells
 from netkiln.data.tables.times import times
-from netkiln.data.tables.values import numbers
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from tests.support.checks import refused
@@ -40,9 +42,9 @@ def written(rows, **options):
     return text.getvalue()
 
 
-def read(content):
+def read(content, hints=NO_HINTS):
     with open_source(io.BytesIO(content.encode() if isinstance(content, str) else content), "t.csv", 1 << 24) as source:
-        return source.table
+        return source.read_table(hints)
 
 
 def workbook():
@@ -89,7 +91,9 @@ def test_every_form_gives_the_clean_files_values(form):
     table = read(FORMS[form])
     assert table.names == HEADER
     assert [table[name].to_pylist() for name in HEADER[:3]] == [[row[n] for row in ROWS] for n in range(3)]
-    np.testing.assert_array_equal(number_column(table, "price"), [1.5, np.nan, -1200])
+    np.testing.assert_array_equal(
+        number_column(learn_readings(table, {"price": "number"}), "price"), [1.5, np.nan, -1200]
+    )
 
 
 @pytest.mark.parametrize(
@@ -149,7 +153,7 @@ def test_noise_is_described_or_refused(content):
     ],
 )
 def test_numbers_in_their_usual_spellings(texts, values):
-    assert numbers(cells(texts)).values.tolist() == values
+    assert number_column(learn_readings(Table("t", ["n"], [cells(texts)]), {"n": "number"}), "n").tolist() == values
 
 
 def test_a_word_among_numbers_is_named():
@@ -169,19 +173,19 @@ def test_a_word_among_numbers_is_named():
     ],
 )
 def test_times_in_their_usual_spellings(text):
-    assert times(cells([text]), "t")[0].values[0] == datetime(2024, 3, 14, 13, 5, tzinfo=UTC).timestamp()
+    assert times(cells([text]), "").instants("")[0] == datetime(2024, 3, 14, 13, 5, tzinfo=UTC).timestamp()
 
 
 @pytest.mark.parametrize("text", ["20240314", "45365", "1710374400", "1710374400000"])
 def test_numbers_are_dates_in_a_column_named_so(text):
     table = read(f"Order Date,amount\n{text},{text}\n")
     assert [describe_column(table, name).role for name in table.names] == ["date", "number"]
-    assert times(table["Order Date"], "t")[0].values[0] == datetime(2024, 3, 14, tzinfo=UTC).timestamp()
+    assert times(table["Order Date"], "").instants("")[0] == datetime(2024, 3, 14, tzinfo=UTC).timestamp()
 
 
 def test_an_ambiguous_date_is_never_guessed():
     with refused("AMBIGUOUS_DATE", "'01/02/2024'"):
-        times(cells(["01/02/2024", "01/03/2024"]), "t")
+        learn_readings(read("day\n01/02/2024\n01/03/2024\n"), {"day": "date"})
 
 
 def test_columns_go_by_name_or_else_by_position():
@@ -190,7 +194,7 @@ def test_columns_go_by_name_or_else_by_position():
     assert aligned(read("MOOD,n,Text\nup,1,fine\n"), headed, ["text"])["text"].to_pylist() == ["fine"]
     assert aligned(read("fine,1\ndull,0\n"), headed, ["text"])["text"].to_pylist() == ["fine", "dull"]
     for text in ("fine\ndull\n", "review,stars\nfine,1\ndull,0\n"):
-        assert aligned(read(text), headerless, ["1"])["1"].to_pylist() == ["fine", "dull"]
+        assert aligned(read(text, evaluation_hints(headerless)), headerless, ["1"])["1"].to_pylist() == ["fine", "dull"]
 
 
 REVIEWS = "id,Review Text,stars,score\n" + "".join(f"{n},this is review {n},{n % 5},{n / 7}\n" for n in range(60))

@@ -62,8 +62,18 @@ def test_a_bad_cell_is_that_rows_error(express, models, tmp_path):
     assert "'abc'" in done.stdout and "1 of 3 rows" in done.stderr
     with pytest.raises(triton.InferenceServerException, match="Row 1 of the input: 'abc'"):
         infer(express, "churn", age=["abc"], plan=["x"], spend=[1], joined=["2020-01-01"])
-    with refused("NO_SUCH_COLUMN", "'spend'"):
-        models[0].predict([{"age": 3, "plan": "x", "joined": None}])
+    with refused("NO_SUCH_COLUMN", "'age'"):
+        models[0].predict([{"spend": 3, "plan": "x", "joined": None}])
+
+
+def test_a_row_may_only_leave_out_a_column_that_had_gaps(models):
+    whole = {name: HELD[0][name] for name in ("age", "plan", "spend", "joined")}
+    no_spend, no_age = ({name: value for name, value in whole.items() if name != left} for left in ("spend", "age"))
+    [expected] = models[0].predict([{**whole, "spend": None}])
+    assert models[0].predict([no_spend]) == [expected]
+    _, sparse, lacking, misspelt = models[0].predict([whole, no_spend, no_age, {**no_spend, "spent": 3}])
+    assert sparse.probabilities == pytest.approx(expected.probabilities)
+    assert "has no 'age'" in lacking.error and "has no 'spend'" in misspelt.error
 
 
 def test_top_items(express, models, tmp_path):

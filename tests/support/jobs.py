@@ -1,22 +1,27 @@
 """Runs jobs in the test's own process, against a real store."""
 
 import os
+from collections import namedtuple
 from io import BytesIO
 
 import numpy as np
 
-from netkiln.inference.features import Asked
+from netkiln.client.records import json_array
+from netkiln.findings import Findings
+from netkiln.inference.features import FILE_INPUT, Asked
 from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
 from netkiln.specs import TrainingSpec
 from netkiln.store.leases import Lease
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
+from netkiln.v1.predictions_pb2 import TableFile
 from netkiln_service.admission import admit
 from netkiln_workers.attempt import Attempt
 from tests.support.samples import QUICK, digits, npz
 
 _BEATS = os.open(os.devnull, os.O_WRONLY)
+Answer = namedtuple("Answer", "values more errors warnings")
 
 
 def create(store, request_id="", **work):
@@ -79,6 +84,22 @@ def predict(store, job, **columns):
     given = [(name, np.array([str(one).encode() for one in values], object)) for name, values in columns.items()]
     inputs = features_of(manifest, lambda name: file_of(store, job, name)).prepare(given, Asked())
     return [*session.run(inputs), *inputs.more_outputs]
+
+
+def ask(store, job, data, name="new.csv"):
+    """Predicts a file's text or bytes, or a list of rows. Gives the outputs, the rows' errors and the warnings."""
+    manifest, session = served(store, job)
+    as_rows = isinstance(data, list)
+    content = json_array(data) if as_rows else data.encode() if isinstance(data, str) else data
+    file = TableFile(name=name, data=content, as_rows=as_rows).SerializeToString()
+    features = features_of(manifest, lambda name: file_of(store, job, name))
+    inputs = features.prepare([(FILE_INPUT, np.array([file], object))], Asked())
+    warnings = {warning.reason: warning.message for warning in (inputs.findings or Findings()).warnings()}
+    return Answer(session.run(inputs)[0], inputs.more_outputs, dict(inputs.errors), warnings)
+
+
+def reasons(job):
+    return [warning.reason for warning in job.result.warnings]
 
 
 def history(store, job):

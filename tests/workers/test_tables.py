@@ -32,7 +32,9 @@ def test_the_default_learns_mixed_columns_and_reads_any_form_of_the_file_alike(s
         return {name.upper(): row[name] for name in reversed(row)}
 
     messy = "Our customers\r\n\r\n" + csv_text(list(map(european, held)), delimiter=";")
-    assert evaluate(store, "m", messy.encode("cp1252")).result == clean
+    result = evaluate(store, "m", messy.encode("cp1252")).result
+    assert (result.metrics, result.per_class) == (clean.metrics, clean.per_class) and not clean.warnings
+    assert [warning.reason for warning in result.warnings] == ["ENCODING_GUESSED", "OTHER_DECIMAL_MARK"]
 
     held[3]["churned"] = "maybe"
     assert dict(evaluate(store, "m", json_lines(held)).result.unknown_labels) == {"maybe": 1}
@@ -43,11 +45,12 @@ def test_the_default_learns_mixed_columns_and_reads_any_form_of_the_file_alike(s
 def test_typed_rows_take_a_shortcut_to_the_same_numbers(store):
     rows = [{name: row[name] for name in ("age", "plan", "spend", "churned")} for row in customers(60)]
     encoder = RowEncoder(served(store, train(store, json_lines(rows), spec={**SMALL, "target": 4}))[0].table)
-    columns = {"age": [3, 2.5, None, 1e300], "plan": [7, " basic ", None, "new"], "spend": [np.nan, 0, -1, 2**60]}
+    columns = {"age": [3, 22.5, 40], "plan": [7, " basic ", "Gold é"], "spend": [np.nan, None, 1e9]}
     table = from_records([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], "t")
     np.testing.assert_array_equal(encoder.encode_typed(columns), encoder.encode(table)[0])
-    assert (encoder.encode_typed(columns)[:, 2] > 0).tolist() == [True, True, False, False]
-    assert encoder.encode_typed({**columns, "age": ["3", 2, 1, 0]}) is None
+    assert sorted(encoder.encode_typed(columns)[:, 2]) == [1, 2, 3]
+    for name, needs_a_look in [("age", "3"), ("age", None), ("age", 1e300), ("spend", np.inf), ("plan", "new")]:
+        assert encoder.encode_typed({**columns, name: [needs_a_look, *columns[name][1:]]}) is None
 
 
 def test_no_hidden_layer_is_least_squares_for_several_targets(store):

@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import compress, islice
 from typing import Any, Literal
 
@@ -15,8 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from netkiln.data.column_names import match_name
 from netkiln.data.tables.grids import SAMPLE_ROWS, Line, rows_like, table_in
-from netkiln.data.tables.table import Table, whole
+from netkiln.data.tables.hints import Hints
+from netkiln.data.tables.table import Table, cells, whole
+from netkiln.data.tables.values import not_numbers, numbers
 from netkiln.errors import InvalidInput
 
 SEPARATORS = "\t;,| "  # Of two that cut equally evenly, the earlier is the less likely to be part of a cell.
@@ -24,36 +26,47 @@ _HEAD_LINES = 1000
 csv.field_size_limit(sys.maxsize)
 
 
-def separator_of(text: str) -> tuple[str, int]:
+def separator_of(text: str, hints: Hints) -> tuple[str, int]:
     """Also where the text starts, past any hint that Excel left."""
     declared = re.match(r'"?sep=(.)"?\n', text)
     start = declared.end() if declared else 0
     sample = text[start : start + (1 << 20)]
+    if not declared and _is_one_column(sample, hints):
+        return "\0", start
     scores = {separator: _evenness(sample, separator) for separator in (declared[1] if declared else SEPARATORS)}
     separator = max(scores, key=lambda one: round(scores[one] * 8))
     return separator if scores[separator] >= 0.6 else "\0", start  # The last makes one column.
 
 
-def read_delimited(text: str, name: str, tolerant: bool = False) -> Table:
-    separator, start = separator_of(text)
+def _is_one_column(sample: str, hints: Hints) -> bool:
+    """The commas in a lone column of texts or of numbers such as 2,5 would otherwise pass for separators."""
+    header, *lines = [line.strip() for line in islice(filter(str.strip, _physical(sample)), SAMPLE_ROWS)] or [""]
+    if match_name(header.strip('"'), hints.names):
+        return True
+    is_lone_name = not re.search(r"[\t;,|]", header) and not_numbers(cells([header]))[0]
+    return bool(is_lone_name and lines and not numbers(cells(lines), ",").bad.any() and " " not in "".join(lines))
+
+
+def read_delimited(text: str, name: str, hints: Hints) -> Table:
+    separator, start = separator_of(text, hints)
 
     def read(text: str) -> Table:
         with _as_table_error(name):
-            return table_in(_lines(text, separator), name, separator == ";", tolerant)
+            return table_in(_lines(text, separator), name, hints, "," if separator == ";" else ".")
 
     # Once the first rows have settled the form, Arrow reads the rest many times faster, if it is regular.
     cut = next(islice(re.finditer("\n", text), _HEAD_LINES, None), None)
     if cut and _quotes_are_sound(first := text[start : cut.end()], separator):
         head = read(first)
         if len(head) and (rest := _regular(text[cut.end() :], separator, head)) is not None:
-            return replace(head, columns=list(map(pa.concat_arrays, zip(head.columns, rest, strict=True))))
+            return head.with_rows(list(map(pa.concat_arrays, zip(head.columns, rest, strict=True))), head.faults)
     return read(text[start:])
 
 
 def read_more(text: str, separator: str, head: Table) -> Table:
     """Later rows of the file that began with `head`."""
     if (columns := _regular(text, separator, head)) is not None:
-        return replace(head, columns=columns, faults={})
+        return head.with_rows(columns, {})
     with _as_table_error(head.name):
         return rows_like(head, _lines(text, separator))
 

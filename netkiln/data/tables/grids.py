@@ -3,15 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, compress, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from netkiln.data.column_names import match_names
+from netkiln.data.tables.hints import Hints
 from netkiln.data.tables.table import Cells, Table, cells, columns_of, unique_names
 from netkiln.data.tables.times import looks_like_time
-from netkiln.data.tables.values import is_missing, numbers
+from netkiln.data.tables.values import is_missing, not_numbers
 from netkiln.errors import InvalidInput
 
 SAMPLE_ROWS = 200
@@ -30,8 +31,7 @@ def _is_rule(row: Sequence[str]) -> bool:
     )
 
 
-def table_in(lines: Iterable[Line], name: str, decimal_comma: bool = False, tolerant: bool = False) -> Table:
-    """If `tolerant`, a line of another length is a fault of its row, and not of the file."""
+def table_in(lines: Iterable[Line], name: str, hints: Hints, usual_mark: str = ".") -> Table:
     lines = (line for line in lines if not _is_rule(line[1]))
     head = list(islice(lines, SAMPLE_ROWS))
     if not head:
@@ -39,10 +39,10 @@ def table_in(lines: Iterable[Line], name: str, decimal_comma: bool = False, tole
     width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
     head = head[_title_rows([row for _, row in head], width) :]
     faults: dict[int, str] = {}
-    rows = _even(chain(head, lines), width, name, faults if tolerant else None)
+    rows = _even(chain(head, lines), width, name, faults if hints.tolerant else None)
     first = next(rows, [""] * width)
     columns = columns_of(rows, width)
-    has_header = _is_header(first, [cells(column[:5000]) for column in columns])
+    has_header = _is_header(first, [cells(column[:5000]) for column in columns], hints)
     if has_header and not first[-1] and len(head[0][1]) < width and _has_text(columns[-1]):
         first = ["", *first[:-1]]  # No, it is as R writes it: the column of row names has no name.
     if not has_header:
@@ -54,7 +54,7 @@ def table_in(lines: Iterable[Line], name: str, decimal_comma: bool = False, tole
     used = [bool(name) or _has_text(column) for name, column in zip(names, columns, strict=True)]
     faults = {row - has_header: fault for row, fault in faults.items()}
     names, columns = unique_names(compress(names, used)), list(compress(columns, used))
-    return Table(name, names, columns, has_header, decimal_comma, used, faults)
+    return Table(name, names, columns, has_header, usual_mark, used, faults)
 
 
 def rows_like(head: Table, lines: Iterable[Line]) -> Table:
@@ -66,7 +66,7 @@ def rows_like(head: Table, lines: Iterable[Line]) -> Table:
         raise InvalidInput(
             "BAD_TABLE", f"{head.name} has a column with no name and no values at first. Give it a name."
         )
-    return replace(head, columns=list(compress(columns, head.used)), faults=faults)
+    return head.with_rows(list(compress(columns, head.used)), faults)
 
 
 def _has_text(column: Cells) -> bool:
@@ -110,7 +110,7 @@ def _even(
 
 
 def _is_value(cell: str) -> bool:
-    return not numbers(cells([cell])).bad[0] or looks_like_time(cell)
+    return not not_numbers(cells([cell]))[0] or looks_like_time(cell)
 
 
 def _looks_like_names(row: Sequence[str]) -> bool:
@@ -123,14 +123,16 @@ def _is_sentence(cell: str, below: Cells) -> bool:
     return words > 8 or like_those_below or cell.rstrip().endswith(("!", "."))
 
 
-def _is_header(first: Sequence[str], columns: Sequence[Cells]) -> bool:
+def _is_header(first: Sequence[str], columns: Sequence[Cells], hints: Hints) -> bool:
     """Each column votes: a word above numbers or dates is a name, and a value like those below it is not."""
+    if hints.names and 2 * sum(map(bool, match_names(list(map(str.strip, first)), hints.names))) > len(first):
+        return True
     votes = 0
     for cell, column in islice(zip(first, columns, strict=True), 50):
         below = column.filter(~is_missing(column))
         if not len(below) or is_missing(cells([cell]))[0]:
             continue
-        if numbers(below).bad.mean() < 0.1 or looks_like_time(below[0].as_py()):
+        if not_numbers(below).mean() < 0.1 or looks_like_time(below[0].as_py()):
             if not _is_value(cell):
                 return True
             votes -= 1
@@ -138,4 +140,5 @@ def _is_header(first: Sequence[str], columns: Sequence[Cells]) -> bool:
             votes -= 1
     # pandas names columns 0, 1, 2... when it has no names for them.
     counting = len(first) > 3 and [cell.strip() for cell in first if cell] == list(map(str, range(_filled(first))))
-    return counting or (votes == 0 and _looks_like_names(first))
+    # Among words alone a header cannot be told from a row, so a file is taken to be like the training file.
+    return counting or (votes == 0 and _looks_like_names(first) and not hints.headerless)

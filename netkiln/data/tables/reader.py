@@ -2,37 +2,57 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from netkiln.data.archives import check_size
-from netkiln.data.column_names import plain_name
+from netkiln.data.column_names import match_name, plain_name
 from netkiln.data.tables.delimited import read_delimited
 from netkiln.data.tables.grids import table_in
-from netkiln.data.tables.table import MAX_COLUMNS, Table, unique_names, whole
+from netkiln.data.tables.hints import NO_HINTS, Hints
+from netkiln.data.tables.table import MAX_COLUMNS, Table, cells, mixed, unique_names, whole
+from netkiln.data.tables.totals import data_rows
 from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput
 
 _JSON_START = re.compile(r'(?:\s*+(?://|#)[^\n]*+)*+\s*+(\[\s*+)?\{\s*["}]')
+_ABSENT = object()  # Stands for a key that a record does not have.
+# The table is found among a sheet's cells as text, and meanwhile this marks its typed numbers. No sheet can hold it,
+# and it counts as white space.
+_TYPED = "\x1f"
 
 
 def is_json(text: str) -> bool:
     return bool(_JSON_START.match(text))
 
 
-def read_text(text: str, name: str) -> Table:
+def read_text(text: str, name: str, hints: Hints = NO_HINTS) -> Table:
+    if hints.are_lines(name, text):
+        return from_lines(text, name, hints, is_first=True)
     if not (start := _JSON_START.match(text)):
-        return read_delimited(text, name)
+        return data_rows(read_delimited(text, name, hints))
+    if not start[1] and hints.tolerant:
+        records, faults = json_lines(text)
+        return replace(from_records(records, name), faults=faults)
     if not start[1]:
         return from_records(_strictly(_json_lines(text), name), name)
     try:
-        return from_records(json.loads(text[start.start(1) :]), name)
+        return from_records(json.loads(text[start.start(1) :]), name, as_rows=hints.as_rows)
     except (ValueError, RecursionError) as error:
         raise InvalidInput("BAD_TABLE", f"{name} is not valid JSON: {error}.") from None
+
+
+def from_lines(text: str, name: str, hints: Hints, is_first: bool) -> Table:
+    """One text a line. The file's first line is a header if it is the name of the model's column."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    has_header = is_first and lines and hints.names and match_name(lines[0], [hints.text_column])
+    return Table(name, [hints.text_column], [pa.array(lines[1:] if has_header else lines, pa.large_string())])
 
 
 def _json_lines(text: str) -> Iterator[tuple[int, Any, str]]:
@@ -60,13 +80,13 @@ def json_lines(text: str) -> tuple[list[Any], dict[int, str]]:
     return [record for _, record, _ in lines], faults
 
 
-def from_records(records: Iterable[Any], name: str, names: Sequence[str] = ()) -> Table:
+def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), as_rows: bool = False) -> Table:
     """The table has `names`, whether or not any record does."""
-    columns: dict[str, list[str]] = {one: [] for one in names}
+    columns: dict[str, list[Any]] = {one: [] for one in names}
     spellings = {plain_name(one): one for one in names}
     rows = 0
     for rows, record in enumerate(records, 1):
-        if not isinstance(record, Mapping):
+        if not isinstance(record, dict):
             raise InvalidInput("BAD_TABLE", f"Row {rows:,} of {name} is not an object of names and values.")
         for key, value in record.items():
             if key not in columns:  # Another spelling of a known name, unless both stand in this row.
@@ -74,15 +94,29 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = ()) -
                 key = key if known in record else known
                 columns.setdefault(key, [])
             if len(column := columns[key]) != rows - 1:
-                column[rows - 1 :] = [""] * (rows - 1 - len(column))
-            column.append(cell_text(value))
+                column[rows - 1 :] = [_ABSENT] * (rows - 1 - len(column))
+            column.append(value)
         if len(columns) > MAX_COLUMNS:
             break
-    return Table(
-        name,
-        unique_names(map(cell_text, columns)),
-        [pa.array(one + [""] * (rows - len(one)), pa.large_string()) for one in columns.values()],
-    )
+    found, arrays, absent = unique_names(map(cell_text, columns)), [], {}
+    for column_name, column in zip(found, columns.values(), strict=True):
+        values = column + [_ABSENT] * (rows - len(column))
+        kinds = set(map(type, values))
+        if type(_ABSENT) in kinds:
+            if as_rows:
+                absent[column_name] = [row for row, value in enumerate(values) if value is _ABSENT]
+            values = [None if value is _ABSENT else value for value in values]
+        arrays.append(_from_values(values, kinds))
+    return Table(name, found, arrays, absent=absent if as_rows else None)
+
+
+def _from_values(values: list[Any], kinds: set[type]) -> Any:
+    """Real numbers keep their type. Anything else means the same as text, whatever the column's conventions."""
+    if float not in kinds:
+        return pa.array(list(map(cell_text, values)), pa.large_string())
+    texts = ["" if type(value) is float else cell_text(value) for value in values]
+    reals = [value if type(value) is float else None for value in values]
+    return mixed(pa.array(texts, pa.large_string()), pa.array(reals, pa.float64(), from_pandas=True))
 
 
 def open_parquet(file: BinaryIO, name: str) -> Any:
@@ -114,7 +148,7 @@ def from_arrow(table: Any, name: str) -> Table:
 _names = lru_cache(4)(unique_names)
 
 
-def read_workbook(content: bytes, name: str) -> Table:
+def read_workbook(content: bytes, name: str, hints: Hints) -> Table:
     """The largest sheet, since others tend to hold notes."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -122,6 +156,19 @@ def read_workbook(content: bytes, name: str) -> Table:
         book = CalamineWorkbook.from_filelike(BytesIO(content))
         sheets = [book.get_sheet_by_name(sheet, load_merged_cells=False) for sheet in book.sheet_names]
         rows = max(sheets, key=lambda sheet: sheet.height * sheet.width).iter_rows()
-        return table_in(((n, list(map(cell_text, row))) for n, row in enumerate(rows, 1)), name)
+        table = table_in(((n, list(map(_sheet_cell, row))) for n, row in enumerate(rows, 1)), name, hints)
     except CalamineError as error:
         raise InvalidInput("BAD_TABLE", f"{name} cannot be read as a workbook: {error}.") from None
+    return data_rows(replace(table, columns=list(map(_with_typed_numbers, table.columns))))
+
+
+def _sheet_cell(value: Any) -> str:
+    is_fraction = type(value) is float and not value.is_integer()
+    return _TYPED + cell_text(value) if is_fraction else cell_text(value)
+
+
+def _with_typed_numbers(column: Any) -> Any:
+    if not pc.any(is_typed := pc.starts_with(column, _TYPED)).as_py():
+        return column
+    reals = pc.cast(pc.if_else(is_typed, cells(column), pa.scalar(None, column.type)), pa.float64())
+    return mixed(pc.if_else(is_typed, "", column), reals)

@@ -1,4 +1,4 @@
-"""A table. Its columns stay as they were stored, and are read as text unless they are plainly numbers."""
+"""A table. Its columns stay as they were stored, and only text is ever parsed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -7,14 +7,22 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from netkiln.data import truth
 from netkiln.data.text import cell_text
 from netkiln.errors import OverLimit
+from netkiln.findings import Findings
+from netkiln.tensors import Array
+from netkiln.v1.models_pb2 import ColumnReading
 
 MAX_COLUMNS = 20_000
 Cells = Any  # A pyarrow array of trimmed strings, without nulls.
+# In JSON and in a workbook, one column may hold both typed numbers and text. Where `number` is null, `text` counts.
+MIXED = pa.struct([("text", pa.large_string()), ("number", pa.float64())])
+_TRUE, _FALSE = pa.array(sorted(truth.TRUE)), pa.array(sorted(truth.FALSE))
 
 
 @dataclass(frozen=True)
@@ -25,12 +33,20 @@ class Table:
     """Arrow arrays."""
     has_header: bool = True
     """Without one, the names are the positions: "1", "2"..."""
-    decimal_comma: bool = False
-    """Whether 1,234 is more likely just over one than over a thousand."""
+    usual_mark: str = "."
+    """The decimal mark that goes with the file's separator."""
     used: Sequence[bool] = ()
     """For each cell of a line, whether it is in a column. Spreadsheets save empty ones at the sides."""
     faults: Mapping[int, str] = field(default_factory=dict)
     """By row: lines that could not be read, and that only hold their place."""
+    as_rows: bool = False
+    """Its rows were sent as rows, so none may affect how another is read."""
+    absent: Mapping[str, Sequence[int]] | None = None
+    """If such rows came as mappings: by column, those that do not have its key."""
+    readings: Mapping[str, ColumnReading] = field(default_factory=dict)
+    """By column: how its text becomes values."""
+    findings: Findings = field(default_factory=Findings)
+    """What reading it has come across so far."""
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
@@ -40,27 +56,69 @@ class Table:
         return len(self.columns[0]) if self.columns else 0
 
     def __getitem__(self, name: str) -> Cells:
-        if name not in self._cells:
-            self._cells[name] = cells(self.column(name))
-        return self._cells[name]
+        if (found := self.parsed.get((name, "cells"))) is None:
+            found = self.parsed[name, "cells"] = _with_one_truth(cells(self.column(name)), self.reading(name))
+        return found
 
     def column(self, name: str) -> Any:
         return self.columns[self._positions[name]]
+
+    def reading(self, name: str) -> ColumnReading:
+        return self.readings.get(name) or ColumnReading()
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
     @cached_property
-    def _cells(self) -> dict[str, Cells]:
+    def parsed(self) -> dict[tuple[str, str], Any]:
+        """A cache, by column and by what it was read as."""
         return {}
 
     def rows(self, start: int, stop: int) -> "Table":
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
-        return replace(self, columns=[one.slice(start, stop - start) for one in self.columns], faults=faults)
+        return self.with_rows([one.slice(start, stop - start) for one in self.columns], faults)
+
+    def without(self, dropped: Array) -> "Table":
+        """`dropped` has a flag for each row."""
+        places = np.cumsum(~dropped) - 1
+        faults = {int(places[row]): fault for row, fault in self.faults.items() if not dropped[row]}
+        return self.with_rows([one.filter(~dropped) for one in self.columns], faults)
+
+    def with_rows(self, columns: list[Any], faults: Mapping[int, str]) -> "Table":
+        """Other rows of the same form, of which nothing has been found yet."""
+        return replace(self, columns=columns, faults=faults, findings=Findings())
 
     def only(self, names: Sequence[str]) -> "Table":
         return replace(self, names=list(names), columns=list(map(self.column, names)))
+
+
+def _with_one_truth(column: Cells, reading: ColumnReading) -> Cells:
+    if not reading.true_spelling:
+        return column
+    lowered = pc.utf8_lower(column)
+    column = pc.if_else(pc.is_in(lowered, _TRUE), reading.true_spelling, column)
+    return pc.if_else(pc.is_in(lowered, _FALSE), reading.false_spelling, column)
+
+
+def mixed(texts: Any, numbers: Any) -> Any:
+    return pa.StructArray.from_arrays([texts, numbers], fields=list(MIXED))
+
+
+def is_mixed(column: Any) -> bool:
+    return bool(column.type == MIXED)
+
+
+def is_nested(column: Any) -> bool:
+    return bool(pa.types.is_nested(column.type)) and not is_mixed(column)
+
+
+def text_part(column: Any) -> Cells | None:
+    """The cells that were written as text, with blanks for typed ones. None if the column has no text."""
+    if is_mixed(column):
+        return cells(column.field("text"))
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return cells(column) if is_text or pa.types.is_string_view(column.type) or is_binary(column) else None
 
 
 def is_number(column: Any) -> bool:
@@ -78,6 +136,9 @@ def whole(array: Any) -> Any:
 def cells(values: Any) -> Cells:
     """From strings, or any Arrow array."""
     array = whole(values) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, pa.large_string())
+    if is_mixed(array):
+        numbers = array.field("number")
+        return pc.if_else(numbers.is_valid(), cells(numbers), cells(array.field("text")))
     if pa.types.is_floating(array.type):  # Arrow would write a long whole number, such as an id, with an exponent.
         array = pc.cast(array, pa.float32()) if array.type == pa.float16() else array
         is_whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), float(2**53)))

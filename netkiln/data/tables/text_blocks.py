@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO
 
-import pyarrow as pa
-
 from netkiln.data.tables import delimited, reader
+from netkiln.data.tables.hints import Hints
 from netkiln.data.tables.table import Table
+from netkiln.data.tables.totals import MOST_LAST_ROWS, data_rows, labelled_rows
 from netkiln.data.text import decode
 from netkiln.errors import OverLimit
 
@@ -28,15 +29,15 @@ def can_stream(start: bytes, encoding: str) -> bool:
 class TextBlocks:
     """The first block settles the separator and the columns. A line that does not fit them is that row's fault."""
 
-    def __init__(self, file: BinaryIO, name: str, encoding: str, as_lines: bool) -> None:
-        """With `as_lines`, each line is one text."""
-        self._file, self._name, self._as_lines, self._open_cell = file, name, as_lines, None
-        self._encoding = encoding
+    def __init__(self, file: BinaryIO, name: str, encoding: str, hints: Hints) -> None:
+        self._file, self._name, self._encoding, self._open_cell = file, name, encoding, None
+        self._hints = hints._replace(tolerant=True)
         file.seek(0)
         start = self._text(file.read(1 << 18) + self._line())
-        self._is_json = not as_lines and reader.is_json(start)
-        if not (as_lines or self._is_json):
-            self._separator = delimited.separator_of(start)[0]
+        self._as_lines = hints.are_lines(name, start)
+        self._is_json = not self._as_lines and reader.is_json(start)
+        if not (self._as_lines or self._is_json):
+            self._separator = delimited.separator_of(start, hints)[0]
             mark = re.escape(self._separator.encode())
             self._plain = re.compile(delimited.plainly_quoted(self._separator).encode())
             cell = rb'(?:^|(?<=[\n%b])) *+"' % mark
@@ -55,7 +56,18 @@ class TextBlocks:
         """Each block, its rows as they stood if they are JSON, and where it ends."""
         while (stop is None or start < stop) and (block := self._block(start)):
             table, records = self._parsed(block, first=not start)
-            yield table, records, (start := start + len(block))
+            end = start + len(block)
+            if not (self._as_lines or self._is_json):
+                table = data_rows(table, self._head, partial(self._rows_before_last, start, end))
+            yield table, records, (start := end)
+
+    def _rows_before_last(self, start: int, end: int) -> Iterator[Table] | None:
+        """None unless the block from `start` to `end` is the last that has rows of data."""
+        if (following := self._block(end).strip()) and (
+            following.count(b"\n") >= MOST_LAST_ROWS or not labelled_rows(self._parsed(following, False)[0]).all()
+        ):
+            return None
+        return (table for table, _, _ in self.read(0, start))
 
     def _block(self, start: int) -> bytes:
         """It only ever reads forward, since going back in a compressed file starts it again."""
@@ -85,18 +97,14 @@ class TextBlocks:
     def _parsed(self, block: bytes, first: bool) -> tuple[Table, list[Any] | None]:
         text, name = self._text(block), self._name
         if self._as_lines:
-            return Table(
-                name,
-                ["text"],
-                [pa.array([line for line in text.split("\n") if line.strip()], pa.large_string())],
-                False,
-            ), None
+            return reader.from_lines(text, name, self._hints, first), None
         if self._is_json:
             records, faults = reader.json_lines(text)
             return replace(
                 reader.from_records(records, name, () if self._head is None else self._head.names), faults=faults
             ), records
+        if self._head is None:
+            return delimited.read_delimited(text, name, self._hints), None
         if first:
-            return self._head if self._head is not None else delimited.read_delimited(text, name, tolerant=True), None
-        assert self._head is not None
+            return self._head.rows(0, len(self._head)), None
         return delimited.read_more(text, self._separator, self._head), None

@@ -83,6 +83,8 @@ class Inference:
     def with_errors(self, reply: bytes, errors: Mapping[int, str]) -> bytes:
         raise AssertionError("This protocol is strict.")
 
+    with_warnings = staticmethod(inference_tensors.with_warnings)
+
     def embeddings(self, form: pb.ModelInferRequest, model: ServedModel, rows: Array) -> bytes:
         only = pb.ModelInferRequest(inputs=form.inputs, outputs=[{"name": "embedding"}])
         return bytes(inference_tensors.encoder(only, model)([rows] * 2))

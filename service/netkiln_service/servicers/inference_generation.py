@@ -11,7 +11,7 @@ from netkiln.inference.features import Given, as_texts
 from netkiln.tensors import to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
-from netkiln_service.servicers.inference_tensors import typed
+from netkiln_service.servicers.inference_tensors import typed, with_warnings
 
 _SETTINGS = [name for name in GenerateRequest.DESCRIPTOR.fields_by_name if name not in ("model", "prompt")]
 # What Triton's clients send for their own server's sake.
@@ -57,6 +57,7 @@ def to_tensors(form: pb.ModelInferRequest, reply: GenerateResponse) -> bytes:
     if reply.finish_reason:
         response.parameters["finish_reason"].string_param = finish_reason(reply)
     raw = response.SerializeToString()
+    raw = with_warnings(raw, reply.warnings) if reply.warnings else raw
     return typed(raw) if any(tensor.HasField("contents") for tensor in form.inputs) else raw
 
 

@@ -1,18 +1,22 @@
 """The Open Inference Protocol's tensors: raw, typed, or as the best classes."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
 
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.features import DEFAULT_TOP, Asked
+from netkiln.messages import to_dict
 from netkiln.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
+from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.wire import field_start, tensor_encoder
 
+WARNINGS_PARAMETER = "warnings"
 _CONTENTS = {
     **{kind: f"{kind.lower()}_contents" for kind in ("BOOL", "INT64", "UINT64", "FP32", "FP64", "BYTES")},
     **{f"{kind}{bits}": f"{kind.lower()}_contents" for kind in ("INT", "UINT") for bits in (8, 16, 32)},
@@ -101,6 +105,12 @@ def _best(output: Array, count: int, classes: Sequence[str]) -> Array:
         for index in indexes
     ]
     return np.array(texts, object).reshape(order.shape if output.ndim > 1 else -1)
+
+
+def with_warnings(reply: bytes, warnings: Sequence[ResultWarning]) -> bytes:
+    """The protocol has no field for them, so they are a parameter that holds a JSON list."""
+    listed = pb.InferParameter(string_param=json.dumps(list(map(to_dict, warnings))))
+    return reply + pb.ModelInferResponse(parameters={WARNINGS_PARAMETER: listed}).SerializeToString()
 
 
 def typed(raw_reply: bytes) -> bytes:

@@ -7,6 +7,7 @@ from netkiln.errors import OverLimit
 from netkiln.limits import MAX_MESSAGE_BYTES
 from netkiln.tensors import Array
 from netkiln.v1 import predictions_pb2 as pb
+from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.wire import field, field_start, tensor_encoder
@@ -23,8 +24,16 @@ def encoder(form: pb.PredictRequest, model: ServedModel) -> Encode:
         encode = partial(_encode_texts, reply.SerializeToString())
     else:
         reply.targets.extend(manifest.spec.target)
-        encode = partial(_encode_ratings if manifest.task == "rate" else _encode_values, reply.SerializeToString())
-    return (lambda outputs: _with_embeddings(encode(outputs[:-1]), outputs[-1])) if form.embedding else encode
+        by_task = {"rate": _encode_ratings, "forecast": _encode_forecasts}
+        encode = partial(by_task.get(manifest.task, _encode_values), reply.SerializeToString())
+
+    def with_embeddings(outputs: Sequence[Array]) -> bytes:
+        rows = outputs[-1]
+        if manifest.HasField("series"):  # The steps of a forecast all have their series' embedding.
+            rows = rows.repeat((outputs[1] != "").sum(axis=1), axis=0)
+        return _with_embeddings(encode(outputs[:-1]), rows)
+
+    return with_embeddings if form.embedding else encode
 
 
 def with_errors(reply: bytes, errors: Mapping[int, str]) -> bytes:
@@ -34,19 +43,21 @@ def with_errors(reply: bytes, errors: Mapping[int, str]) -> bytes:
     return message.SerializeToString()
 
 
+def with_warnings(reply: bytes, warnings: Sequence[ResultWarning]) -> bytes:
+    return reply + pb.PredictResponse(warnings=warnings).SerializeToString()
+
+
 def embeddings(form: pb.PredictRequest, model: ServedModel, rows: Array) -> bytes:
     blank = pb.PredictResponse(model=model.ref.name, version=model.ref.version, predictions=[{}] * len(rows))
     return _with_embeddings(blank.SerializeToString(), rows)
 
 
 def _with_embeddings(reply: bytes, rows: Array) -> bytes:
-    """The steps of a forecast all have their series' embedding."""
     message = pb.PredictResponse.FromString(reply)
-    each = len(message.predictions) // len(rows)
-    if len(reply) + each * (rows.nbytes + 8 * len(rows)) > MAX_MESSAGE_BYTES:
+    if len(reply) + rows.nbytes + 8 * len(rows) > MAX_MESSAGE_BYTES:
         raise OverLimit("TOO_MANY_ROWS", "With embeddings, the reply would be too large. Send fewer rows.")
-    for number, one in enumerate(message.predictions):
-        one.MergeFromString(field(pb.Prediction.EMBEDDING_FIELD_NUMBER, rows[number // each].tobytes()))
+    for one, row in zip(message.predictions, rows, strict=True):
+        one.MergeFromString(field(pb.Prediction.EMBEDDING_FIELD_NUMBER, row.tobytes()))
     return message.SerializeToString()
 
 
@@ -76,15 +87,19 @@ def _encode_ratings(head: bytes, outputs: Sequence[Array]) -> bytes:
 
 
 def _encode_values(head: bytes, outputs: Sequence[Array]) -> bytes:
-    """A forecast has a row of values for each step of each series, and their times and names after them."""
-    reply, values = pb.PredictResponse(), outputs[0]
-    for row in values.reshape(-1, values.shape[-1]).tolist():
+    reply = pb.PredictResponse()
+    for row in outputs[0].tolist():
         reply.predictions.add(values=row)
-    if len(outputs) > 1:
-        for one, time, series in zip(
-            reply.predictions, outputs[1].flat, outputs[2].repeat(values.shape[1]), strict=True
-        ):
-            one.time, one.series = time, series
+    return head + reply.SerializeToString()
+
+
+def _encode_forecasts(head: bytes, outputs: Sequence[Array]) -> bytes:
+    """A step that was not asked for has no time."""
+    reply, (forecasts, times, names) = pb.PredictResponse(), outputs
+    for steps, own_times, name in zip(forecasts.tolist(), times, names, strict=True):
+        for values, time in zip(steps, own_times, strict=True):
+            if time:
+                reply.predictions.add(values=values, time=time, series=name)
     return head + reply.SerializeToString()
 
 

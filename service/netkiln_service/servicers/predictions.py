@@ -61,7 +61,7 @@ class Predictions:
 
         def write(reply: pb.GenerateResponse) -> bytes:
             return pb.PredictResponse(
-                model=reply.model, version=reply.version, predictions=[{"text": reply.text}]
+                model=reply.model, version=reply.version, predictions=[{"text": reply.text}], warnings=reply.warnings
             ).SerializeToString()
 
         return pb.GenerateRequest(prompt=as_texts(given[0][1], "The prompt")[0], beams=form.beams), write
@@ -80,6 +80,7 @@ class Predictions:
 
     encoder = staticmethod(prediction_replies.encoder)
     with_errors = staticmethod(prediction_replies.with_errors)
+    with_warnings = staticmethod(prediction_replies.with_warnings)
     embeddings = staticmethod(prediction_replies.embeddings)
 
 
@@ -102,9 +103,10 @@ def _take_other(request: pb.PredictRequest) -> bytes:
         key, name = "images" if request.images else "texts", ""
         items = getattr(request, key)[:]
     elif request.rows:
-        key, name, items = "rows", FILE_INPUT, ["the input", _as_json(request.rows)]
+        rows = pb.TableFile(name="the input", data=_as_json(request.rows).encode(), encoding="utf-8", as_rows=True)
+        key, name, items = "rows", FILE_INPUT, [rows.SerializeToString()]
     elif request.HasField("table"):
-        key, name, items = "table", FILE_INPUT, [request.table.name, request.table.data]
+        key, name, items = "table", FILE_INPUT, [request.table.SerializeToString()]
     else:
         raise InvalidInput("NO_INPUT", "The request has no tensors, images, texts, rows or table.")
     request.ClearField(key)

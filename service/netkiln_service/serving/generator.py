@@ -66,6 +66,7 @@ class Generator:
         if len(self._readers) >= self._max_streams:
             raise overloaded()
         continuation = self._writer.continuation(request)
+        warnings = self._writer.prompt_warnings(request.prompt)
         self._readers[stream] = reader
         self._wake()
         arrived, started = monotonic(), 0.0
@@ -89,6 +90,8 @@ class Generator:
                     self._observer.answered([arrived], started, monotonic())
                     self._readers.pop(stream, None)
                 if finished or text or details:
+                    reply.warnings.extend(warnings)
+                    warnings = []
                     yield reply
         finally:
             self._readers.pop(stream, None)

@@ -19,6 +19,7 @@ from netkiln.inference.features import Asked, Given, Inputs, as_texts
 from netkiln.manifests import check_asked
 from netkiln.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
+from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_service.serving import transduction
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
 from netkiln_service.serving.callers import Caller, OnStream, check_deadline
@@ -55,6 +56,8 @@ class Dialect(Protocol):
 
     def with_errors(self, reply: bytes, errors: Mapping[int, str]) -> bytes:
         """For a request that is not strict."""
+
+    def with_warnings(self, reply: bytes, warnings: Sequence[ResultWarning]) -> bytes: ...
 
     def embeddings(self, form: Any, model: ServedModel, rows: Array) -> bytes:
         """A reply of nothing else."""
@@ -142,7 +145,11 @@ class Predictor:
         def enqueue(inputs: Inputs) -> None:
             def finish(outputs: Sequence[Array]) -> Any:
                 reply = encode([outputs[0], *inputs.more_outputs, *outputs[1:]])
-                return (self._dialect.with_errors(reply, inputs.errors) if inputs.errors else reply) + tail
+                if inputs.errors:
+                    reply = self._dialect.with_errors(reply, inputs.errors)
+                if inputs.findings:
+                    reply = self._dialect.with_warnings(reply, inputs.findings.warnings())
+                return reply + tail
 
             if transduces:
                 self._detour(self._transduce(model, request, inputs, asked, finish, caller), caller)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from netkiln.data.column_names import match_name
 from netkiln.data.streams import Block
+from netkiln.data.tables.readings import with_readings
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.features import Asked, Inputs
@@ -52,12 +53,17 @@ class Answerer:
                 attempt.patiently(lambda: models.read(ref, DECODER_FILE)), self.session.device, threads
             )
 
-    def answer(self, block: Block) -> Columns:
-        """With `error` last."""
+    def aligned(self, block: Block) -> Table:
+        """The columns that the model reads."""
         if self._continues:
-            block = block._replace(table=_prompts(block.table))
-        elif block.arrays is None:
-            block = block._replace(table=self.features.aligned(block.table, self._asked, spared=self._work.keep))
+            return _prompts(block.table)
+        if block.arrays is not None:
+            return block.table
+        return self.features.aligned(block.table, self._asked, spared=self._work.keep)
+
+    def answer(self, block: Block) -> Columns:
+        """With `error` last. What there is to warn of goes into the findings of the block's table."""
+        block = block._replace(table=with_readings(self.aligned(block), block.readings))
         if self.manifest.HasField("series"):
             return self._forecast(block.table)
         count, step = len(block.table), self._prepared_rows
@@ -109,10 +115,11 @@ class Answerer:
                 return [np.full(len(texts), "", object), self._writer.embeddings(stepper, texts)], {}
             return [np.array(self._writer.texts(stepper, texts, self._work.generation, self._tick), object)], {}
         if block.arrays is None:
-            inputs = self.features.from_table(block.table.rows(start, stop), self._asked)
+            inputs = self.features.from_table(rows := block.table.rows(start, stop), self._asked)
+            inputs.findings = rows.findings
         else:
             inputs = self.features.prepare(
-                [(name, rows[start:stop]) for name, rows in block.arrays.items()], self._asked
+                [(name, array[start:stop]) for name, array in block.arrays.items()], self._asked
             )
         self.features.check_values(inputs)
         outputs = self._run(inputs)
@@ -121,6 +128,7 @@ class Answerer:
                 self._writer.stepper(self._steps), list(outputs[0]), self._work.generation, self._tick
             )
             outputs[0] = np.array(texts, object)
+        block.table.findings.extend(inputs.findings or ())
         return outputs, inputs.errors
 
     def _run(self, inputs: Inputs) -> list[Array]:
@@ -160,10 +168,10 @@ class Answerer:
     def _forecast(self, table: Table) -> Columns:
         """As online, the rows are the steps ahead of each series."""
         forecast, times, names, *embedding = self._run(self.features.from_table(table, self._asked))
-        steps = forecast.shape[1]
-        columns = self._columns([forecast.reshape(-1, forecast.shape[2]), *(one.repeat(steps, 0) for one in embedding)])
-        series = {"series": pa.array(names.repeat(steps))} if self.manifest.spec.series_column else {}
-        return {**series, "time": pa.array(times.ravel()), **columns, "error": pa.nulls(times.size, pa.string())}
+        owners, steps = np.nonzero(times != "")
+        columns = self._columns([forecast[owners, steps], *(one[owners] for one in embedding)])
+        series = {"series": pa.array(names[owners])} if self.manifest.spec.series_column else {}
+        return {**series, "time": pa.array(times[owners, steps]), **columns, "error": pa.nulls(len(steps), pa.string())}
 
 
 def _struct(rows: Array, names: Any) -> Any:

@@ -1,14 +1,18 @@
 """A batch job's input: its pieces, how they are cut into shards, and reading them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from itertools import groupby, islice
 
 from netkiln.data.class_folders import MAX_FILE_BYTES, is_media_name
-from netkiln.data.sources import open_source
+from netkiln.data.documents import DocumentSource
+from netkiln.data.sources import Source, open_source
 from netkiln.data.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
+from netkiln.data.tables.hints import prediction_hints
+from netkiln.data.tables.readings import Evidence
+from netkiln.data.tables.table import Table
 from netkiln.errors import OverLimit
 from netkiln.store.roots import Roots, changed, fingerprint
 from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
@@ -33,14 +37,33 @@ class Input:
         found = [one for one in found if is_media_name(one.name)] or found
         return [Piece(place=one.place, name=one.name, stamp=one.stamp, encoding=self._work.encoding) for one in found]
 
+    def settle(self, piece: Piece, aligned: Callable[[Block], Table]) -> None:
+        """Decides once how a whole file is written, so that no answer depends on where the file is cut."""
+        if _is_file(piece):
+            return
+        with self._source(piece) as source:
+            if not isinstance(source, DocumentSource):
+                return
+            source.settle_encoding(self._manifest.encoding)
+            evidence, findings = Evidence(), source.findings
+            for block in self._stream_of(source).read(0, None):
+                self._attempt.tick()
+                evidence.add(aligned(block))
+                if evidence.is_settled() or (source.format == "parquet" and not evidence.has_text):
+                    break
+        piece.encoding = source.encoding
+        piece.readings.extend(evidence.for_prediction(findings))
+        piece.warnings.extend(findings.warnings())
+
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[Block]:
         for are_files, group in groupby(pieces, _is_file):
             while some := list(islice(group, BLOCK_FILES if are_files else 1)):
                 if are_files:
                     yield files_block(self._work.uri, [(one.name, self._content(one)) for one in some], len(some))
                     continue
-                with self._stream(piece := some[0]) as stream:
-                    yield from stream.read(piece.start, piece.stop or None)
+                with self._source(piece := some[0]) as source:
+                    for block in self._stream_of(source).read(piece.start, piece.stop or None):
+                        yield block._replace(readings=piece.readings)
 
     def cut(self, pieces: list[Piece], size: float) -> list[list[Piece]]:
         """Into shards of about `size`, which counts as a block's `end` does."""
@@ -50,8 +73,11 @@ class Input:
             if _is_file(piece):
                 ends.append([1])
                 continue
-            with self._stream(piece) as stream:
-                ends.append([end for end in stream.ends() if not self._attempt.tick()])  # type: ignore[func-returns-value]
+            ends.append([])
+            with self._source(piece) as source:
+                for end in self._stream_of(source).ends():
+                    self._attempt.tick()
+                    ends[-1].append(end)
         total = sum(own[-1] for own in ends if own)
         count = min(MAX_SHARDS, math.ceil(total / size))
         count += count > 1 and count % 2  # Two workers then finish together.
@@ -75,21 +101,25 @@ class Input:
             return content
 
     @contextmanager
-    def _stream(self, piece: Piece) -> Iterator[Stream]:
-        store, manifest = self._attempt.store, self._manifest
+    def _source(self, piece: Piece) -> Iterator[Source]:
+        store = self._attempt.store
         opened = (
             self._roots.open(piece.place, piece.stamp)
             if piece.place
             else self._attempt.patiently(lambda: store.datasets.open(self._work.dataset))
         )
         with opened as file, open_source(file, piece.name, store.settings.max_data_bytes, piece.encoding) as source:
-            yield stream_of(
-                source,
-                named_inputs=[] if manifest.task else [info.name for info in manifest.inputs],
-                as_lines=manifest.HasField("vocabulary") and ".txt" in piece.name.lower()[-8:],
-                whole=manifest.HasField("series"),
-                medium=manifest.medium,
-            )
+            yield source
+
+    def _stream_of(self, source: Source) -> Stream:
+        manifest = self._manifest
+        return stream_of(
+            source,
+            named_inputs=[] if manifest.task else [info.name for info in manifest.inputs],
+            hints=prediction_hints(manifest),
+            whole=manifest.HasField("series"),
+            medium=manifest.medium,
+        )
 
 
 def _is_file(piece: Piece) -> bool:

@@ -1,16 +1,20 @@
 """A batch prediction job. A large one cuts its input into shards, waits for them, and joins their answers."""
 
 import hashlib
+import json
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from typing import Any, BinaryIO, cast
+from contextlib import closing, suppress
+from io import BytesIO
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from netkiln.data.column_names import find_column, match_name
 from netkiln.data.streams import Block
+from netkiln.data.tables.table import is_mixed
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, listing
+from netkiln.findings import Finding, Findings
 from netkiln.machine import cpu_count
 from netkiln.store.files import draft, file_system
 from netkiln.store.history import job_folder
@@ -26,6 +30,14 @@ from netkiln_workers.batch.shards import Input
 SHARD_S = 8
 
 
+class _Answered(NamedTuple):
+    """One block."""
+
+    content: bytes
+    errors: Any
+    findings: Findings
+
+
 def predict_batch(attempt: Attempt, job: Job) -> None:
     work = job.batch
     if not (parts := [] if job.parent else attempt.patiently(lambda: attempt.store.jobs.parts(job.id))):
@@ -35,7 +47,10 @@ def predict_batch(attempt: Attempt, job: Job) -> None:
         if len(shards) > 1:
             requests = [_shard_request(work, pieces) for pieces in shards]
             return attempt.patiently(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
-        job.result.CopyFrom(_answer_shard(attempt, job, answerer, source.blocks(shards[0] if shards else [])))
+        pieces = shards[0] if shards else []
+        findings = Findings(Finding(one.reason, one.message) for piece in pieces for one in piece.warnings)
+        job.result.CopyFrom(_answer_shard(attempt, job, answerer, source.blocks(pieces), findings))
+        attempt.store.artifacts.put(_findings_file(job), BytesIO(json.dumps(list(findings)).encode()))
         if job.parent:
             return attempt.succeed(job.result)
     return _finish(attempt, job, parts or [job])
@@ -43,10 +58,12 @@ def predict_batch(attempt: Attempt, job: Job) -> None:
 
 def _shards(source: Input, answerer: Answerer, work: BatchPrediction) -> list[list[Piece]]:
     """The first rows show whether the input fits the model at all, and how long a row takes."""
-    pieces = source.pieces()
-    if answerer.manifest.HasField("series"):
-        if len(pieces) > 1:
-            raise InvalidInput("BAD_DATA", "A forecast is made from one file.")
+    pieces, forecasts = source.pieces(), answerer.manifest.HasField("series")
+    if forecasts and len(pieces) > 1:
+        raise InvalidInput("BAD_DATA", "A forecast is made from one file.")
+    for piece in pieces:
+        source.settle(piece, answerer.aligned)
+    if forecasts:
         return [pieces]
     with closing(cast(Any, source.blocks(pieces))) as blocks:
         first: Block | None = next(blocks, None)
@@ -69,33 +86,36 @@ def _shard_request(work: BatchPrediction, pieces: Sequence[Piece]) -> CreateJobR
 def _row_columns(answerer: Answerer, work: BatchPrediction, block: Block) -> Columns:
     table, answers = block.table, answerer.answer(block)
     wanted = table.names if "*" in work.keep or table.names == ["path"] else work.keep
-    kept: Columns = {}
-    for name in (find_column(one, table.names, table.name, "keep") for one in wanted):
-        kept[name] = (
-            [row.get(name if name in row else match_name(name, list(row))) for row in block.records]
-            if block.records
-            else table.column(name)
-        )
+    kept = {name: _kept(block, name) for name in (find_column(one, table.names, table.name, "keep") for one in wanted)}
     if both := kept.keys() & {*answers, "probabilities"}:
         raise InvalidInput("BAD_SPEC", f"The output has its own {listing(both)}, so that column cannot be kept.")
     return kept | answers
 
 
-def _answer_shard(attempt: Attempt, job: Job, answerer: Answerer, blocks: Iterable[Block]) -> JobResult:
+def _kept(block: Block, name: str) -> Any:
+    if block.records:
+        return [row.get(name if name in row else match_name(name, list(row))) for row in block.records]
+    return block.table[name] if is_mixed(block.table.column(name)) else block.table.column(name)
+
+
+def _answer_shard(
+    attempt: Attempt, job: Job, answerer: Answerer, blocks: Iterable[Block], findings: Findings
+) -> JobResult:
     """Each thread takes whole blocks, which scales better than sharing each of onnxruntime's runs."""
 
-    def answer(block: Block) -> tuple[bytes, Any]:
+    def answer(block: Block) -> _Answered:
         columns = _row_columns(answerer, job.batch, block)
-        return formats.encode(columns, job.batch.format), columns["error"]
+        return _Answered(formats.encode(columns, job.batch.format), columns["error"], block.table.findings)
 
-    def write(done: Future[tuple[bytes, Any]]) -> None:
-        content, errors = done.result()
+    def write(done: Future[_Answered]) -> None:
+        content, errors, found = done.result()
+        findings.extend(found)
         file.write(content)
         result.rows += len(errors)
         result.bad_rows += len(errors) - errors.null_count
         result.first_error = result.first_error or next(iter(errors.drop_null()[:1].to_pylist()), "")
 
-    result, threads, pending = JobResult(), cpu_count(), deque[Future[tuple[bytes, Any]]]()
+    result, threads, pending = JobResult(), cpu_count(), deque[Future[_Answered]]()
     with attempt.store.artifacts.create(_answers_file(job)) as file, ThreadPoolExecutor(threads) as pool:
         for block in blocks:
             pending.append(pool.submit(answer, block))
@@ -110,6 +130,10 @@ def _answers_file(job: Job) -> str:
     return f"{job_folder(job.id)}/answers"
 
 
+def _findings_file(job: Job) -> str:
+    return f"{job_folder(job.id)}/findings.json"
+
+
 def _finish(attempt: Attempt, job: Job, parts: Sequence[Job]) -> None:
     work, artifacts = job.batch, attempt.store.artifacts
     name, _, version = work.model.partition(":")
@@ -122,6 +146,12 @@ def _finish(attempt: Attempt, job: Job, parts: Sequence[Job]) -> None:
             f"{result.bad_rows:,} of {result.rows:,} rows are bad, which is more than max_bad_share "
             f"({work.max_bad_share:g}). The first: {result.first_error}",
         )
+
+    findings = Findings()
+    for part in parts:
+        with suppress(FileNotFoundError):  # A shard that an earlier release answered has none.
+            findings.extend(Finding(*one) for one in json.loads(artifacts.read(_findings_file(part))))
+    attempt.warn_of(findings.warnings())
 
     def blocks() -> Iterator[bytes]:
         for part in parts:

@@ -7,6 +7,7 @@ import numpy as np
 
 from netkiln.data.labels import Labels
 from netkiln.data.splits import EVALUATION
+from netkiln.data.tables.readings import by_own_conventions
 from netkiln.errors import refuse_bad_rows
 from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
@@ -19,6 +20,7 @@ from netkiln_workers.jobs import sequence_scoring
 from netkiln_workers.jobs.scoring import Scoring
 from netkiln_workers.metrics import label_result, number_result
 from netkiln_workers.problems import corpus, series
+from netkiln_workers.problems.source_table import evaluation_table
 from netkiln_workers.problems.targets import read_targets
 
 _BY_TASK = {"generate": corpus.evaluate, "forecast": series.evaluate, "transduce": sequence_scoring.evaluate}
@@ -49,7 +51,8 @@ def _on_arrays(attempt: Attempt, job: Job) -> JobResult:
 
 def _on_table(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
     features = features_of(manifest, partial(attempt.store.models.read, ModelRef.parse(work.model)))
-    table = features.aligned(attempt.document(work.dataset).table, Asked(), also=(names := tuple(manifest.spec.target)))
+    names = tuple(manifest.spec.target)
+    table = by_own_conventions(features.aligned(evaluation_table(attempt, work, manifest), Asked(), also=names))
     targets, known = read_targets(attempt, table, names, manifest.task)
     pieces = []
     for first, inputs in features.in_blocks(table):
@@ -58,6 +61,7 @@ def _on_table(attempt: Attempt, work: Evaluation, manifest: Manifest, session: S
         for start in range(0, len(next(iter(inputs.values()))), _RUN_ROWS):
             attempt.tick()
             pieces.append(session.run({name: rows[start : start + _RUN_ROWS] for name, rows in inputs.items()})[0])
+    attempt.warn_of(table.findings.warnings())
     outputs = np.concatenate(pieces)[known]
     return (
         label_result(outputs, targets, manifest.classes)

@@ -22,6 +22,7 @@ from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.metrics import label_result, text_metrics
 from netkiln_workers.problems.media import media_rows
+from netkiln_workers.problems.source_table import evaluation_table
 from netkiln_workers.problems.targets import read_targets
 
 _ROWS = 64
@@ -49,13 +50,15 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
             errors.update({rows[row]: error for row, error in inputs.errors.items()})
 
     if isinstance(features, TextFeatures):
-        table = aligned(attempt.document(work.dataset).table, manifest, [*manifest.spec.inputs, *manifest.spec.target])
+        names = [*manifest.spec.inputs, *manifest.spec.target]
+        table = aligned(evaluation_table(attempt, work, manifest), manifest, names)
         run(_texts(features, table[table.names[0]].to_pylist()))
     else:
         with media_rows(attempt, work, EVALUATION, bool(manifest.spec.target)) as rows:
             by_name = manifest.spec.target and rows.table.names != ["path", "label"]
             table = aligned(rows.table, manifest, manifest.spec.target) if by_name else rows.table
             run(_files(features, rows.files))
+    attempt.warn_of(table.findings.warnings())
     target = table.names[-1]
     if writer:
         pairs = [

@@ -9,7 +9,7 @@ from torch import nn
 from netkiln.costs import cost
 from netkiln.data.labels import Labels
 from netkiln.data.splits import TRAINING
-from netkiln.data.tables.columns import number_rows
+from netkiln.data.tables.parsing import number_rows
 from netkiln.errors import refuse_bad_rows
 from netkiln.inference import image_arrays
 from netkiln.specs import Augmentation, Cnn, Layer, Mlp, Perceptron, TrainingSpec
@@ -18,6 +18,7 @@ from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
 from netkiln_workers.problems import targets as target_columns
 from netkiln_workers.problems.problem import Order, Problem, placed
+from netkiln_workers.problems.source_table import enter_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -66,13 +67,12 @@ def _from_files(order: Order, spec: TrainingSpec) -> tuple[ImageSet, str]:
 
 
 def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[ImageSet, str]:
-    table = order.attempt.document(order.work.dataset).table
+    table = training_table(order, spec, dict.fromkeys(spec.inputs, "number"))
     labels, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
     assert isinstance(labels, Labels)
     pixels, errors = number_rows(table, spec.inputs)
     refuse_bad_rows(table.name, errors)
-    manifest.columns.extend(table.names)
-    manifest.headerless = not table.has_header
+    enter_table(order, table, manifest)
     shape = image_arrays.flat_shape(len(spec.inputs), spec.image_shape or "", table.name)
     images = np.ascontiguousarray(image_arrays.as_nchw(pixels[known], shape, table.name), np.float32)
     return measured(images, labels, *image_arrays.value_range(images, table.name)), table.name

@@ -15,6 +15,7 @@ from netkiln.tensors import Array
 from netkiln_workers.networks.factors import Factorisation
 from netkiln_workers.problems import targets as target_columns
 from netkiln_workers.problems.problem import Order, Problem, placed
+from netkiln_workers.problems.source_table import training_table
 from netkiln_workers.problems.table import encoded, signature
 from netkiln_workers.tasks.regress import Rate
 from netkiln_workers.training.batches import RowBatches, split_rows
@@ -23,14 +24,14 @@ from netkiln_workers.training.devices import check_memory
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    table, device = order.attempt.document(order.work.dataset).table, order.device
+    table, device = training_table(order, spec, {}), order.device
     ratings, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
     assert not isinstance(ratings, Labels)
     columns = [learn_column(table, name, "category", every_value=True) for name in spec.inputs]
     for column, before in zip(columns, order.earlier.table if order.earlier else (), strict=False):
         old = Matcher(before.values, loose_zeros=True)
         column.values[:] = [*before.values, *(value for value in column.values if old.position(value) < 0)]
-    rows, manifest = encoded(table, columns)
+    rows, manifest = encoded(order, table, columns)
     rows, (users, items) = rows[known], (len(column.values) for column in columns)
     manifest.outputs.add(name="values", datatype="FP64", shape=[-1, 1])
 

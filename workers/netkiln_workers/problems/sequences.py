@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from netkiln_workers.problems import targets as target_columns
 from netkiln_workers.problems.corpus import Served, step_signature
 from netkiln_workers.problems.media import decoded, media_rows
 from netkiln_workers.problems.problem import Order, Problem
+from netkiln_workers.problems.source_table import enter_table, with_learnt_readings
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce
 from netkiln_workers.training.batches import Batch, RowBatches, split_rows
@@ -103,7 +105,7 @@ def _read(order: Order, spec: TrainingSpec) -> tuple[Table, list[Array], Manifes
         with media_rows(attempt, work, TRAINING, bool(spec.target)) as rows:
             found, table = decoded(attempt, rows, spec, manifest), rows.table
         kept, spec = sorted(found), spec.filled(window=manifest.spec.window or None)
-        table = Table(table.name, table.names, [one.take(kept) for one in table.columns], table.has_header)
+        table = replace(table, columns=[one.take(kept) for one in table.columns])
         sources = [found[row] for row in kept]
     else:
         table, spec = attempt.document(work.dataset).table, spec.filled(window=128)
@@ -112,8 +114,8 @@ def _read(order: Order, spec: TrainingSpec) -> tuple[Table, list[Array], Manifes
         sources = [one[: spec.window] if len(one) else np.zeros(1, np.int64) for one in tokens.encode_each(texts)]
         manifest.vocabulary.CopyFrom(tokens.vocabulary)
     if spec.target:
-        manifest.columns.extend(table.names)
-        manifest.headerless = not table.has_header
+        table = with_learnt_readings(order, table, spec, {})
+        enter_table(order, table, manifest)
     return table, sources, manifest, spec
 
 

@@ -8,14 +8,19 @@ from torch import Tensor
 
 from netkiln.costs import recurrent_cost
 from netkiln.data.tables.columns import aligned
+from netkiln.data.tables.readings import by_own_conventions
 from netkiln.data.tables.roles import describe_column
 from netkiln.data.tables.table import Table
-from netkiln.errors import InvalidInput
+from netkiln.data.tables.times import share_of_times
+from netkiln.errors import InvalidInput, listing
 from netkiln.inference import series
 from netkiln.inference.series import Series
 from netkiln.inference.sessions import Session
+from netkiln.inference.time_grid import Timeline, find_grid
+from netkiln.inference.time_texts import time_texts
 from netkiln.names import ModelRef
 from netkiln.specs import Rnn, TrainingSpec
+from netkiln.specs.training import MAX_HORIZON
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
@@ -24,6 +29,7 @@ from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.metrics import errors
 from netkiln_workers.networks.rnn import Forecaster
 from netkiln_workers.problems.problem import Order, Problem
+from netkiln_workers.problems.source_table import enter_table, evaluation_table, with_learnt_readings
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
@@ -34,25 +40,27 @@ RECENT_FILE = "recent.npz"
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    attempt, work, device, before = order
-    table = attempt.document(work.dataset).table
+    device, before = order.device, order.earlier
+    table = _with_readings(order, spec)
     spec, manifest, found = _read(table, spec)
+    enter_table(order, table, manifest)
     if before:
         manifest.series.periods[:] = before.series.periods
-    horizon, targets, values = spec.horizon or 1, len(spec.target), found[0].values.shape[1]
-    longest = max(len(one.steps) for one in found)
+    targets, values = len(spec.target), found[0].values.shape[1]
+    longest, asked_ahead = max(len(one.steps) for one in found), max(one.steps_ahead().max(initial=1) for one in found)
+    horizon = spec.horizon or int(max(1, min(asked_ahead, longest // 4, MAX_HORIZON)))
     window = spec.window or max(2, min(max(28, 3 * horizon), longest // 4))
-    manifest.spec.window = window
+    manifest.spec.window, manifest.spec.horizon = window, horizon
     grid, steps, owners = series.laid_out(found, manifest)
     rows = series.origins(grid, owners, manifest)
-    spec = spec.filled(window=window, validation_fraction=0.1 * (len(rows) >= 50 + 10 * horizon))
+    spec = spec.filled(horizon=horizon, window=window, validation_fraction=0.1 * (len(rows) >= 50 + 10 * horizon))
     # Validation is the latest part, and no training target reaches into it.
     cut = (
         np.quantile(steps[rows], 1 - spec.validation_fraction, method="higher")
         if len(rows) and spec.validation_fraction
         else np.inf
     )
-    split = rows[steps[rows] + horizon <= cut], rows[steps[rows] >= cut]
+    split = rows[steps[rows + horizon - 1] < cut], rows[steps[rows] >= cut]
     if len(split[0]) < 2:
         raise InvalidInput(
             "SERIES_TOO_SHORT", f"{table.name} has too few values in a row to learn from: {longest:,} at most."
@@ -105,6 +113,30 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     )
 
 
+def _with_readings(order: Order, spec: TrainingSpec) -> Table:
+    table, names = order.attempt.document(order.work.dataset).table, spec.time_column
+    is_dated = len(names) == 1 and share_of_times(table[names[0]], names[0]) > 0.5
+    roles = dict.fromkeys(spec.inputs, "number") | dict.fromkeys(names, "date" if is_dated else "number")
+    return with_learnt_readings(order, table, spec, roles)
+
+
+def _find_grid(table: Table, manifest: Manifest) -> None:
+    names = manifest.spec.time_column
+    is_dated = len(names) > 1 or any(table.reading(name).role == "date" for name in names)
+    manifest.series.unit = "seconds" if is_dated else "number" if names else "row"
+    if not (valued := series.has_target(table, manifest)).any():
+        raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(manifest.spec.target)}.")
+    if not names:
+        manifest.series.step = 1
+        return
+    rows = {name: own[valued[own]] for name, own in series.rows_by_series(table, manifest).items() if valued[own].any()}
+    find_grid(Timeline.of(table, manifest), rows, manifest.series)
+
+
+def _with_values(table: Table, manifest: Manifest) -> list[Series]:
+    return [one for one in series.read_series(table, manifest) if len(one.steps)]
+
+
 def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, list[Series]]:
     """If times repeat and no series column is given, takes the first column that tells their rows apart."""
     others = [name for name in table.names if name not in (*spec.target, *spec.time_column)]
@@ -115,10 +147,10 @@ def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, lis
     first_error = None
     for column in [spec.series_column, *candidates]:
         tried = spec.but(series_column=column, inputs=tuple(one for one in spec.inputs if one != column))
-        manifest = Manifest(spec=tried.to_message(), columns=table.names, headerless=not table.has_header)
+        manifest = Manifest(spec=tried.to_message())
         try:
-            series.find_grid(table, manifest)
-            found = series.read_series(table, manifest)
+            _find_grid(table, manifest)
+            found = _with_values(table, manifest)
             # A column whose values merely differ by chance would cut the table into scraps.
             if (
                 column == spec.series_column
@@ -142,7 +174,7 @@ def _levels(values: Array, least: Array | float = 1) -> Array:
 
 
 def _recent(found: list[Series], window: int) -> bytes:
-    ends = [one._replace(steps=one.steps[-window:], values=one.values[-window:]) for one in found]
+    ends = [(one.name, one.steps[-window:], one.values[-window:]) for one in found]
     file, (names, steps, values) = BytesIO(), zip(*ends, strict=True)
     np.savez(
         file, names=np.repeat(names, list(map(len, steps))), steps=np.concatenate(steps), values=np.concatenate(values)
@@ -152,24 +184,29 @@ def _recent(found: list[Series], window: int) -> bytes:
 
 def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
     """Forecasts from before each row. If some rows are later than all that training had, only those are scored."""
-    table = aligned(attempt.document(work.dataset).table, manifest, series.columns_of(manifest))
-    found, spec, format = series.read_series(table, manifest), manifest.spec, manifest.series
+    table = by_own_conventions(
+        aligned(evaluation_table(attempt, work, manifest), manifest, series.columns_of(manifest))
+    )
+    found, spec, format = _with_values(table, manifest), manifest.spec, manifest.series
+    attempt.warn_of(table.findings.warnings())
+    if not found:
+        raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(spec.target)}.")
     if format.unit != "row":
         with attempt.patiently(lambda: attempt.store.models.open(ModelRef.parse(work.model), RECENT_FILE)) as file:
             recent = dict(np.load(file))
         for number, one in enumerate(found):
             own = recent["names"] == one.name
-            if own.any() and 0 < one.steps[0] - recent["steps"][own][-1] <= spec.window:
-                found[number] = Series(
-                    one.name, *(np.concatenate([recent[key][own], getattr(one, key)]) for key in ("steps", "values"))
+            if own.any() and 0 < one.ends()[0] - one.calendar.open_steps(recent["steps"][own])[-1] <= spec.window:
+                found[number] = one._replace(
+                    steps=np.concatenate([recent["steps"][own], one.steps]),
+                    values=np.concatenate([recent["values"][own], one.values]),
                 )
     grid, steps, owners = series.laid_out(found, manifest)
     rows = series.origins(grid, owners, manifest)
     if format.unit != "row" and (later := rows[steps[rows] > format.last_step]).size:
         rows = later
-        attempt.report(
-            f"Scoring the {len(rows):,} rows after {series.time_text(format.last_step, format)}, where training ended."
-        )
+        [ended] = time_texts(np.array([format.last_step]), found[0].timeline, format)
+        attempt.report(f"Scoring the {len(rows):,} rows after {ended}, where training ended.")
     if not len(rows):
         raise InvalidInput("SERIES_TOO_SHORT", f"{table.name} has no value with another shortly before it.")
     pieces, targets = [], grid[:, : len(spec.target)]

@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from netkiln.costs import Cost, cost, total
+from netkiln.data.column_names import plain_name
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing, refuse_bad_rows
 from netkiln.inference.table_rows import ROLES, RowEncoder, learn_column
@@ -18,6 +19,7 @@ from netkiln_workers.networks import build_network
 from netkiln_workers.networks.columns import Columns
 from netkiln_workers.problems import targets as target_columns
 from netkiln_workers.problems.problem import Order, Problem, placed
+from netkiln_workers.problems.source_table import enter_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -28,10 +30,12 @@ _MOST_ROWS_FOR_FOLDS = 300_000
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    table, device = order.attempt.document(order.work.dataset).table, order.device
+    roles = {plain_name(one.name): one.role for one in order.earlier.table} if order.earlier else {}
+    table = training_table(order, spec, {name: roles.get(plain_name(name), spec.roles[name]) for name in spec.inputs})
+    device = order.device
     targets, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
     columns = _columns(order, table, spec)
-    rows, manifest = encoded(table, columns)
+    rows, manifest = encoded(order, table, columns)
     rows, outputs = rows[known], target_columns.output_count(targets)
 
     spec = _with_network(spec.but(roles=spec.roles | {one.name: one.role for one in columns}), *rows.shape)
@@ -67,10 +71,10 @@ def _columns(order: Order, table: Table, spec: TrainingSpec) -> list[InputColumn
     return columns
 
 
-def encoded(table: Table, columns: list[InputColumn]) -> tuple[Array, Manifest]:
-    rows, errors = RowEncoder(columns).encode(table)
-    refuse_bad_rows(table.name, errors)
-    manifest = Manifest(table=columns, columns=table.names, headerless=not table.has_header)
+def encoded(order: Order, table: Table, columns: list[InputColumn]) -> tuple[Array, Manifest]:
+    rows, errors = RowEncoder(columns, warns=bool(order.earlier)).encode(table)
+    refuse_bad_rows(table.name, errors, "A column's role is guessed from most of its cells, unless roles sets it.")
+    enter_table(order, table, manifest := Manifest(table=columns))
     places = {name: place for place, name in enumerate(table.names)}
     for column in sorted(columns, key=lambda column: places[column.name]):
         manifest.inputs.add(name=column.name, datatype="FP64" if column.role == "number" else "BYTES", shape=[-1])

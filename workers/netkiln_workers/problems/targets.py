@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netkiln.data.labels import Labels
-from netkiln.data.tables.columns import label_column, number_column
+from netkiln.data.tables.parsing import label_column, number_column
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing
 from netkiln.specs import TrainingSpec

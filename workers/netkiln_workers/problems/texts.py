@@ -14,6 +14,7 @@ from netkiln_workers.networks.counts import WithCounts
 from netkiln_workers.networks.rnn import TextReader
 from netkiln_workers.problems import targets as target_columns
 from netkiln_workers.problems.problem import Order, Problem
+from netkiln_workers.problems.source_table import enter_table, training_table
 from netkiln_workers.training.batches import Batch, RowBatches, resident, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -22,8 +23,8 @@ _TRUSTS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5)
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    attempt, work, device, earlier = order
-    table, [column] = attempt.document(work.dataset).table, spec.inputs
+    attempt, _, device, earlier = order
+    table, [column] = training_table(order, spec, {}), spec.inputs
     targets, known = target_columns.read_targets(attempt, table, spec.target, spec.task)
     texts, outputs = table[column].filter(known).to_pylist(), target_columns.output_count(targets)
     spec = spec.filled(validation_fraction=min(0.05, 2000 / len(texts)), tokens="subwords", window=512)
@@ -44,7 +45,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     assert isinstance(network, Rnn)
     check_memory(spec, size, tokens.nbytes, device)
 
-    manifest = Manifest(vocabulary=vocabulary.vocabulary, columns=table.names, headerless=not table.has_header)
+    enter_table(order, table, manifest := Manifest(vocabulary=vocabulary.vocabulary))
     manifest.inputs.add(name=column, datatype="BYTES", shape=[-1])
     task = target_columns.task_for(targets, split[0], spec, manifest)
 

@@ -1,0 +1,34 @@
+"""What is known of a table before it is read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from netkiln.v1.models_pb2 import Manifest
+
+
+class Hints(NamedTuple):
+    names: Sequence[str] = ()
+    """Those in the training file's header. A row that has them is a header."""
+    headerless: bool = False
+    """The training file had no header."""
+    tolerant: bool = False
+    """A line that cannot be read is a fault of its row, and not of the file."""
+    text_column: str = ""
+    """If set, a .txt file without tabs is one column of this name, with a text on each line."""
+    as_rows: bool = False
+    """The file only carries separate rows, which must not affect each other."""
+
+    def are_lines(self, file_name: str, start: str) -> bool:
+        return bool(self.text_column) and ".txt" in file_name.lower()[-8:] and "\t" not in start[: 1 << 16]
+
+
+NO_HINTS = Hints()
+
+
+def evaluation_hints(manifest: Manifest) -> Hints:
+    return Hints(() if manifest.headerless else manifest.columns[:], manifest.headerless)
+
+
+def prediction_hints(manifest: Manifest) -> Hints:
+    text_column = next(iter(manifest.spec.inputs), "prompt") if manifest.HasField("vocabulary") else ""
+    return evaluation_hints(manifest)._replace(tolerant=True, text_column=text_column)

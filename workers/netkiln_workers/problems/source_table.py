@@ -1,0 +1,37 @@
+"""The table that a job reads: with readings learnt from it for training, and with the model's own for evaluation."""
+
+from collections.abc import Mapping
+
+from netkiln.data.tables.hints import evaluation_hints
+from netkiln.data.tables.readings import learn_readings
+from netkiln.data.tables.table import Table
+from netkiln.specs import TrainingSpec
+from netkiln.v1.jobs_pb2 import Evaluation
+from netkiln.v1.models_pb2 import Manifest
+from netkiln_workers.attempt import Attempt
+from netkiln_workers.problems.problem import Order
+
+
+def training_table(order: Order, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
+    """`roles` are those of the inputs."""
+    return with_learnt_readings(order, order.attempt.document(order.work.dataset).table, spec, roles)
+
+
+def with_learnt_readings(order: Order, table: Table, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
+    target_role = {"classify": "category", "transduce": "text"}.get(spec.task or "", "number")
+    roles = {**roles, **dict.fromkeys(spec.target, target_role)}
+    parsed = {name: role for name, role in roles.items() if role != "text"}
+    return learn_readings(table, parsed, order.earlier.readings if order.earlier else ())
+
+
+def enter_table(order: Order, table: Table, manifest: Manifest) -> None:
+    """Once all its columns have been read: records how, and warns of what that came across."""
+    manifest.columns.extend(table.names)
+    manifest.headerless = not table.has_header
+    manifest.readings.extend(one for one in table.readings.values() if one.role != "category" or one.true_spelling)
+    manifest.encoding = order.attempt.dataset(order.work.dataset).encoding
+    order.attempt.warn_of(table.findings.warnings())
+
+
+def evaluation_table(attempt: Attempt, work: Evaluation, manifest: Manifest) -> Table:
+    return attempt.document(work.dataset).read_table(evaluation_hints(manifest))
