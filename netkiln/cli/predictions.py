@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from netkiln.cli.command import client_command, printable, wants_json
+from netkiln.cli.command import client_command, print_warning, printable, wants_json
 from netkiln.cli.output import plain, show, table
 from netkiln.cli.progress import note
-from netkiln.cli.training import beams_option
+from netkiln.cli.training import beams_option, encoding_option
 from netkiln.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--text", "texts", multiple=True, help="A text to predict, in place of files.")
 @click.option("--top", type=click.IntRange(1), default=None, help="For a model that rates: each user's best items.")
 @beams_option
+@encoding_option
 @click.option("--embedding", is_flag=True, help="Give each row's last hidden layer too.")
 def predict(
     kiln: "Client",
@@ -34,6 +35,7 @@ def predict(
     top: int | None,
     embedding: bool,
     beams: int,
+    encoding: str,
 ) -> None:
     """Predict images, sounds, texts, tables or arrays.
 
@@ -43,8 +45,10 @@ def predict(
     if bool(files) == bool(texts):
         raise click.UsageError("Give either files or --text.")
     answers: list[dict[str, Any]] = []
-    for names, inputs in _inputs(kiln.model(model).record.manifest, files, texts):
-        found = kiln.predict(model, inputs, top=top or 0, embedding=embedding, beams=beams)
+    warnings: list[dict[str, str]] = []
+    for names, inputs in _inputs(kiln.model(model).record.manifest, files, texts, encoding):
+        found = kiln.predict(model, inputs, top=top or 0, embedding=embedding, beams=beams, encoding=encoding)
+        warnings += [warning for warning in map(plain, found.warnings) if warning not in warnings]
         model = f"{found.model}:{found.version}"  # An alias may share its traffic, and one version should answer all.
         results = [one.as_dict() for one in found] or _output_rows(found.outputs, len(names))
         if len(names) != len(results):  # A table's rows; or an array that turned out to be one row.
@@ -57,7 +61,8 @@ def predict(
     shown = list(map(_for_people, answers))
     names = list(dict.fromkeys(name for one in sorted(shown, key=lambda one: "error" in one) for name in one))
     lines = table([name.upper() for name in names], ([one.get(name, "") for name in names] for one in shown))
-    show({"model": found.model, "version": found.version, "predictions": answers}, *lines, f"Answered by {model}.")
+    document = {"model": found.model, "version": found.version, "predictions": answers, "warnings": warnings}
+    show(document, *lines, f"Answered by {model}.")
     if errors := [f"{one['input']}: {one['error']}" for one in answers if "error" in one]:
         message = f"{len(errors):,} of {len(answers):,} rows have no answer. {errors[0]}"
         if len(errors) == len(answers):
@@ -65,8 +70,10 @@ def predict(
         note(message)
 
 
-def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Iterable[tuple[list[str], Any]]:
-    from netkiln.client.local_files import read_inputs
+def _inputs(
+    manifest: Any, files: Sequence[Path], texts: Sequence[str], encoding: str
+) -> Iterable[tuple[list[str], Any]]:
+    from netkiln.client.local_files import read_inputs, read_text
     from netkiln.manifests import reads_documents
 
     if texts and not manifest.HasField("vocabulary"):
@@ -74,7 +81,7 @@ def _inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str]) -> Itera
     if texts:
         return [(list(texts), list(texts))]
     if manifest.task == "generate":
-        return [([str(file)], file.read_text(errors="replace")) for file in files]
+        return [([str(file)], read_text(file, encoding)) for file in files]
     if manifest.medium == "video":  # A folder or archive is one clip's frames.
         return [(list(map(str, files)), files)]
     if reads_documents(manifest) and not manifest.medium:
@@ -113,7 +120,8 @@ def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **setti
     if wants_json():
         text = kiln.generate(model, file or prompt, **settings)
         facts = {"model": text.model, "version": text.version, "finish_reason": text.finish_reason}
-        show({"text": text, **facts, "tokens": list(map(plain, text.tokens))})
+        lists = {"tokens": list(map(plain, text.tokens)), "warnings": list(map(plain, text.warnings))}
+        show({"text": text, **facts, **lists})
     else:
         write_stream(
             kiln.stream(model, file or prompt, **settings),
@@ -124,6 +132,8 @@ def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **setti
 def write_stream(replies: Iterable[Any], prompt: str) -> None:
     """On a terminal, the prompt is shown too, and no text may steer it."""
     for reply in replies:
+        for warning in reply.warnings:
+            print_warning(warning.message)
         text, prompt = prompt + reply.text if sys.stdout.isatty() else reply.text, ""
         if sys.stdout.isatty():
             text = re.sub(r"[^\n\t]+", lambda line: printable(line[0]), text)
