@@ -1,5 +1,6 @@
 """netkiln's own gRPC methods as JSON, each at its gRPC path and on its gRPC servicer. The dashboard calls these."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from functools import partial
@@ -72,9 +73,19 @@ class Gateway:
 
 def _parsed(method: Any, text: bytes) -> Any:
     try:
-        return ParseDict(json_document(text or b"{}"), GetMessageClass(method.input_type)())
+        document = json_document(text or b"{}")
+        for tensor in document.get("tensors") or ():
+            if "values" in tensor:  # Protobuf's JSON has no null in a list, and writes NaN as a string.
+                tensor["values"] = [_real(value) for value in tensor["values"]]
+        return ParseDict(document, GetMessageClass(method.input_type)())
     except (ParseError, TypeError, ValueError) as error:
         raise InvalidInput("BAD_MESSAGE", f"That is not a {method.input_type.name}: {str(error)[:200]}") from None
+
+
+def _real(value: Any) -> Any:
+    if value is None or value != value:
+        return "NaN"
+    return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(value, value)
 
 
 async def _chunks(first: Any, request: web.Request) -> AsyncIterator[Any]:

@@ -53,6 +53,7 @@ def _document(reply: GenerateResponse, id: Any) -> dict[str, Any]:
     more = {
         "id": id,
         "tokens": list(map(to_dict, reply.tokens)),
+        "warnings": list(map(to_dict, reply.warnings)),
         "finish_reason": reply.finish_reason and finish_reason(reply),
     }
     document = {"model_name": reply.model, "model_version": str(reply.version), "text_output": reply.text}

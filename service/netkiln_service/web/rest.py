@@ -1,5 +1,6 @@
 """The Open Inference Protocol over HTTP, with the binary tensor extension. It calls the gRPC servicer."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from netkiln.messages import to_dict
 from netkiln.tensors import Array, cast, check_datatype, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln_service.servicers.inference import Inference, parsed
+from netkiln_service.servicers.inference_tensors import WARNINGS_PARAMETER
 from netkiln_service.serving.callers import ask
 
 HEAD_SIZE = "Inference-Header-Content-Length"
@@ -90,12 +92,22 @@ def named_model(request: web.Request) -> pb.ModelReadyRequest:
 
 def json_document(text: bytes) -> dict[str, Any]:
     try:
-        if isinstance(document := orjson.loads(text), dict):
+        if isinstance(document := _parse_json(text), dict):
             return document
         cause = "it is not an object"
-    except orjson.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         cause = str(error)
     raise InvalidInput("BAD_MESSAGE", f"The body is not the JSON that was expected: {cause}.")
+
+
+def _parse_json(text: bytes) -> Any:
+    """Python and JavaScript clients write NaN and Infinity, which only the slower parser takes."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        if b"NaN" not in text and b"Infinity" not in text:
+            raise
+        return json.loads(text)
 
 
 def _parameter(owner: dict[str, Any], name: str, default: Any = None) -> Any:
@@ -125,17 +137,20 @@ def _read_inputs(form: pb.ModelInferRequest, document: dict[str, Any], binary: m
 
 
 def _elements(data: Any, datatype: str, name: str) -> Array:
-    """JSON's lists may be flat or nested."""
+    """JSON's lists may be flat or nested. A null is a missing value: NaN among real numbers, and empty among texts."""
     if datatype.startswith(("FP", "BF")):
-        reals = np.array(data, np.float64)
-        if not np.isnan(reals).any():  # JSON has no NaN, so that was a null.
-            return cast(reals, datatype, name)
+        return cast(np.array(data, np.float64), datatype, name)
     items = np.array(data, object)  # NumPy's own choice would pad text, and make some 64-bit integers real.
     if datatype == "BYTES":
-        return items
-    if not all(isinstance(item, int | float) and item == int(item) for item in items.flat):
-        raise InvalidInput("BAD_TENSOR", f"{name!r} has values that {datatype} cannot hold.")
+        return np.where(_is_missing(items), "", items)
+    if not all(isinstance(item, int | float) and item % 1 == 0 for item in items.flat):
+        hint = " Only FP32 and its kin can hold a missing value." if np.any(_is_missing(items)) else ""
+        raise InvalidInput("BAD_TENSOR", f"{name!r} has values that {datatype} cannot hold.{hint}")
     return cast(items.astype(np.uint64 if datatype == "UINT64" else np.int64), datatype, name)
+
+
+def _is_missing(items: Array) -> Any:
+    return (items == None) | (items != items)  # noqa: E711
 
 
 def _read_outputs(form: pb.ModelInferRequest, document: dict[str, Any]) -> dict[str, bool]:
@@ -165,6 +180,7 @@ def _write(reply: pb.ModelInferResponse, binary: dict[str, bool]) -> web.Respons
         "model_version": reply.model_version,
         "id": reply.id,
         "outputs": outputs,
+        "warnings": orjson.Fragment(reply.parameters[WARNINGS_PARAMETER].string_param or "[]"),
     }
     head = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
     if not tail:
