@@ -109,7 +109,11 @@ class DocumentSource:
 
     def describe(self) -> Part:
         """Any text can be a corpus, so text that is no table is not refused, but says why it is none."""
-        part = Part(element_type="cell", characters=len(self.text) if self.format == "text" else 0)
+        from netkiln.data.tables.resemblance import resembles_table, uneven_separator
+
+        part = Part(element_type="cell")
+        if self.format == "text":
+            part.characters, part.resembles_table = len(self.text), resembles_table(self.text, self.name)
         try:
             table = self.table
         except InvalidInput as error:
@@ -118,6 +122,12 @@ class DocumentSource:
             part.table_problem = error.message
             return part
         part.MergeFrom(describe_table(table))
+        is_lone_text = self.format == "text" and [column.role for column in part.columns] in (["text"], ["id"])
+        if is_lone_text and (separator := uneven_separator(self.text)):
+            part.table_problem = (
+                f"{self.name} seems to be a table parted by {separator!r}, but its lines have differing numbers of "
+                "cells. Give each line a cell for every column."
+            )
         if len(part.columns) == 1 and part.columns[0].distinct <= MAX_CLASSES and part.columns[0].role != "text":
             with suppress(InvalidInput):
                 part.classes.extend(

@@ -132,7 +132,8 @@ def _plan(dataset: Dataset, spec: TrainingSpec, split: str) -> tuple[Kind, Train
         if of_preset and part.element_type != "file" and len(part.row_shape) > 1:  # Arrays keep their own size.
             spec = spec.but(image_shape=None)
         return "images", spec.filled(task="classify")
-    if spec.task == "generate" or not (spec.task or spec.target or spec.horizon or _is_table(dataset)):
+    is_table = len(part.columns) > 1 or part.resembles_table or dataset.format != "text"
+    if spec.task == "generate" or not (spec.task or spec.target or spec.horizon or is_table):
         if part.characters < MIN_CORPUS_CHARACTERS:
             found = f"has {part.characters} characters" if dataset.format == "text" else "is not plain text"
             raise InvalidInput(
@@ -141,9 +142,6 @@ def _plan(dataset: Dataset, spec: TrainingSpec, split: str) -> tuple[Kind, Train
             )
         return "corpus", spec.filled(task="generate")
     if part.table_problem:
-        raise InvalidInput("BAD_TABLE", part.table_problem)
+        hint = "" if spec.task or spec.target else " If it is a text to learn to write, set task to generate."
+        raise InvalidInput("BAD_TABLE", part.table_problem + hint)
     return plan_table(dataset.name, part, spec)
-
-
-def _is_table(dataset: Dataset) -> bool:
-    return len(dataset.parts[0].columns) > 1 or dataset.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))

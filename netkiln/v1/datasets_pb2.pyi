@@ -35,7 +35,7 @@ class Dataset(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., format: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., skipped_files: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ..., encoding: _Optional[str] = ..., description_format: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("name", "rows", "row_shape", "element_type", "classes", "labels_only", "preview", "columns", "has_header", "characters", "table_problem")
+    __slots__ = ("name", "rows", "row_shape", "element_type", "classes", "labels_only", "preview", "columns", "has_header", "characters", "table_problem", "resembles_table")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class Part(_message.Message):
     HAS_HEADER_FIELD_NUMBER: _ClassVar[int]
     CHARACTERS_FIELD_NUMBER: _ClassVar[int]
     TABLE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    RESEMBLES_TABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     row_shape: _containers.RepeatedScalarFieldContainer[int]
@@ -58,7 +59,8 @@ class Part(_message.Message):
     has_header: bool
     characters: int
     table_problem: str
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., has_header: bool = ..., characters: _Optional[int] = ..., table_problem: _Optional[str] = ...) -> None: ...
+    resembles_table: bool
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., has_header: bool = ..., characters: _Optional[int] = ..., table_problem: _Optional[str] = ..., resembles_table: bool = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("name", "role", "distinct", "missing", "examples", "whole")
