@@ -14,6 +14,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_named_as_key(name: str) -> bool:
+    """Such as id, store_id or userId."""
+    return bool(re.search(r"(?i:(^|[ _.-])id$)|[a-z]I[dD]$", name))
+
+
+def is_named_as_id(name: str) -> bool:
+    return is_named_as_key(name) or bool(
+        re.fullmatch(r"(?i)no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__", name)
+    )
+
+
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[str | None]:
     if (exact := set(names)).issuperset(wanted):
         return list(wanted)

@@ -45,7 +45,8 @@ def _folder(source: FolderSource, max_bytes: int) -> Dataset:
         part = dataset.tables.add()
         part.CopyFrom(describe_table(found.table))
         part.name, part.element_type = name, media.medium(found)
-        part.columns[found.table.names.index(found.column)].role = "media"
+        for column in part.columns:  # Only one column's files are read.
+            column.role = "media" if column.name == found.column else column.role.replace("media", "id")
     try:
         dataset.parts.extend(_audio_parts(source) if media.is_mostly_audio else _folder_parts(source))
         dataset.skipped_files = source.skipped_files

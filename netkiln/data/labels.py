@@ -63,7 +63,9 @@ class Labels(NamedTuple):
             )
         if array.dtype.kind == "f" and (odd := np.flatnonzero(~np.isfinite(array) | (array != array.round()))).size:
             raise InvalidInput(
-                "BAD_LABELS", f"Row {odd[0] + 1} of {name} is {array[odd[0]]}. A label is a whole number or text."
+                "BAD_LABELS",
+                f"Row {odd[0] + 1} of {name} is {array[odd[0]]}. A label is a whole number or text: netkiln cannot "
+                "yet predict other numbers from images.",
             )
         values, codes = np.unique(array, return_inverse=True)
         if len(values) > MAX_CLASSES:

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from netkiln.data.class_checks import no_media_regression
+from netkiln.data.guesses import naming_guess
+from netkiln.data.media_plans import plan_media
 from netkiln.data.splits import TRAINING, choose_media_part
-from netkiln.data.table_plans import Kind, plan_media, plan_table
+from netkiln.data.table_plans import Kind, plan_table
 from netkiln.errors import InvalidInput
 from netkiln.specs import Mlp, Rnn, TrainingSpec
 from netkiln.specs.presets import presets
@@ -51,17 +54,25 @@ def plan(
     """The spec comes back with its task, and with its columns by their exact names. `earlier` is of `start_from`."""
     spec = _following(earlier, spec, dataset) if earlier else spec
     kind, planned = _plan(dataset, spec, split)
+    with naming_guess(spec, planned.task):
+        _check_spec(dataset, kind, spec, planned)
+    return kind, planned
+
+
+def _check_spec(dataset: Dataset, kind: Kind, spec: TrainingSpec, planned: TrainingSpec) -> None:
     title, tasks, networks, keys = _KINDS[kind]
+    if kind == "images" and planned.task == "regress":
+        raise no_media_regression()
     if planned.task not in tasks:
         raise _bad(f"The task {planned.task} does not fit {title}, which is what {dataset.name} holds.")
     keys = keys | (_COLUMN_KEYS if dataset.parts[0].columns and kind == "images" else set())
+    keys = keys - ({"image_shape"} if kind == "sequences" and dataset.format != "image-folders" else set())
     for key in sorted({key for rules in _KINDS.values() for key in rules.keys} - keys):
         if not spec.is_open(key):
             raise _bad(f"spec.{key} has no meaning for {title}. Leave it out.")
     if spec.network and spec.network.kind not in networks:
         raise _bad(f"spec.network cannot be {spec.network.kind} for {title}. Use one of: {', '.join(networks)}.")
     _check_methods(kind, planned)
-    return kind, planned
 
 
 def _bad(message: str) -> InvalidInput:
@@ -75,6 +86,9 @@ def _check_methods(kind: Kind, spec: TrainingSpec) -> None:
         "network.bidirectional would let a model read the text it should predict": kind == "corpus"
         and isinstance(network, Rnn)
         and network.bidirectional,
+        "network.embedding is for tokens, which a forecast has none of": kind == "series"
+        and isinstance(network, Rnn)
+        and network.embedding,
         "vocabulary_size is for subwords": spec.tokens == "characters" and spec.vocabulary_size,
         "network.bins is for a table's numbers": kind == "images" and isinstance(network, Mlp) and network.bins,
         "ensemble.method folds is for images and tables": method == "folds" and kind not in ("images", "table"),
@@ -107,6 +121,8 @@ def _following(earlier: Manifest, spec: TrainingSpec, dataset: Dataset) -> Train
     ):
         raise _bad(f"{spec.start_from} was trained on another kind of data than {dataset.name}.")
     choices = {key: getattr(before, key) for key in _INHERITED}
+    if earlier.medium in ("image", "audio"):
+        del choices["window"]
     if dataset.parts[0].columns and earlier.task != "generate":
         choices |= {key: getattr(before, key) for key in ("target", "inputs", "time_column", "series_column")}
     if earlier.HasField("image"):

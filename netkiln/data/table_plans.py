@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Literal
 
-from netkiln.data.column_names import find_column, match_name, plain_name
+from netkiln.data.class_checks import MAX_WHOLE_CLASSES, check_classes, check_media_classes, check_one_label
+from netkiln.data.column_names import find_column, is_named_as_id, match_name, plain_name
+from netkiln.data.guesses import naming_guess
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.image_arrays import flat_shape
 from netkiln.specs import Cnn, Rnn, TrainingSpec
@@ -14,7 +16,6 @@ from netkiln.v1.datasets_pb2 import Column, Part
 
 Kind = Literal["images", "corpus", "texts", "table", "ratings", "series", "sequences"]
 Columns = dict[str, Column]
-MAX_WHOLE_CLASSES = 20
 _CALENDAR = ("year", "month", "day", "hour", "minute")
 _RATING_NAMES = (
     r"(user|customer|member|reviewer|reader|listener)(id|name)?|uid",
@@ -44,9 +45,11 @@ def plan_table(file: str, part: Part, spec: TrainingSpec) -> tuple[Kind, Trainin
     others = [column for column in columns.values() if column.name not in spec.target]
     only_dates = {column.role for column in others} - {"id"} == {"date"}
     if spec.task == "forecast" or (not spec.task and (spec.horizon or spec.time_column or only_dates)):
-        return "series", _series(file, columns, spec)
+        with naming_guess(spec, "forecast"):
+            return "series", _series(file, columns, spec)
     if spec.task == "rate" or (not spec.task and _holds_ratings(others, spec)):
-        return "ratings", _ratings(file, columns, spec)
+        with naming_guess(spec, "rate"):
+            return "ratings", _ratings(file, columns, spec)
     if spec.task == "transduce" and not spec.target and len(names) == 2:
         spec, others = spec.but(target=(names[1],)), others[:1]
     if not spec.target:
@@ -55,43 +58,58 @@ def plan_table(file: str, part: Part, spec: TrainingSpec) -> tuple[Kind, Trainin
             f"{file} is a table, so it needs a column to predict. Set target to one of: {listing(columns, 30)}. "
             "To learn to write such text instead, set task to generate.",
         )
-    usable = [one.name for one in others if (one.role != "id" and one.distinct) or len(others) == 1]
-    if not (inputs := [columns[name] for name in spec.inputs or usable]):
-        raise InvalidInput(
-            "NO_INPUT", f"Besides the target, {file} has only ids and empty columns. Set inputs to use them anyway."
-        )
+    inputs, target = [columns[name] for name in spec.inputs] or _usual_inputs(file, others), columns[spec.target[0]]
+    _check_readable(file, inputs)
+    is_guessed = not spec.task and target.name not in spec.roles
+    if is_guessed:
+        check_one_label(file, target)
     if spec.image_shape or isinstance(spec.network, Cnn):
+        if is_guessed:
+            check_media_classes(file, part.rows, target)
         return "images", _pixels(file, inputs, spec)
-    if spec.task == "transduce" or (
-        not spec.task and columns[spec.target[0]].role == "text" and [*map(_is_text, inputs)] == [True]
-    ):
+    if spec.task == "transduce" or (not spec.task and target.role == "text" and [*map(_is_text, inputs)] == [True]):
         if len(spec.target) > 1:
             raise InvalidInput("BAD_SPEC", "transduce writes one column of text, so it takes one target.")
         return "sequences", _texts(file, inputs, spec.but(task="transduce"))
     spec = _with_task(file, part.rows, [columns[name] for name in spec.target], spec)
+    if is_guessed and spec.task == "classify":
+        check_classes(file, part.rows, target)
     if isinstance(spec.network, Rnn) or spec.tokens or (not spec.network and [*map(_is_text, inputs)] == [True]):
         return "texts", _texts(file, inputs, spec)
     roles = {one.name: one.role if one.role != "id" else "number" if one.whole else "category" for one in inputs}
     return "table", spec.but(inputs=tuple(roles), roles={**spec.roles, **roles})
 
 
-def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
-    if not part.columns:
-        if spec.target or spec.task == "transduce":
-            raise InvalidInput("BAD_SPEC", f"{file} has class folders, and no table that gives a text for each file.")
-        return spec.filled(task="classify")
-    others = {column.name: column for column in part.columns if column.role != "media"}
-    if len(spec.target or others) != 1:
-        raise InvalidInput("NO_TARGET", f"Set target to the one column of {file} to predict: {listing(others, 30)}.")
-    name = (
-        find_column(spec.target[0], [one.name for one in part.columns], file, "target")
-        if spec.target
-        else next(iter(others))
+def _usual_inputs(file: str, others: Sequence[Column]) -> list[Column]:
+    """A lone column is used even if all its values differ, as names do, unless it is called an id."""
+    if usable := [one for one in others if one.role not in ("id", "media", "list") and one.distinct]:
+        return usable
+    _check_readable(file, others)
+    if len(others) == 1 and not is_named_as_id(others[0].name):
+        return list(others)
+    raise InvalidInput(
+        "NO_INPUT",
+        f"Besides the target, {file} has only what was taken for ids and empty columns: "
+        f"{listing(one.name for one in others) or 'none'}. If ids name files, give the folder or archive that holds "
+        "both the table and the files. Otherwise, set inputs to use them anyway.",
     )
-    if not (target := others.get(name)):
-        raise InvalidInput("BAD_SPEC", f"{name!r} names the files, so it cannot be the target.")
-    has_words = target.role in ("text", "id") or any(" " in example for example in target.examples)
-    return spec.filled(task="transduce" if has_words else "classify").but(target=(name,))
+
+
+def _check_readable(file: str, inputs: Sequence[Column]) -> None:
+    for column in inputs:
+        if column.role == "media" and column.examples:
+            raise InvalidInput(
+                "FILES_MISSING",
+                f"{column.name!r} in {file} names files, such as {column.examples[0]!r}, but the table came without "
+                "them. Give the folder or archive that holds both. To learn from the names themselves, set the "
+                "column's role to text.",
+            )
+        if column.role in ("media", "list"):
+            raise InvalidInput(
+                "NOT_SUPPORTED",
+                f"{column.name!r} in {file} holds files or lists, which netkiln cannot train on inside a table. Save "
+                "files in a folder beside a table of their names, and give each number of a list its own column.",
+            )
 
 
 def _is_text(column: Column) -> bool:

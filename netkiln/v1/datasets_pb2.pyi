@@ -63,20 +63,24 @@ class Part(_message.Message):
     def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., has_header: bool = ..., characters: _Optional[int] = ..., table_problem: _Optional[str] = ..., resembles_table: bool = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "role", "distinct", "missing", "examples", "whole")
+    __slots__ = ("name", "role", "distinct", "missing", "examples", "whole", "number_share", "several_labels")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     DISTINCT_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     WHOLE_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_SHARE_FIELD_NUMBER: _ClassVar[int]
+    SEVERAL_LABELS_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: str
     distinct: int
     missing: int
     examples: _containers.RepeatedScalarFieldContainer[str]
     whole: bool
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., distinct: _Optional[int] = ..., missing: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ..., whole: bool = ...) -> None: ...
+    number_share: float
+    several_labels: str
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., distinct: _Optional[int] = ..., missing: _Optional[int] = ..., examples: _Optional[_Iterable[str]] = ..., whole: bool = ..., number_share: _Optional[float] = ..., several_labels: _Optional[str] = ...) -> None: ...
 
 class ClassCount(_message.Message):
     __slots__ = ("label", "rows")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from netkiln.costs import check_size, cost, recurrent_cost
+from netkiln.data.class_checks import check_image_labels
 from netkiln.data.labels import check_some_known
 from netkiln.data.plans import plan
 from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_part
@@ -53,9 +54,11 @@ def _training(store: Store, work: Training, spec: TrainingSpec | None = None) ->
     if earlier:
         work.spec.start_from = str(ModelRef(earlier.name, earlier.version))
     dataset = store.datasets.described(work.dataset)
-    kind, spec = plan(dataset, spec or TrainingSpec.parse(work.spec), earlier.manifest if earlier else None, work.split)
+    asked = spec or TrainingSpec.parse(work.spec)
+    kind, spec = plan(dataset, asked, earlier.manifest if earlier else None, work.split)
     members = spec.ensemble.size if spec.ensemble else 1
     if kind == "sequences" and dataset.format == "image-folders":
+        _refuse_labels_file(work, dataset)
         return [work.dataset, work.spec.start_from]
     if dataset.parts[0].element_type == "cell":
         if isinstance(spec.network, Rnn):
@@ -69,6 +72,8 @@ def _training(store: Store, work: Training, spec: TrainingSpec | None = None) ->
         raise InvalidInput(
             "ONE_CLASS", f"Every row of {selection} has the label {listing(selection.classes)}. A classifier needs two."
         )
+    if not (asked.task or earlier):
+        check_image_labels(str(selection), selection.part.rows, selection.classes)
     if isinstance(spec.network, Mlp | Cnn):
         check_size(members * cost(spec.network, shape, len(selection.classes)).parameters)
     return [work.dataset, work.labels, work.spec.start_from]
@@ -88,6 +93,7 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
                     "BAD_DATA", f"{work.model} needs a folder or archive of {manifest.medium} files, as in training."
                 )
             choose_media_part(dataset, work.split, roles, bool(manifest.spec.target))
+            _refuse_labels_file(work, dataset)
             return [work.dataset, work.model]
     if reads_documents(manifest) or manifest.medium or (manifest.columns and part.columns):
         if isinstance(work, Quantisation):
@@ -113,6 +119,13 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
     if selection.classes and manifest.classes:
         check_some_known(selection.classes, str(selection), manifest.classes, work.model)
     return [work.dataset, work.labels, work.model]
+
+
+def _refuse_labels_file(work: Training | Evaluation, dataset: Dataset) -> None:
+    if work.labels:
+        raise InvalidInput(
+            "BAD_DATA", f"{dataset.name} has its labels in folders or a table, so it takes no labels file."
+        )
 
 
 def _one_document(work: Training | Evaluation, dataset: Dataset) -> list[str]:

@@ -3,13 +3,15 @@
 import json
 from io import BytesIO
 
+import numpy as np
 import pytest
 
 from netkiln.data.description import describe
 from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
 from tests.support.checks import refused
-from tests.support.samples import csv_text, customers, json_lines, story
+from tests.support.jobs import reasons, train
+from tests.support.samples import QUICK, csv_text, customers, digits, json_lines, npz, picture, story, zipped
 
 ROWS = customers(80)
 
@@ -56,3 +58,64 @@ def test_a_list_of_numbers_is_no_text_either():
 )
 def test_writing_is_still_a_text(text):
     assert planned(text)[0] == "corpus"
+
+
+def scans(rows):
+    """A table that names an image in each row, beside those images."""
+    named = [{"scan": f"images/{n}.png", **row} for n, row in enumerate(rows)]
+    return zipped({"labels.csv": csv_text(named), **{row["scan"]: picture(digits()[0][0]) for row in named}})
+
+
+PATHS = [{"photo": f"img/day {n} of May.JPG", "size": n % 7, "y": n % 2} for n in range(60)]
+MOODS = ["joy", "anger", "fear", "joy;anger", "fear;joy"]
+REFUSED = {
+    "paths-alone": (csv_text(PATHS), {"inputs": "photo"}, "FILES_MISSING", "'img/day 0 of May.JPG'"),
+    "only-paths": (csv_text([{"photo": row["photo"], "y": row["y"]} for row in PATHS]), {}, "FILES_MISSING", "'photo'"),
+    "only-ids": (csv_text([{"image_id": f"a{n}f", "y": n % 2} for n in range(60)]), {}, "NO_INPUT", "'image_id'"),
+    "units": (csv_text([{"x": n % 9, "y": f"{n % 40} kg"} for n in range(200)]), {}, "UNCLEAR_TARGET", "'0 kg'"),
+    "all-differ": (csv_text([{"x": n % 9, "y": f"a{n}"} for n in range(60)]), {}, "UNCLEAR_TARGET", "60 different"),
+    "several-labels": (csv_text([{"x": n, "y": MOODS[n % 5]} for n in range(60)]), {}, "SEVERAL_LABELS", "'joy;anger'"),
+    "lists-of-labels": (
+        json_lines({"x": n, "y": MOODS[n % 5].split(";")} for n in range(60)),
+        {},
+        "SEVERAL_LABELS",
+        "",
+    ),
+    "image-to-real": (scans({"y": n * 1.37} for n in range(40)), {}, "NOT_SUPPORTED", "cannot yet predict a number"),
+    "image-to-age": (scans({"age": n % 25} for n in range(90)), {"target": "age"}, "NOT_SUPPORTED", "25 different"),
+    "image-regress": (scans({"y": n % 2} for n in range(9)), {"task": "regress"}, "NOT_SUPPORTED", "cannot yet"),
+    "image-and-column": (
+        scans({"age": n, "y": n % 2} for n in range(9)),
+        {"inputs": "scan,age"},
+        "NOT_SUPPORTED",
+        "'age'",
+    ),
+    "unused-key": (scans({"y": n % 2} for n in range(9)), {"window": 4}, "BAD_SPEC", "spec.window"),
+    "wrong-guess": ("day,y\n2024-01-01,up\n2024-01-02,down\n", {}, "BAD_VALUES", "taken to be forecast"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_cannot_be_learnt_is_said_plainly(case):
+    content, spec, reason, words = REFUSED[case]
+    with refused(reason, words):
+        planned(content, **{"target": "y", **spec})
+
+
+def test_classes_are_taken_where_they_are_plausible_or_asked_for():
+    assert planned(scans({"label": n % 25} for n in range(90)))[1].task == "classify"
+    assert planned(REFUSED["image-to-age"][0], task="classify")[1].task == "classify"
+    assert planned(REFUSED["several-labels"][0], target="y", task="classify")[0] == "table"
+    towns = ["Paris, France", "Lyon, France", "Bonn, Germany"]
+    assert planned(csv_text([{"x": n, "y": towns[n % 3]} for n in range(60)]), target="y")[1].task == "classify"
+
+
+def test_a_column_that_is_left_out_is_warned_of(store):
+    job = train(store, csv_text(PATHS).encode(), spec={"target": "y", **QUICK})
+    assert job.resolved_spec.inputs == ["size"] and reasons(job) == ["COLUMNS_LEFT_OUT"]
+    assert "the files that 'photo' names" in job.result.warnings[0].message
+
+
+def test_a_quantity_is_not_taken_for_the_labels_of_images(store):
+    with refused("NOT_SUPPORTED", "50 different numbers in 50 rows"):
+        train(store, npz(x=digits()[0][:50], y=np.arange(50) * 3))

@@ -1,25 +1,29 @@
 """What kind of thing each column holds."""
 
 import re
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from netkiln.data.class_folders import is_media_name
+from netkiln.data.column_names import is_named_as_id, is_named_as_key
 from netkiln.data.tables.table import Cells, Table, is_binary, is_mixed, is_nested, text_part
 from netkiln.data.tables.times import share_of_times
-from netkiln.data.tables.values import count_marks, is_missing, not_numbers, numbers
+from netkiln.data.tables.values import count_marks, is_missing, matches, not_numbers, numbers
 from netkiln.v1.datasets_pb2 import Column
 
-_KEY_NAME = r"(?i:(^|[ _.-])id$)|[a-z]I[dD]$"
-_ID_NAME = re.compile(rf"(?i:^(no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__)$)|{_KEY_NAME}")
 # A few cells that are not numbers make mistakes in a column of numbers, not a column of something else.
 _MOSTLY = 0.9
 MAX_LISTED = 5
+_SAMPLE_VALUES = 1000
+_WITH_UNIT = r"^[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}$"
 
 
 def describe_column(table: Table, name: str) -> Column:
-    if is_nested(stored := table.column(name)) or is_binary(stored):
-        return Column(name=name, role="id", distinct=len(stored), missing=stored.null_count)
+    if role := _role_of_packed(stored := table.column(name)):
+        return Column(name=name, role=role, distinct=len(stored), missing=stored.null_count)
     cells = table[name]
     present = cells.filter(~is_missing(cells))
     distinct = pc.unique(present)
@@ -32,7 +36,37 @@ def describe_column(table: Table, name: str) -> Column:
     if column.role != "text" and len(distinct):
         parsed = numbers(distinct, _likely_mark(table, name, distinct))
         column.whole = not parsed.bad.all() and bool((np.nan_to_num(parsed.values) % 1 == 0).all())
+    if len(sample := distinct[:_SAMPLE_VALUES]):
+        column.number_share = float(np.mean(~not_numbers(sample) | matches(sample, _WITH_UNIT)))
+        column.several_labels = _several_labels(sample.to_pylist(), column.role)[:80]
     return column
+
+
+def _role_of_packed(stored: Any) -> str:
+    """For a column of lists or of bytes. Empty for any other, and for bytes that are text."""
+    if is_nested(stored):
+        return "media" if pa.types.is_struct(stored.type) and "bytes" in stored.type.names else "list"
+    try:
+        if is_binary(stored):
+            stored[:_SAMPLE_VALUES].cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return "media"
+    return ""
+
+
+def _several_labels(values: list[str], role: str) -> str:
+    """A value such as "joy;anger", if such values are made of labels that also occur alone or with others."""
+    if lists := [value for value in values if re.fullmatch(r"""\[["'0-9].*,.*\]""", value)]:
+        return lists[0]
+    for separator in ";|,":
+        joined = {value: [part.strip() for part in value.split(separator)] for value in values if separator in value}
+        lengths = set(map(len, joined.values()))
+        if len(joined) < 2 or (role == "number" and lengths == {2}):  # 3,5 is a number.
+            continue
+        alone, parts = set(values) - set(joined), {part for own in joined.values() for part in own}
+        if len(parts & alone) >= 0.8 * len(parts) or (len(lengths) > 1 and 2 * len(parts) < len(joined)):
+            return max(joined, key=len)
+    return ""
 
 
 def _likely_mark(table: Table, name: str, distinct: Cells) -> str:
@@ -45,13 +79,15 @@ def _likely_mark(table: Table, name: str, distinct: Cells) -> str:
 def _role(name: str, present: Cells, distinct: int) -> str:
     if not len(present):
         return "category"
-    if _ID_NAME.search(name) and distinct > max(1, 0.95 * len(present)):
+    sample = present[:: max(1, len(present) // 5000)]
+    if np.mean([is_media_name(text.partition("?")[0]) for text in sample[:200].to_pylist()]) >= _MOSTLY:
+        return "media"
+    if is_named_as_id(name) and distinct > max(1, 0.95 * len(present)):
         return "id"
-    if re.search(_KEY_NAME, name):  # Such as store_id, whose size means nothing.
+    if is_named_as_key(name):  # Such as store_id, whose size means nothing.
         return "category"
     if share_of_times(present, name) >= _MOSTLY:
         return "date"
-    sample = present[:: max(1, len(present) // 5000)]
     if 1 - not_numbers(sample).mean() >= _MOSTLY:
         codes = pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py() and distinct < len(present) / 2
         return "category" if codes else "number"  # Such as 007.

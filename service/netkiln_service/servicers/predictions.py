@@ -76,6 +76,8 @@ class Predictions:
         return form.tensors
 
     def asked(self, form: pb.PredictRequest, model: ServedModel) -> Asked:
+        if form.beams > 1 and not model.generator:
+            raise InvalidInput("WRONG_TASK", f"{model.ref} writes no text, so it takes no beams.")
         return Asked(embedding=form.embedding, top=form.top)
 
     encoder = staticmethod(prediction_replies.encoder)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from netkiln.data.guesses import columns_left_out, naming_guess
 from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
@@ -65,7 +66,9 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     resolved = TrainingSpec.parse(job.resolved_spec) if job.HasField("resolved_spec") else None
     device = choose_device(asked, kind)
     torch.manual_seed(asked.seed)
-    problem = PROBLEMS[kind](Order(attempt, work, device, before), resolved or asked)
+    with naming_guess(specs[0], asked.task):
+        problem = PROBLEMS[kind](Order(attempt, work, device, before), resolved or asked)
+    attempt.warn_of(columns_left_out(dataset, specs[0], problem.spec, problem.manifest))
     if not resolved:
         problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
 

@@ -103,4 +103,5 @@ def _settle_format(files: Sequence[bytes], medium: str, spec: TrainingSpec, mani
     sides = (sides * min(1, (_MAX_PIXELS / sides.prod()) ** 0.5)).round().clip(1)
     height, width, *asked = map(int, spec.image_shape.split("x") if spec.image_shape else sides)
     manifest.frame.MergeFrom(ImageFormat(channels=(asked or [channels])[0], height=height, width=width, white=255))
-    manifest.spec.window = spec.window or _USUAL_FRAMES
+    if medium == "video":
+        manifest.spec.window = spec.window or _USUAL_FRAMES
