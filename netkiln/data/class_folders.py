@@ -1,12 +1,13 @@
-"""Images or sounds in one folder for each class. Folders above those are splits, such as train and test."""
+"""Images or sounds in one folder for each class."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
 
 from netkiln.data.archives import Member, members
+from netkiln.data.folder_layouts import Folder, find_layout
 from netkiln.data.labels import Labels
 from netkiln.errors import InvalidInput, OverLimit
 
@@ -60,29 +61,28 @@ class FolderSource:
         """Each image's path and content, in the archive's order."""
         return map(self.read, self.members(audio))
 
-    def group(self, paths: Iterable[str]) -> dict[str, list[str]]:
-        """The paths in each part, sorted, so that a folder and any archive of it give the same rows."""
-        folders: dict[str, list[str]] = {}
+    def group(self, paths: Iterable[str]) -> dict[str, dict[str, str]]:
+        """By part: each path and its class. Sorted, so that a folder and any archive of it give the same rows."""
+        by_folder: dict[Folder, list[str]] = {}
         for path in sorted(paths):
-            folders.setdefault(posixpath.dirname(path), []).append(path)
-        if not folders:
+            by_folder.setdefault(tuple(path.split("/")[:-1]), []).append(path)
+        if not by_folder:
             raise InvalidInput(
                 "BAD_DATA",
-                f"{self.name} holds no images or sounds. Put them in a folder for each class, or in a table; "
-                "for IDX, .npy or "
-                ".npz data, give the file itself.",
+                f"{self.name} holds no images or sounds. Put them in a folder for each class, or in a table; for IDX, "
+                ".npy or .npz data, give the file itself.",
             )
-        parts: dict[str, list[str]] = {}
-        for folder, inside in folders.items():
-            parts.setdefault(posixpath.dirname(folder), []).extend(inside)
-        for folder in folders.keys() & {"", *parts}:
+        wrapper = tuple(posixpath.commonpath(list(map("/".join, by_folder))).split("/"))
+        if loose := by_folder.get(()) or (len(by_folder) > 1 and by_folder.get(wrapper)):
             raise InvalidInput(
                 "BAD_DATA",
-                f"{folders[folder][0]!r} in {self.name} is not in a class folder. Put each image in a folder that is "
-                "named after its class and has no folders of images inside.",
+                f"{loose[0]!r} in {self.name} is not in a class folder. Put each file in a folder that is named after "
+                "its class, or add a table with a column of the files' names.",
             )
-        shared = len(posixpath.commonpath(list(parts)))
-        return {name[shared:].lstrip("/"): inside for name, inside in parts.items()}
+        return {
+            part: {path: label for folder, label in classes.items() for path in by_folder[folder]}
+            for part, classes in find_layout(by_folder).items()
+        }
 
-    def labels(self, paths: Sequence[str]) -> Labels:
-        return Labels.of(np.array([path.split("/")[-2] for path in paths]), self.name)
+    def labels(self, classes_by_path: Mapping[str, str]) -> Labels:
+        return Labels.of(np.array(list(classes_by_path.values())), self.name)

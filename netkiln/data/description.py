@@ -79,12 +79,13 @@ def _folder_parts(source: FolderSource) -> list[Part]:
             folders.add(folder)
             thumbnails[path] = image_files.decode(content, _THUMBNAIL, repr(path))
     parts = []
-    for split, paths in source.group(shapes).items():
+    for split, classes in source.group(shapes).items():
+        paths = list(classes)
         found = np.array([shapes[path] for path in paths])
         typical = [found[:, 0].max(), *np.median(found[:, 1:], axis=0)]
         part = Part(name=split, rows=len(paths), row_shape=map(int, typical), element_type="file")
         shown = [row for row, path in enumerate(paths) if path in thumbnails][:PREVIEW_ROWS]
-        parts.append(_finish(part, source.labels(paths), shown, [thumbnails[paths[row]] for row in shown]))
+        parts.append(_finish(part, source.labels(classes), shown, [thumbnails[paths[row]] for row in shown]))
     return parts
 
 

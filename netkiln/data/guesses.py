@@ -31,14 +31,18 @@ def naming_guess(asked: TrainingSpec, task: str | None) -> Iterator[None]:
         raise type(error)(error.reason, f"{error.message} {guess}") from None
 
 
-def columns_left_out(
-    dataset: Dataset, asked: TrainingSpec, chosen: TrainingSpec, manifest: Manifest
-) -> list[ResultWarning]:
+def left_out(dataset: Dataset, asked: TrainingSpec, chosen: TrainingSpec, manifest: Manifest) -> list[ResultWarning]:
     """Warns of columns that could have told something, and that nobody asked to leave out."""
+    if dataset.tables and not manifest.columns:
+        message = (
+            f"The classes are the folders' names, and the table {dataset.tables[0].name!r} is left out. To learn one "
+            "of its columns, set target."
+        )
+        return [ResultWarning(reason="COLUMNS_LEFT_OUT", message=message)]
     used = {*chosen.target, *chosen.inputs, *chosen.time_column, chosen.series_column, *chosen.roles}
     silent_roles = {"id", *(["media"] if manifest.medium else []), *(["date"] if chosen.task == "rate" else [])}
     described = {column.name: column for part in (*dataset.parts, *dataset.tables) for column in part.columns}
-    left_out = [
+    unused = [
         column
         for name in manifest.columns
         if name not in used
@@ -46,9 +50,9 @@ def columns_left_out(
         and column.distinct > 1
         and column.role not in silent_roles
     ]
-    if asked.inputs or not left_out:
+    if asked.inputs or not unused:
         return []
-    message = f"This kind of model cannot use {listing(column.name for column in left_out)}, so that is left out."
-    if files := [column.name for column in left_out if column.role == "media"]:
+    message = f"This kind of model cannot use {listing(column.name for column in unused)}, so that is left out."
+    if files := [column.name for column in unused if column.role == "media"]:
         message += f" To learn from the files that {files[0]!r} names, give the folder that holds them and the table."
     return [ResultWarning(reason="COLUMNS_LEFT_OUT", message=message)]

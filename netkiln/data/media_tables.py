@@ -1,15 +1,16 @@
 """Tables inside a folder or archive, whose cells name the media files beside them."""
 
 import posixpath
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from io import BytesIO
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from netkiln.data.archives import Member
 from netkiln.data.class_folders import FolderSource, is_audio_name, is_media_name
+from netkiln.data.column_names import is_named_as_key
 from netkiln.data.documents import DocumentSource
 from netkiln.data.packing import pack
+from netkiln.data.splits import role
 from netkiln.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ _MAX_TABLES = 16
 
 class MediaTable(NamedTuple):
     table: "Table"
-    folder: str
+    path: str
+    """Its own, in the folder or archive."""
     column: str
     """The one that names files."""
 
@@ -41,49 +43,61 @@ class MediaTables:
                 file: BinaryIO = BytesIO(source.read(member)[1])
                 documents[member.path] = DocumentSource(format, member.path, file, max_bytes, source.encoding)
         self.is_mostly_audio = 2 * sum(map(is_audio_name, self._order)) > sum(map(is_media_name, self._order))
-        names = Counter(map(posixpath.basename, self._files))
-        self._by_name = {name: key for key in self._files if names[name := posixpath.basename(key)] == 1}
+        self._by_name: dict[str, list[str]] = {}
+        self._by_stem: dict[str, list[str]] = {}
+        for key in self._files:
+            self._by_name.setdefault(name := posixpath.basename(key), []).append(key)
+            if is_media_name(key):
+                self._by_stem.setdefault(name.rpartition(".")[0], []).append(key)
         found = {path: one for path, document in documents.items() if (one := self._naming_files(document))}
         self.tables = {path.rpartition(".")[0]: one for path, one in found.items()}
         """By their paths, without the ending."""
 
     def _naming_files(self, document: DocumentSource) -> MediaTable | None:
         try:
-            table, folder = document.table, posixpath.dirname(document.name)
+            table = document.table
         except InvalidInput:
             if document.name.lower().endswith(".txt") or self._has_classes():
                 return None
             raise
-        for name in table.names[:100]:
-            cells = table[name][:200].to_pylist()
-            found = [self.members(folder, cell) for cell in cells]
+        samples = {name: table[name][:200].to_pylist() for name in table.names[:100]}
+        for name, cells in samples.items():
+            found = [self._members(document.name, cell, by_stem=False) for cell in cells]
             # A column of labels may name the class folders, but then it repeats itself.
             is_varied = 2 * len(set(cells)) > len(cells) or all(len(one) <= 1 for one in found)
             named = sum(map(bool, found))
             if named and not self._has_classes():  # The job will say which files are lacking.
                 named = max(named, sum(map(is_media_name, cells)))
             if 2 * named > len(cells) and is_varied:
-                return MediaTable(table, folder, name)
-        return None
+                return MediaTable(table, document.name, name)
+        # Ids may be the files' names without their endings. Other numbers can match those by chance, but fewer do.
+        matched = {
+            name: len({cell for cell in cells if self._members(document.name, cell)}) for name, cells in samples.items()
+        }
+        best = max(matched, key=lambda name: (matched[name], is_named_as_key(name)))
+        return MediaTable(table, document.name, best) if 2 * matched[best] > len(samples[best]) else None
 
     def _has_classes(self) -> bool:
         return sum(not is_media_name(key) for key in self._files) > 1
 
-    def members(self, folder: str, cell: str) -> list[Member]:
-        """From the table's own folder; or by its name alone, if only one file has that."""
-        path = posixpath.normpath(posixpath.join(folder, cell.replace("\\", "/"))).casefold()
-        return (
-            self._files.get(path if path in self._files else self._by_name.get(posixpath.basename(path), "\0"), [])
-            if cell
-            else []
-        )
+    def _members(self, table_path: str, cell: str, by_stem: bool = True) -> list[Member]:
+        """A cell is a path from its table's folder, or else a file's name with or without its ending."""
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(table_path), cell.replace("\\", "/"))).casefold()
+        if not cell or path in self._files:
+            return self._files[path] if cell else []
+        name = posixpath.basename(path)
+        keys = self._by_name.get(name) or (self._by_stem.get(name, []) if by_stem else [])
+        if len(keys) > 1:  # Such as train/1.jpg and test/1.jpg, of which train.csv means the first.
+            keys = [key for key in keys if key.rpartition(".")[0] == path] or [
+                key for key in keys if role(table_path) and role(posixpath.dirname(key)) == role(table_path)
+            ]
+        return self._files[keys[0]] if len(keys) == 1 else []
 
     def medium(self, one: MediaTable) -> str:
         from netkiln.inference.image_files import frame_count
 
-        found = [
-            members for cell in one.table[one.column][:200].to_pylist() if (members := self.members(one.folder, cell))
-        ]
+        cells = one.table[one.column][:200].to_pylist()
+        found = [members for cell in cells if (members := self._members(one.path, cell))]
         if is_audio_name(found[0][0].path):
             return "audio"
         return (
@@ -92,10 +106,10 @@ class MediaTables:
             else "image"
         )
 
-    def contents(self, folder: str, cells: Sequence[str]) -> Iterator[tuple[int, bytes]]:
-        """Each cell's position and its file, in the archive's order. Frames come packed, and what is lacking empty."""
-        found = [self.members(folder, cell) for cell in cells]
-        for row in sorted(range(len(cells)), key=lambda row: self._order[found[row][0].path] if found[row] else 0):
+    def contents(self, one: MediaTable, rows: "Table") -> Iterator[tuple[int, bytes]]:
+        """Each row's position and its file, in the archive's order. Frames come packed, and what is lacking empty."""
+        found = [self._members(one.path, cell) for cell in rows[one.column].to_pylist()]
+        for row in sorted(range(len(found)), key=lambda row: self._order[found[row][0].path] if found[row] else 0):
             files = list(map(self._source.read, found[row]))
             if len(files) > 1:
                 pack(((path, len(content), BytesIO(content)) for path, content in files), packed := BytesIO())

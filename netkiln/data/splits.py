@@ -9,6 +9,8 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 TRAINING = ("train",)
 EVALUATION = ("test", "val")
 CALIBRATION = ("val", "train")
+# The part that takes the top folders as its classes, where they could as well be parts.
+WHOLE = "."
 _ROLES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -38,9 +40,19 @@ def choose_part(dataset: Dataset, split: str, roles: Sequence[str]) -> Part:
     if len(parts) == 1:
         raise InvalidInput("BAD_SPLIT", f"{dataset.name} is not split into parts. Leave split out.")
     problem = f"has no part {split[:80]!r}" if split else "has several parts, and it is unclear which to use"
-    folders = " An image's class is the folder that directly holds it." if dataset.format == "image-folders" else ""
     names = listing(part.name for part in parts)
-    raise InvalidInput("BAD_SPLIT", f"{dataset.name} {problem}. Set split to one of: {names}.{folders}")
+    raise InvalidInput("BAD_SPLIT", f"{dataset.name} {problem}. Set split to one of: {names}.{_both_readings(parts)}")
+
+
+def _both_readings(parts: Sequence[Part]) -> str:
+    if not (whole := next((part for part in parts if part.name.endswith(WHOLE)), None)):
+        return ""
+    inner = next(part for part in parts if part.name.startswith(whole.name.removesuffix(WHOLE)))
+    outer_classes, inner_classes = (listing((one.label for one in part.classes), 4) for part in (whole, inner))
+    return (
+        f" With {whole.name!r}, the classes are {outer_classes}, each with its subfolders. With {inner.name!r}, they "
+        f"are {inner_classes}."
+    )
 
 
 def choose_media_part(dataset: Dataset, split: str, roles: Sequence[str], from_table: bool) -> Part:

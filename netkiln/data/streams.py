@@ -171,5 +171,5 @@ class _NamedFiles(NamedTuple):
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
         for end in (end for end in self.ends() if start < end <= (stop or end)):
             rows = self.found.table.rows(start, start := end)
-            files = sorted(self.media.contents(self.found.folder, rows[self.found.column].to_pylist()))
+            files = sorted(self.media.contents(self.found, rows))
             yield Block(rows, end, {"": np.array([content for _, content in files], object)})

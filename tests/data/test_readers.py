@@ -139,7 +139,6 @@ BAD = {
     "corrupt-image": ([zipped({**FILES, "1/bad.png": b"junk"})], "BAD_IMAGE", "1/bad.png"),
     "cut-png": ([zipped({**FILES, "1/bad.png": picture(X[0])[:60]})], "BAD_IMAGE", "1/bad.png"),
     "loose-image": ([zipped({**FILES, "cover.png": picture(X[0])})], "BAD_DATA", "cover.png"),
-    "folder-in-class": ([zipped({**FILES, "1/more/a.png": picture(X[0])})], "BAD_DATA", "class folder"),
     "no-images": ([zipped({"notes.md": b""})], "BAD_DATA", "no images"),
     "unclear-parts": ([zipped({**class_folders(X, Y, "a/"), **class_folders(X, Y, "b/")})], "BAD_SPLIT", "'a', 'b'"),
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from netkiln.data.guesses import columns_left_out, naming_guess
+from netkiln.data.guesses import left_out, naming_guess
 from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
@@ -68,7 +68,7 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     torch.manual_seed(asked.seed)
     with naming_guess(specs[0], asked.task):
         problem = PROBLEMS[kind](Order(attempt, work, device, before), resolved or asked)
-    attempt.warn_of(columns_left_out(dataset, specs[0], problem.spec, problem.manifest))
+    attempt.warn_of(left_out(dataset, specs[0], problem.spec, problem.manifest))
     if not resolved:
         problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from netkiln.data.class_folders import FolderSource
-from netkiln.data.media_tables import MediaTables
+from netkiln.data.media_tables import MediaTable, MediaTables
 from netkiln.data.sources import open_source
 from netkiln.data.splits import choose_media_part
 from netkiln.data.tables.table import Table
@@ -47,16 +47,12 @@ def media_rows(
         assert isinstance(source, FolderSource)
         tables, medium = MediaTables(source, limit), part.element_type.replace("file", "image")
         if part.columns:
-            table, folder, column = tables.tables[part.name]
+            found = tables.tables[part.name]
         else:
-            paths = source.group(one.path for one in source.members(audio=medium == "audio"))[part.name]
-            labels = [path.split("/")[-2] for path in paths]
-            table, folder, column = (
-                Table(dataset.name, ["path", "label"], [pa.array(paths), pa.array(labels)]),
-                "",
-                "path",
-            )
-        yield MediaRows(table, column, medium, tables.contents(folder, table[column].to_pylist()))
+            classes = source.group(one.path for one in source.members(audio=medium == "audio"))[part.name]
+            columns = [pa.array(list(classes)), pa.array(list(classes.values()))]
+            found = MediaTable(Table(dataset.name, ["path", "label"], columns), "", "path")
+        yield MediaRows(found.table, found.column, medium, tables.contents(found, found.table))
 
 
 def decoded(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest: Manifest) -> dict[int, Array]:
