@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -10,19 +10,22 @@ from netkiln.data.array_parts import ArrayPart
 from netkiln.data.class_folders import FolderSource
 from netkiln.data.documents import DocumentSource, describe_table
 from netkiln.data.labels import Labels
-from netkiln.data.media_tables import MediaTables
+from netkiln.data.media_tables import MediaTable, MediaTables
 from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference import image_arrays, image_files
+from netkiln.inference.image_arrays import file_format
 from netkiln.pictures import thumbnail
 from netkiln.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
-from netkiln.v1.models_pb2 import ImageFormat
+
+if TYPE_CHECKING:
+    from netkiln.data.tables.table import Table
 
 # Raised whenever the same file would be described differently, so that stored descriptions are renewed.
 DESCRIPTION_FORMAT = 1
 PREVIEW_ROWS = 8
-_THUMBNAIL = ImageFormat(channels=3, height=48, width=48, white=255)
+_THUMBNAIL_SHAPE = 3, 48, 48
 
 
 def describe(file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> Dataset:
@@ -45,6 +48,8 @@ def _folder(source: FolderSource, max_bytes: int) -> Dataset:
         part = dataset.tables.add()
         part.CopyFrom(describe_table(found.table))
         part.name, part.element_type = name, media.medium(found)
+        if part.element_type != "audio":
+            part.deep_range.extend(_deep_range_of_named(media, found))
         for column in part.columns:  # Only one column's files are read.
             column.role = "media" if column.name == found.column else column.role.replace("media", "id")
     try:
@@ -59,6 +64,23 @@ def _folder(source: FolderSource, max_bytes: int) -> Dataset:
     return dataset
 
 
+def _joined(deep_ranges: Sequence[tuple[float, float] | None]) -> Sequence[float]:
+    """Nothing, unless most of the files are deep."""
+    deep = [one for one in deep_ranges if one]
+    return [np.min(deep), np.max(deep)] if 2 * len(deep) > len(deep_ranges) else []
+
+
+def _deep_range_of_named(media: MediaTables, found: MediaTable) -> Sequence[float]:
+    def of(rows: "Table") -> Sequence[float]:
+        ranges = []
+        for _, content in media.contents(found, rows):
+            with suppress(InvalidInput, OverLimit):  # The job will say which files cannot be used.
+                ranges.append(image_files.deep_range(image_files.first_frame(content), ""))
+        return _joined(ranges)
+
+    return of(found.table.rows(0, PREVIEW_ROWS)) and of(found.table)
+
+
 def _audio_parts(source: FolderSource) -> list[Part]:
     groups = source.group(member.path for member in source.members(audio=True))
     return [
@@ -70,20 +92,25 @@ def _audio_parts(source: FolderSource) -> list[Part]:
 def _folder_parts(source: FolderSource) -> list[Part]:
     shapes: dict[str, tuple[int, int, int]] = {}
     thumbnails: dict[str, Array] = {}
+    deep_ranges: dict[str, tuple[float, float] | None] = {}
     folders: set[str] = set()
     for path, content in source.images():
         if path in shapes:
             raise InvalidInput("BAD_DATA", f"{source.name} holds {path!r} twice. Pack it again.")
         shapes[path] = image_files.shape_of(content, repr(path))
+        deep_ranges[path] = image_files.deep_range(content, repr(path))
         if (folder := path.rpartition("/")[0]) not in folders and len(folders) < 8 * PREVIEW_ROWS:
             folders.add(folder)
-            thumbnails[path] = image_files.decode(content, _THUMBNAIL, repr(path))
+            thumbnails[path] = image_files.decode(
+                content, file_format(_THUMBNAIL_SHAPE, deep_ranges[path] or ()), repr(path)
+            )
     parts = []
     for split, classes in source.group(shapes).items():
         paths = list(classes)
         found = np.array([shapes[path] for path in paths])
         typical = [found[:, 0].max(), *np.median(found[:, 1:], axis=0)]
         part = Part(name=split, rows=len(paths), row_shape=map(int, typical), element_type="file")
+        part.deep_range.extend(_joined([deep_ranges[path] for path in paths]))
         shown = [row for row, path in enumerate(paths) if path in thumbnails][:PREVIEW_ROWS]
         parts.append(_finish(part, source.labels(classes), shown, [thumbnails[paths[row]] for row in shown]))
     return parts
@@ -102,7 +129,7 @@ def _array_part(split: str, stored: ArrayPart) -> Part:
             shape = image_arrays.infer_shape(first.shape[1:], first.name)
             head = image_arrays.as_nchw(first.read(PREVIEW_ROWS), shape, first.name)
             black, white = image_arrays.value_range(head, first.name)
-            step = -(-max(shape[1:]) // _THUMBNAIL.width)
+            step = -(-max(shape[1:]) // _THUMBNAIL_SHAPE[2])
             head = head[:, : 3 if shape[0] >= 3 else 1, ::step, ::step].astype(float)
             thumbnails = list(((head - black) * (255 / (white - black))).round().astype(np.uint8))
     return _finish(part, stored.read_labels(), range(len(thumbnails)), thumbnails)

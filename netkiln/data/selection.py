@@ -87,9 +87,9 @@ class Selection:
 
     def load_images(self, open: Open, format: ImageFormat, max_bytes: int, tick: Callable[[], None]) -> Loaded:
         """`tick` marks progress."""
-        images = np.empty(
-            (self.part.rows, *image_arrays.shape_in(format)), np.uint8 if self.has_files else self.part.element_type
-        )
+        decoded_type = "float32" if self.part.deep_range or format.deep_files else "uint8"
+        shape = self.part.rows, *image_arrays.shape_in(format)
+        images = np.empty(shape, decoded_type if self.has_files else self.part.element_type)
 
         def put(row: int, some: Array) -> None:
             images[row : row + len(some)] = some

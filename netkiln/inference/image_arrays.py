@@ -1,6 +1,7 @@
 """Images given as numbers: their layout and their units."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 
 Chw = tuple[int, int, int]
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # How much red, green and blue count in grey.
 _USUAL_RANGES = [(0, 1), (-1, 1), (0, 255), (0, 65535)]
 # Beyond this many times the training range, the input is in other units, such as 0 to 255 for a model of 0 to 1.
 _FAR = 8
@@ -80,6 +82,15 @@ def value_range(images: Array, name: str) -> tuple[float, float]:
         if black <= low and high <= white and high - low > (white - black) / 2:
             return black, white
     return low, high if high > low else low + 1
+
+
+def file_format(shape: Sequence[int], deep_range: Sequence[float]) -> ImageFormat:
+    """For a model that learns from files. `deep_range` is as in a data set's description."""
+    channels, height, width = shape
+    black, white = value_range(np.array(deep_range), "") if deep_range else (0, 255)
+    return ImageFormat(
+        channels=channels, height=height, width=width, black=black, white=white, deep_files=bool(deep_range)
+    )
 
 
 def check_values(images: Array, format: ImageFormat, name: str) -> None:

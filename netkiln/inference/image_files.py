@@ -12,7 +12,8 @@ from netkiln.data.archives import is_zip_start
 from netkiln.data.class_folders import MAX_FILE_BYTES, FolderSource
 from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
-from netkiln.inference import drawings
+from netkiln.inference import deep_images, drawings
+from netkiln.inference.image_arrays import LUMA
 from netkiln.limits import MAX_IMAGE_PIXELS
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
@@ -29,6 +30,7 @@ def _opened(content: bytes, name: str) -> Iterator[Image.Image]:
         image = Image.open(BytesIO(content), formats=_FORMATS)
         if image.width * image.height > MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
+        deep_images.check_readable(image, name)
         yield image
     except Image.DecompressionBombError:
         raise OverLimit("IMAGE_TOO_LARGE", f"{name} has more than {MAX_IMAGE_PIXELS:,} pixels.") from None
@@ -51,9 +53,24 @@ def shape_of(content: bytes, name: str) -> tuple[int, int, int]:
 
 
 def decode(content: bytes, format: ImageFormat, name: str) -> Array:
-    """Pixels from 0 to 255, as [channels, height, width]. An image of another aspect is padded, never stretched."""
+    """Pixels as [channels, height, width], with the model's black at 0 and its white at 255.
+
+    They are bytes, unless the file has more depth than that and the model can use it. An image of another aspect is
+    padded, never stretched.
+    """
     with _opened(content, name) as image:
-        return _pixels(image, format)
+        return _pixels(image, format, content, name)
+
+
+def deep_range(content: bytes, name: str) -> tuple[float, float] | None:
+    """The least and greatest value in a file of more than 8 bits a channel. None for any other."""
+    if not content.startswith((b"\x89PNG", b"II", b"MM")):  # Only PNG and TIFF can be deep.
+        return None
+    with _opened(content, name) as image:
+        if not deep_images.is_deep(image):
+            return None
+        values = _finite(deep_images.own_values(image, content), name)
+        return float(values.min()), float(values.max())
 
 
 def frame_count(content: bytes) -> int:
@@ -89,17 +106,44 @@ def decode_frames(content: bytes, format: ImageFormat, most: int, name: str) -> 
     with _opened(content, name) as image:
         for number in chosen(getattr(image, "n_frames", 1), image.width * image.height):
             image.seek(number)
-            found.append(_pixels(image.copy(), format))
+            found.append(_pixels(image.copy(), format, content, name))
     return np.stack(found)
 
 
-def _pixels(image: Image.Image, format: ImageFormat) -> Array:
+def _pixels(image: Image.Image, format: ImageFormat, content: bytes, name: str) -> Array:
+    if deep_images.keeps_own_values(image, format):
+        pixels = _deep_pixels(_finite(deep_images.own_values(image, content), name), format)
+    else:
+        pixels = _byte_pixels(image, format, name)
+    if format.channels in (1, 3):
+        return pixels
+    if format.channels == 4:  # Trained on RGBA arrays.
+        return np.concatenate([pixels, np.full_like(pixels[:1], 255)])
+    raise InvalidInput("WRONG_SHAPE", f"The model takes {format.channels} channels, which no image file has.")
+
+
+def _finite(values: Array, name: str) -> Array:
+    if not np.isfinite(values).all():
+        raise InvalidInput("BAD_IMAGE", f"{name} holds NaN or infinity, which no pixel can be.")
+    return values
+
+
+def _deep_pixels(values: Array, format: ImageFormat) -> Array:
+    values = (values - np.float32(format.black)) * np.float32(255 / (format.white - format.black))
+    if format.channels == 1 and values.shape[2] == 3:
+        values = values @ LUMA[:, None]
+    size = format.width, format.height
+    bands = np.stack([np.asarray(_fitted(Image.fromarray(band), size)) for band in values.transpose(2, 0, 1)])
+    return bands if format.channels == 1 or len(bands) == 3 else bands.repeat(3, axis=0)
+
+
+def _byte_pixels(image: Image.Image, format: ImageFormat, name: str) -> Array:
     size = format.width, format.height
     drawing = format.drawing if format.HasField("drawing") else None
     working_side = max(4 * max(size), _DRAWING_SIDE if drawing else 0)
     image.draft(None, (working_side, working_side))
     ImageOps.exif_transpose(image, in_place=True)
-    image = _opaque(_eight_bit(image), drawing.background if drawing else 1)
+    image = _opaque(_eight_bit(image, name), drawing.background if drawing else 1)
     image = image.convert("L" if format.channels == 1 else "RGB")
     if (factor := max(image.size) // working_side) > 1:
         image = image.reduce(factor)
@@ -109,19 +153,14 @@ def _pixels(image: Image.Image, format: ImageFormat) -> Array:
     image = _fitted(image, size)
     if drawing:
         image = drawings.match_contrast(image, drawing)
-    pixels = np.asarray(image).reshape(format.height, format.width, -1).transpose(2, 0, 1)
-    if format.channels in (1, 3):
-        return pixels
-    if format.channels == 4:  # Trained on RGBA arrays.
-        return np.concatenate([pixels, np.full_like(pixels[:1], 255)])
-    raise InvalidInput("WRONG_SHAPE", f"The model takes {format.channels} channels, which no image file has.")
+    return np.asarray(image).reshape(format.height, format.width, -1).transpose(2, 0, 1)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips deep pixels at 255."""
     if not image.mode.startswith(("I", "F")):
         return image
-    pixels = np.nan_to_num(np.asarray(image, np.float32))
+    pixels = _finite(np.asarray(image, np.float32), name)
     white = next((white for white in (1, 255) if pixels.max() <= white), 65535) if image.mode in "IF" else 65535
     return Image.fromarray((pixels * (255 / white)).round().clip(0, 255).astype(np.uint8))
 

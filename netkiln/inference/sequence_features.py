@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from netkiln.data.tables.table import Table
 
 
+_BRIGHTEST = 2 * 255  # Twice the training range, which is as far as a network can be trusted to go on.
+
+
 def steps_of(content: bytes, manifest: Manifest, name: str) -> Array:
     """A file as [steps, ...]: an audio clip's frames, a video's, or an image as a single one."""
     if manifest.medium == "audio":
@@ -24,8 +27,11 @@ def steps_of(content: bytes, manifest: Manifest, name: str) -> Array:
 
         return frames_of(content, manifest.sample_rate, name)
     if manifest.medium == "image":
-        return image_files.decode(content, manifest.frame, name)[None]
-    return image_files.decode_frames(content, manifest.frame, manifest.spec.window, name)
+        frames = image_files.decode(content, manifest.frame, name)[None]
+    else:
+        frames = image_files.decode_frames(content, manifest.frame, manifest.spec.window, name)
+    # Bytes go up by one when they are padded. Deeper pixels do so here, since sound's real numbers must not.
+    return frames.astype(np.float32).clip(0, _BRIGHTEST) + 1 if manifest.frame.deep_files else frames
 
 
 def step_shape(manifest: Manifest) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from netkiln.v1 import warnings_pb2 as netkiln_dot_v1_dot_warnings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19netkiln/v1/datasets.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19netkiln/v1/warnings.proto\"\xad\x02\n\x07\x44\x61taset\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06\x66ormat\x18\x04 \x01(\t\x12\x1f\n\x05parts\x18\x05 \x03(\x0b\x32\x10.netkiln.v1.Part\x12\x15\n\rskipped_files\x18\x06 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x06tables\x18\x08 \x03(\x0b\x32\x10.netkiln.v1.Part\x12+\n\x08warnings\x18\t \x03(\x0b\x32\x19.netkiln.v1.ResultWarning\x12\x10\n\x08\x65ncoding\x18\n \x01(\t\x12\x1a\n\x12\x64\x65scription_format\x18\x0b \x01(\x05\"\xac\x02\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x03\x12\x11\n\trow_shape\x18\x03 \x03(\x03\x12\x14\n\x0c\x65lement_type\x18\x04 \x01(\t\x12\'\n\x07\x63lasses\x18\x05 \x03(\x0b\x32\x16.netkiln.v1.ClassCount\x12\x13\n\x0blabels_only\x18\x06 \x01(\x08\x12$\n\x07preview\x18\x07 \x03(\x0b\x32\x13.netkiln.v1.Preview\x12#\n\x07\x63olumns\x18\x08 \x03(\x0b\x32\x12.netkiln.v1.Column\x12\x12\n\nhas_header\x18\t \x01(\x08\x12\x12\n\ncharacters\x18\n \x01(\x03\x12\x15\n\rtable_problem\x18\x0b \x01(\t\x12\x17\n\x0fresembles_table\x18\x0c \x01(\x08\"\x96\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x10\n\x08\x64istinct\x18\x03 \x01(\x03\x12\x0f\n\x07missing\x18\x04 \x01(\x03\x12\x10\n\x08\x65xamples\x18\x05 \x03(\t\x12\r\n\x05whole\x18\x06 \x01(\x08\x12\x14\n\x0cnumber_share\x18\x07 \x01(\x01\x12\x16\n\x0eseveral_labels\x18\x08 \x01(\t\")\n\nClassCount\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x03\"%\n\x07Preview\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0b\n\x03png\x18\x02 \x01(\x0c\"d\n\x14UploadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x0e\n\x06unread\x18\x04 \x01(\x08\x12\x10\n\x08\x65ncoding\x18\x05 \x01(\t\"7\n\x16RegisterDatasetRequest\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\"\x1f\n\x11GetDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"<\n\x13ListDatasetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x14ListDatasetsResponse\x12%\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\x13.netkiln.v1.Dataset\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x14\x44\x65leteDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xdc\x02\n\x08\x44\x61tasets\x12\x41\n\x06Upload\x12 .netkiln.v1.UploadDatasetRequest\x1a\x13.netkiln.v1.Dataset(\x01\x12\x43\n\x08Register\x12\".netkiln.v1.RegisterDatasetRequest\x1a\x13.netkiln.v1.Dataset\x12\x39\n\x03Get\x12\x1d.netkiln.v1.GetDatasetRequest\x1a\x13.netkiln.v1.Dataset\x12I\n\x04List\x12\x1f.netkiln.v1.ListDatasetsRequest\x1a .netkiln.v1.ListDatasetsResponse\x12\x42\n\x06\x44\x65lete\x12 .netkiln.v1.DeleteDatasetRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19netkiln/v1/datasets.proto\x12\nnetkiln.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19netkiln/v1/warnings.proto\"\xad\x02\n\x07\x44\x61taset\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06\x66ormat\x18\x04 \x01(\t\x12\x1f\n\x05parts\x18\x05 \x03(\x0b\x32\x10.netkiln.v1.Part\x12\x15\n\rskipped_files\x18\x06 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x06tables\x18\x08 \x03(\x0b\x32\x10.netkiln.v1.Part\x12+\n\x08warnings\x18\t \x03(\x0b\x32\x19.netkiln.v1.ResultWarning\x12\x10\n\x08\x65ncoding\x18\n \x01(\t\x12\x1a\n\x12\x64\x65scription_format\x18\x0b \x01(\x05\"\xc0\x02\n\x04Part\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x03\x12\x11\n\trow_shape\x18\x03 \x03(\x03\x12\x14\n\x0c\x65lement_type\x18\x04 \x01(\t\x12\'\n\x07\x63lasses\x18\x05 \x03(\x0b\x32\x16.netkiln.v1.ClassCount\x12\x13\n\x0blabels_only\x18\x06 \x01(\x08\x12$\n\x07preview\x18\x07 \x03(\x0b\x32\x13.netkiln.v1.Preview\x12#\n\x07\x63olumns\x18\x08 \x03(\x0b\x32\x12.netkiln.v1.Column\x12\x12\n\nhas_header\x18\t \x01(\x08\x12\x12\n\ncharacters\x18\n \x01(\x03\x12\x15\n\rtable_problem\x18\x0b \x01(\t\x12\x17\n\x0fresembles_table\x18\x0c \x01(\x08\x12\x12\n\ndeep_range\x18\r \x03(\x01\"\x96\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x10\n\x08\x64istinct\x18\x03 \x01(\x03\x12\x0f\n\x07missing\x18\x04 \x01(\x03\x12\x10\n\x08\x65xamples\x18\x05 \x03(\t\x12\r\n\x05whole\x18\x06 \x01(\x08\x12\x14\n\x0cnumber_share\x18\x07 \x01(\x01\x12\x16\n\x0eseveral_labels\x18\x08 \x01(\t\")\n\nClassCount\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x03\"%\n\x07Preview\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0b\n\x03png\x18\x02 \x01(\x0c\"d\n\x14UploadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x0e\n\x06unread\x18\x04 \x01(\x08\x12\x10\n\x08\x65ncoding\x18\x05 \x01(\t\"7\n\x16RegisterDatasetRequest\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\"\x1f\n\x11GetDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"<\n\x13ListDatasetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"V\n\x14ListDatasetsResponse\x12%\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\x13.netkiln.v1.Dataset\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x14\x44\x65leteDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xdc\x02\n\x08\x44\x61tasets\x12\x41\n\x06Upload\x12 .netkiln.v1.UploadDatasetRequest\x1a\x13.netkiln.v1.Dataset(\x01\x12\x43\n\x08Register\x12\".netkiln.v1.RegisterDatasetRequest\x1a\x13.netkiln.v1.Dataset\x12\x39\n\x03Get\x12\x1d.netkiln.v1.GetDatasetRequest\x1a\x13.netkiln.v1.Dataset\x12I\n\x04List\x12\x1f.netkiln.v1.ListDatasetsRequest\x1a .netkiln.v1.ListDatasetsResponse\x12\x42\n\x06\x44\x65lete\x12 .netkiln.v1.DeleteDatasetRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,25 +37,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DATASET']._serialized_start=131
   _globals['_DATASET']._serialized_end=432
   _globals['_PART']._serialized_start=435
-  _globals['_PART']._serialized_end=735
-  _globals['_COLUMN']._serialized_start=738
-  _globals['_COLUMN']._serialized_end=888
-  _globals['_CLASSCOUNT']._serialized_start=890
-  _globals['_CLASSCOUNT']._serialized_end=931
-  _globals['_PREVIEW']._serialized_start=933
-  _globals['_PREVIEW']._serialized_end=970
-  _globals['_UPLOADDATASETREQUEST']._serialized_start=972
-  _globals['_UPLOADDATASETREQUEST']._serialized_end=1072
-  _globals['_REGISTERDATASETREQUEST']._serialized_start=1074
-  _globals['_REGISTERDATASETREQUEST']._serialized_end=1129
-  _globals['_GETDATASETREQUEST']._serialized_start=1131
-  _globals['_GETDATASETREQUEST']._serialized_end=1162
-  _globals['_LISTDATASETSREQUEST']._serialized_start=1164
-  _globals['_LISTDATASETSREQUEST']._serialized_end=1224
-  _globals['_LISTDATASETSRESPONSE']._serialized_start=1226
-  _globals['_LISTDATASETSRESPONSE']._serialized_end=1312
-  _globals['_DELETEDATASETREQUEST']._serialized_start=1314
-  _globals['_DELETEDATASETREQUEST']._serialized_end=1348
-  _globals['_DATASETS']._serialized_start=1351
-  _globals['_DATASETS']._serialized_end=1699
+  _globals['_PART']._serialized_end=755
+  _globals['_COLUMN']._serialized_start=758
+  _globals['_COLUMN']._serialized_end=908
+  _globals['_CLASSCOUNT']._serialized_start=910
+  _globals['_CLASSCOUNT']._serialized_end=951
+  _globals['_PREVIEW']._serialized_start=953
+  _globals['_PREVIEW']._serialized_end=990
+  _globals['_UPLOADDATASETREQUEST']._serialized_start=992
+  _globals['_UPLOADDATASETREQUEST']._serialized_end=1092
+  _globals['_REGISTERDATASETREQUEST']._serialized_start=1094
+  _globals['_REGISTERDATASETREQUEST']._serialized_end=1149
+  _globals['_GETDATASETREQUEST']._serialized_start=1151
+  _globals['_GETDATASETREQUEST']._serialized_end=1182
+  _globals['_LISTDATASETSREQUEST']._serialized_start=1184
+  _globals['_LISTDATASETSREQUEST']._serialized_end=1244
+  _globals['_LISTDATASETSRESPONSE']._serialized_start=1246
+  _globals['_LISTDATASETSRESPONSE']._serialized_end=1332
+  _globals['_DELETEDATASETREQUEST']._serialized_start=1334
+  _globals['_DELETEDATASETREQUEST']._serialized_end=1368
+  _globals['_DATASETS']._serialized_start=1371
+  _globals['_DATASETS']._serialized_end=1719
 # @@protoc_insertion_point(module_scope)

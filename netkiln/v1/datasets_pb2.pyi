@@ -35,7 +35,7 @@ class Dataset(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., size_bytes: _Optional[int] = ..., format: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., skipped_files: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ..., encoding: _Optional[str] = ..., description_format: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("name", "rows", "row_shape", "element_type", "classes", "labels_only", "preview", "columns", "has_header", "characters", "table_problem", "resembles_table")
+    __slots__ = ("name", "rows", "row_shape", "element_type", "classes", "labels_only", "preview", "columns", "has_header", "characters", "table_problem", "resembles_table", "deep_range")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     ROW_SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class Part(_message.Message):
     CHARACTERS_FIELD_NUMBER: _ClassVar[int]
     TABLE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     RESEMBLES_TABLE_FIELD_NUMBER: _ClassVar[int]
+    DEEP_RANGE_FIELD_NUMBER: _ClassVar[int]
     name: str
     rows: int
     row_shape: _containers.RepeatedScalarFieldContainer[int]
@@ -60,7 +61,8 @@ class Part(_message.Message):
     characters: int
     table_problem: str
     resembles_table: bool
-    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., has_header: bool = ..., characters: _Optional[int] = ..., table_problem: _Optional[str] = ..., resembles_table: bool = ...) -> None: ...
+    deep_range: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., row_shape: _Optional[_Iterable[int]] = ..., element_type: _Optional[str] = ..., classes: _Optional[_Iterable[_Union[ClassCount, _Mapping]]] = ..., labels_only: bool = ..., preview: _Optional[_Iterable[_Union[Preview, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., has_header: bool = ..., characters: _Optional[int] = ..., table_problem: _Optional[str] = ..., resembles_table: bool = ..., deep_range: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("name", "role", "distinct", "missing", "examples", "whole", "number_share", "several_labels")

@@ -219,20 +219,22 @@ class TensorInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., datatype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., any_shape: bool = ...) -> None: ...
 
 class ImageFormat(_message.Message):
-    __slots__ = ("channels", "height", "width", "black", "white", "drawing")
+    __slots__ = ("channels", "height", "width", "black", "white", "drawing", "deep_files")
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     BLACK_FIELD_NUMBER: _ClassVar[int]
     WHITE_FIELD_NUMBER: _ClassVar[int]
     DRAWING_FIELD_NUMBER: _ClassVar[int]
+    DEEP_FILES_FIELD_NUMBER: _ClassVar[int]
     channels: int
     height: int
     width: int
     black: float
     white: float
     drawing: Drawing
-    def __init__(self, channels: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., black: _Optional[float] = ..., white: _Optional[float] = ..., drawing: _Optional[_Union[Drawing, _Mapping]] = ...) -> None: ...
+    deep_files: bool
+    def __init__(self, channels: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., black: _Optional[float] = ..., white: _Optional[float] = ..., drawing: _Optional[_Union[Drawing, _Mapping]] = ..., deep_files: bool = ...) -> None: ...
 
 class Drawing(_message.Message):
     __slots__ = ("background", "extent", "full_contrast")

@@ -41,7 +41,8 @@ class Scoring:
             self._attempt.tick()
             batch = self._rows[rows[start : start + size]]
             batch = image_arrays.to_units(batch, self.manifest.image) if self._selection.has_files else batch
-            yield features.prepare([("", batch)], Asked())
+            features.check_values(inputs := features.prepare([("", batch)], Asked()))
+            yield inputs
 
     def outputs(self, session: Session, rows: Array) -> Array:
         """The model's first output, flat for each row."""

@@ -15,11 +15,12 @@ from netkiln.data.splits import choose_media_part
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.inference import audio, image_files
+from netkiln.inference.image_arrays import file_format
 from netkiln.inference.sequence_features import steps_of
 from netkiln.specs import TrainingSpec
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, Training
-from netkiln.v1.models_pb2 import ImageFormat, Manifest
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.devices import check_fits
 
@@ -33,6 +34,7 @@ class MediaRows(NamedTuple):
     medium: str
     files: Iterator[tuple[int, bytes]]
     """Each row's number and file, in no order."""
+    deep_range: Sequence[float]
 
 
 @contextmanager
@@ -52,14 +54,14 @@ def media_rows(
             classes = source.group(one.path for one in source.members(audio=medium == "audio"))[part.name]
             columns = [pa.array(list(classes)), pa.array(list(classes.values()))]
             found = MediaTable(Table(dataset.name, ["path", "label"], columns), "", "path")
-        yield MediaRows(found.table, found.column, medium, tables.contents(found, found.table))
+        yield MediaRows(found.table, found.column, medium, tables.contents(found, found.table), part.deep_range)
 
 
 def decoded(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest: Manifest) -> dict[int, Array]:
     """By row. It settles the manifest's format from the first files, unless that is there."""
     first = list(islice(rows.files, _SAMPLE_FILES))
     if not manifest.medium:
-        _settle_format([content for _, content in first], rows.medium, spec, manifest)
+        _settle_format([content for _, content in first], rows, spec, manifest)
     names, found, errors, size_bytes = rows.table[rows.column].to_pylist(), {}, {}, 0
     for row, content in chain(first, rows.files):
         attempt.tick()
@@ -81,8 +83,9 @@ def decoded(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest: Man
     return found
 
 
-def _settle_format(files: Sequence[bytes], medium: str, spec: TrainingSpec, manifest: Manifest) -> None:
-    manifest.medium, facts = medium, []
+def _settle_format(files: Sequence[bytes], rows: MediaRows, spec: TrainingSpec, manifest: Manifest) -> None:
+    manifest.medium = medium = rows.medium
+    facts = []
     for content in files:
         with suppress(InvalidInput, OverLimit):
             facts.append(
@@ -98,6 +101,6 @@ def _settle_format(files: Sequence[bytes], medium: str, spec: TrainingSpec, mani
     channels, sides = np.max(facts, axis=0)[0], np.quantile(facts, 0.9, axis=0, method="higher")[1:]
     sides = (sides * min(1, (_MAX_PIXELS / sides.prod()) ** 0.5)).round().clip(1)
     height, width, *asked = map(int, spec.image_shape.split("x") if spec.image_shape else sides)
-    manifest.frame.MergeFrom(ImageFormat(channels=(asked or [channels])[0], height=height, width=width, white=255))
+    manifest.frame.MergeFrom(file_format(((asked or [channels])[0], height, width), rows.deep_range))
     if medium == "video":
         manifest.spec.window = spec.window or _USUAL_FRAMES

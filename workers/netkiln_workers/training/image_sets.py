@@ -17,9 +17,8 @@ from netkiln_workers.attempt import Attempt
 from netkiln_workers.cache import Cache
 from netkiln_workers.training.streaming import RowFile, Rows
 
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _SAMPLE_NUMBERS = 1 << 22
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FEWEST_ROWS_TO_PROBE = 10_000
 
 
@@ -35,7 +34,7 @@ def measured(images: Rows, labels: Labels, black: float, white: float) -> ImageS
     channels, height, width = images.shape[1:]
     format = ImageFormat(channels=channels, height=height, width=width, black=black, white=white)
     pixels = (sample(images, np.arange(len(images))) - black) * (255 / (white - black))
-    greys = np.einsum("nchw,c->nhw", pixels[:, :3], _LUMA) if channels >= 3 else pixels[:, 0]
+    greys = np.einsum("nchw,c->nhw", pixels[:, :3], image_arrays.LUMA) if channels >= 3 else pixels[:, 0]
     if drawing := drawings.measure(greys):
         format.drawing.CopyFrom(drawing)
     return ImageSet(images, labels, format, _neighbour_error(images, labels.codes))
@@ -58,17 +57,18 @@ def _neighbour_error(images: Rows, codes: Array) -> float:
 
 
 def load_image_set(attempt: Attempt, selection: Selection, shape: Shape) -> ImageSet:
-    as_bytes = selection.has_files or np.dtype(selection.part.element_type) == np.uint8
+    format = image_arrays.file_format(shape, selection.part.deep_range)
+    as_bytes = not format.deep_files if selection.has_files else np.dtype(selection.part.element_type) == np.uint8
     whole_shape, dtype = (selection.part.rows, *shape), "uint8" if as_bytes else "float32"
     store, name = attempt.store, selection.dataset.name
 
     def write(folder: Path) -> None:
-        format = ImageFormat(channels=shape[0], height=shape[1], width=shape[2], white=255)
         extremes: list[float] = []
         with (folder / "images").open("wb") as file:
 
             def put(row: int, images: Array) -> None:
                 attempt.tick()
+                images = image_arrays.to_units(images, format) if format.deep_files else images
                 file.seek(row * (images := np.ascontiguousarray(images, dtype))[0].nbytes)
                 file.write(images.data)
                 if not selection.has_files:
@@ -76,8 +76,9 @@ def load_image_set(attempt: Attempt, selection: Selection, shape: Shape) -> Imag
 
             labels = selection.decode(store.datasets.open, format, store.settings.max_data_bytes, put)
         assert labels
-        black, white = (0, 255) if selection.has_files else image_arrays.value_range(np.array(extremes), name)
+        black, white = image_arrays.value_range(np.array(extremes), name) if extremes else (format.black, format.white)
         found = measured(RowFile(folder / "images", whole_shape, dtype), labels, black, white)
+        found.format.deep_files = format.deep_files
         np.savez(folder / "facts", classes=labels.classes, codes=labels.codes, difficulty=found.difficulty)
         (folder / "format").write_bytes(found.format.SerializeToString())
 
@@ -85,5 +86,5 @@ def load_image_set(attempt: Attempt, selection: Selection, shape: Shape) -> Imag
     folder = attempt.patiently(lambda: Cache(store).folder(selection.dataset.id, how, write))
     with np.load(folder / "facts.npz") as facts:
         labels, difficulty = Labels(facts["classes"].tolist(), facts["codes"]), float(facts["difficulty"])
-    format = ImageFormat.FromString((folder / "format").read_bytes())
-    return ImageSet(RowFile(folder / "images", whole_shape, dtype), labels, format, difficulty)
+    measured_format = ImageFormat.FromString((folder / "format").read_bytes())
+    return ImageSet(RowFile(folder / "images", whole_shape, dtype), labels, measured_format, difficulty)
