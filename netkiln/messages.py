@@ -58,6 +58,9 @@ def _plain(field: Any, value: Any) -> Any:
 def fill(message: M, values: Any) -> M:
     """The reverse of `to_dict`, for the values of a validated spec."""
     message.SetInParent()
+    if isinstance(message, Struct):
+        message.update(values)
+        return message
     if isinstance(values, list | tuple):
         values = {"values": values}
     elif "kind" in message.DESCRIPTOR.oneofs_by_name:

@@ -28,6 +28,7 @@ def test_classes_and_messages_have_the_same_fields(model):
         {},
         {"network": "cnn", "seed": 2**32 - 1, "learning_rate": 0.001},
         {"network": {"kind": "mlp", "hidden": []}, "weight_decay": 0},
+        {"network": {"hidden": 8, "dropout": 0.1}},
         {"network": {"kind": "mlp"}, "augmentation": {"flip": True, "shift": 0}},
         {"preset": "boosted-lenet-4", "network": {"activation": "tanh"}, "class_weights": {7: 2}},
         {"network": "perceptron", "batch_size": "full", "roles": {3: "id"}, "class_weights": "balanced"},
@@ -45,7 +46,7 @@ def test_a_spec_survives_the_wire(values, only_given):
     [
         ({"epoch": 3}, ["'epoch'", "Did you mean 'epochs'"]),
         ({"network": {"kind": "mlp", "channels": [3]}}, ["spec.network.mlp", "'channels'", "hidden"]),
-        ({"network": {"dropout": 0.1}}, ["network.kind=mlp"]),
+        ({"network": {"droput": 0.1}}, ["'droput'", "dropout"]),
         ({"preset": "lenet"}, ["'lenet'", "lenet-5"]),
         ({"network": {"layers": ["max_pool", {"type": "dense"}]}}, ["layers.1", "size"]),
         ({"network": {"layers": [{"type": "dropout", "kernel": 2}]}}, ["kernel has no meaning for dropout"]),

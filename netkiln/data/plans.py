@@ -8,7 +8,8 @@ from netkiln.data.media_plans import plan_media
 from netkiln.data.splits import TRAINING, choose_media_part
 from netkiln.data.table_plans import Kind, plan_table
 from netkiln.errors import InvalidInput
-from netkiln.specs import Mlp, Rnn, TrainingSpec
+from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
+from netkiln.specs.networks import AutoNetwork
 from netkiln.specs.presets import presets
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.models_pb2 import Manifest
@@ -23,6 +24,7 @@ class _Rules(NamedTuple):
     title: str
     tasks: tuple[str, ...]
     networks: tuple[str, ...]
+    """The default comes first."""
     keys: set[str]
     """Those that only some kinds take."""
 
@@ -31,11 +33,11 @@ _KINDS = {
     "images": _Rules(
         "images",
         ("classify",),
-        ("mlp", "cnn", "perceptron"),
+        ("cnn", "mlp", "perceptron"),
         {"augmentation", "image_shape", "standardise", "ensemble"},
     ),
     "corpus": _Rules("generate", ("generate",), _RECURRENT, _TEXT_KEYS),
-    "texts": _Rules("a text column", ("classify", "regress"), _RECURRENT, _COLUMN_KEYS | _TEXT_KEYS),
+    "texts": _Rules("a text column", ("classify", "regress"), ("gru", "lstm", "rnn"), _COLUMN_KEYS | _TEXT_KEYS),
     "table": _Rules("a table", ("classify", "regress"), ("mlp", "perceptron"), {*_COLUMN_KEYS, "standardise"}),
     "sequences": _Rules(
         "transduce or media files", ("transduce", "classify"), _RECURRENT, {*_COLUMN_KEYS, *_TEXT_KEYS, "image_shape"}
@@ -52,11 +54,24 @@ def plan(
     dataset: Dataset, spec: TrainingSpec, earlier: Manifest | None = None, split: str = ""
 ) -> tuple[Kind, TrainingSpec]:
     """The spec comes back with its task, and with its columns by their exact names. `earlier` is of `start_from`."""
+    if isinstance(spec.network, AutoNetwork):
+        spec = _with_default_kind(dataset, spec, spec.network, earlier, split)
     spec = _following(earlier, spec, dataset) if earlier else spec
     kind, planned = _plan(dataset, spec, split)
     with naming_guess(spec, planned.task):
         _check_spec(dataset, kind, spec, planned)
     return kind, planned
+
+
+def _with_default_kind(
+    dataset: Dataset, spec: TrainingSpec, network: AutoNetwork, earlier: Manifest | None, split: str
+) -> TrainingSpec:
+    kind, planned = plan(dataset, spec.but(network=None), earlier, split)
+    default = planned.network.kind if planned.network else _KINDS[kind].networks[0]
+    if default == "cnn" and not earlier and not network.keys.keys() <= Cnn.model_fields.keys():
+        default = "mlp"  # As for network.hidden, which only an MLP has among the networks for images.
+    with naming_guess(spec, planned.task):
+        return spec.but(network=TrainingSpec.parse({"network": {"kind": default, **network.keys}}).network)
 
 
 def _check_spec(dataset: Dataset, kind: Kind, spec: TrainingSpec, planned: TrainingSpec) -> None:
@@ -129,9 +144,8 @@ def _following(earlier: Manifest, spec: TrainingSpec, dataset: Dataset) -> Train
         image = earlier.image
         choices["image_shape"] = f"{image.height}x{image.width}" + f"x{image.channels}" * (image.channels in (1, 3))
     if spec.network and before.network and spec.network.kind == before.network.kind:
-        spec = spec.but(
-            network=before.network.but(**{key: getattr(spec.network, key) for key in spec.network.model_fields_set})
-        )
+        given = {key: getattr(spec.network, key) for key in spec.network.model_fields_set}
+        spec = spec.but(network=before.network.model_copy(update=given))
     return spec.filled(**choices)
 
 

@@ -58,7 +58,7 @@ def _describe(error: Any) -> str:
     if error["type"] == "value_error":
         return f"{path}: {error['ctx']['error']}"
     if error["type"] == "union_tag_not_found":
-        return f"{path}: say which kind it is, for example with {path.removeprefix('spec.')}.kind=mlp."
+        return f"{path}: give its kind or one of its keys, or leave it out."
     if error["type"] == "string_pattern_mismatch":
         return f"{path}: write it like 28x28 or 32x32x3, not {error['input']!r}."
     return f"{path}: {error['msg']}, not {error['input']!r}."

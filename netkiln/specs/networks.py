@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from netkiln.specs.base import Count, Share, Spec, short_for
 
@@ -112,13 +112,34 @@ class Factors(Spec):
     """The same for its two biases."""
 
 
+class AutoNetwork(BaseModel):
+    """Keys without a kind. They are checked once the data has shown which kind is the default."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+    kind: Literal["auto"] = "auto"
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        known = {key for network in (Mlp, Cnn, Rnn, Factors) for key in network.model_fields}
+        for key in sorted(self.keys.keys() - known):
+            raise ValueError(f"there is no key {key!r}. The keys are: {', '.join(sorted(known))}.")
+        return self
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
 def _with_kind(value: Any) -> Any:
     """A key that only one kind has says which is meant."""
     if isinstance(value, Mapping) and "kind" not in value:
         for key, kind in {"hidden": "mlp", "channels": "cnn", "layers": "cnn"}.items():
             if isinstance(value.get(key), list | tuple):
                 return {"kind": kind, **value}
+        return {"kind": "auto", **value} if value else value
     return {"kind": value} if isinstance(value, str) else value
 
 
-Network = Annotated[Mlp | Perceptron | Cnn | Rnn | Factors, Field(discriminator="kind"), BeforeValidator(_with_kind)]
+Network = Annotated[
+    Mlp | Perceptron | Cnn | Rnn | Factors | AutoNetwork, Field(discriminator="kind"), BeforeValidator(_with_kind)
+]

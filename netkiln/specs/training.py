@@ -56,7 +56,8 @@ class TrainingSpec(Spec):
     task: Literal["classify", "regress", "rate", "generate", "forecast", "transduce"] | None = None
     """What the model does."""
     network: Network | None = None
-    """`mlp`, `perceptron`, `cnn`, `lstm`, `gru`, `rnn` or `factors`; or a mapping with that as its `kind`."""
+    """`mlp`, `perceptron`, `cnn`, `lstm`, `gru`, `rnn` or `factors`; or a mapping with that as its `kind`. A mapping
+    without one gets the kind that is the default for the data."""
     ensemble: Annotated[Ensemble, short_for("size")] | None = None
     """Several networks in one model: their number, or a mapping."""
     start_from: str | None = None

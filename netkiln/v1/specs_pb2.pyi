@@ -1,3 +1,4 @@
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -97,7 +98,7 @@ class TrainingSpec(_message.Message):
     def __init__(self, task: _Optional[str] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., epochs: _Optional[int] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., weight_decay: _Optional[float] = ..., label_smoothing: _Optional[float] = ..., validation_fraction: _Optional[float] = ..., augmentation: _Optional[_Union[Augmentation, _Mapping]] = ..., image_shape: _Optional[str] = ..., seed: _Optional[int] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ..., target: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[str]] = ..., time_column: _Optional[_Iterable[str]] = ..., series_column: _Optional[str] = ..., horizon: _Optional[int] = ..., window: _Optional[int] = ..., tokens: _Optional[str] = ..., vocabulary_size: _Optional[int] = ..., clip_norm: _Optional[float] = ..., patience: _Optional[int] = ..., preset: _Optional[str] = ..., ensemble: _Optional[_Union[Ensemble, _Mapping]] = ..., start_from: _Optional[str] = ..., effort: _Optional[float] = ..., optimiser: _Optional[str] = ..., momentum: _Optional[float] = ..., schedule: _Optional[str] = ..., loss: _Optional[str] = ..., class_weights: _Optional[_Union[ClassWeights, _Mapping]] = ..., initialisation: _Optional[str] = ..., initial_range: _Optional[float] = ..., standardise: bool = ..., roles: _Optional[_Mapping[str, str]] = ..., devices: _Optional[int] = ..., step: _Optional[str] = ..., layout: _Optional[str] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Network(_message.Message):
-    __slots__ = ("mlp", "cnn", "rnn", "gru", "lstm", "perceptron", "factors")
+    __slots__ = ("mlp", "cnn", "rnn", "gru", "lstm", "perceptron", "factors", "auto")
     MLP_FIELD_NUMBER: _ClassVar[int]
     CNN_FIELD_NUMBER: _ClassVar[int]
     RNN_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +106,7 @@ class Network(_message.Message):
     LSTM_FIELD_NUMBER: _ClassVar[int]
     PERCEPTRON_FIELD_NUMBER: _ClassVar[int]
     FACTORS_FIELD_NUMBER: _ClassVar[int]
+    AUTO_FIELD_NUMBER: _ClassVar[int]
     mlp: Mlp
     cnn: Cnn
     rnn: Rnn
@@ -112,7 +114,8 @@ class Network(_message.Message):
     lstm: Rnn
     perceptron: Perceptron
     factors: Factors
-    def __init__(self, mlp: _Optional[_Union[Mlp, _Mapping]] = ..., cnn: _Optional[_Union[Cnn, _Mapping]] = ..., rnn: _Optional[_Union[Rnn, _Mapping]] = ..., gru: _Optional[_Union[Rnn, _Mapping]] = ..., lstm: _Optional[_Union[Rnn, _Mapping]] = ..., perceptron: _Optional[_Union[Perceptron, _Mapping]] = ..., factors: _Optional[_Union[Factors, _Mapping]] = ...) -> None: ...
+    auto: _struct_pb2.Struct
+    def __init__(self, mlp: _Optional[_Union[Mlp, _Mapping]] = ..., cnn: _Optional[_Union[Cnn, _Mapping]] = ..., rnn: _Optional[_Union[Rnn, _Mapping]] = ..., gru: _Optional[_Union[Rnn, _Mapping]] = ..., lstm: _Optional[_Union[Rnn, _Mapping]] = ..., perceptron: _Optional[_Union[Perceptron, _Mapping]] = ..., factors: _Optional[_Union[Factors, _Mapping]] = ..., auto: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
 
 class Mlp(_message.Message):
     __slots__ = ("hidden", "dropout", "activation", "bins")

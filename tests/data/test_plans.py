@@ -11,7 +11,7 @@ from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
 from tests.support.checks import refused
 from tests.support.jobs import reasons, train
-from tests.support.samples import QUICK, csv_text, customers, digits, json_lines, npz, picture, story, zipped
+from tests.support.samples import QUICK, csv_text, customers, digits, json_lines, npz, picture, reviews, story, zipped
 
 ROWS = customers(80)
 
@@ -119,3 +119,23 @@ def test_a_column_that_is_left_out_is_warned_of(store):
 def test_a_quantity_is_not_taken_for_the_labels_of_images(store):
     with refused("NOT_SUPPORTED", "50 different numbers in 50 rows"):
         train(store, npz(x=digits()[0][:50], y=np.arange(50) * 3))
+
+
+@pytest.mark.parametrize(
+    ("content", "spec", "kind", "hidden"),
+    [
+        (story(50), {}, "lstm", 8),
+        (csv_text(reviews(60)), {"target": "mood", "inputs": "text"}, "gru", 8),
+        (csv_text(ROWS), {"target": "churned"}, "mlp", (8,)),
+        (npz(x=digits()[0][:50], y=digits()[1][:50]), {}, "mlp", (8,)),
+    ],
+    ids=range(4),
+)
+def test_a_networks_keys_need_no_kind(content, spec, kind, hidden):
+    network = planned(content, network={"hidden": 8}, **spec)[1].network
+    assert (network.kind, network.hidden) == (kind, hidden)
+
+
+def test_a_key_that_the_default_network_lacks_is_refused():
+    with refused("BAD_SPEC", "spec.network.lstm", "no key 'bins'"):
+        planned(story(50), network={"bins": 8})

@@ -102,7 +102,7 @@ def test_any_trained_model_gives_its_last_hidden_layer(express, models):
             name="embeds",
             task="generate",
             epochs=1,
-            **{"network.kind": "lstm", "network.hidden": 8},
+            **{"network.hidden": 8},
         )
         first, again, other = writer.wait().predict(["the cat", "the cat", "my dog"], embedding=True).embeddings
     assert first.shape == (8,) and (first == again).all() and (first != other).any()
