@@ -7,6 +7,8 @@ MAX_CLASSES = 10_000
 MAX_PARAMETERS = 500_000_000
 CHUNK_BYTES = 1 << 20
 MAX_GRAPH_BYTES = (2 << 30) - 1
+# A graph, its weights once more, and its other files.
+MAX_BUNDLE_BYTES = 5 << 30
 MAX_TEXT_ELEMENTS = 1_000_000
 # Text and tables are read whole, and by the service too.
 MAX_DOCUMENT_BYTES = 1 << 30

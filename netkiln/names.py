@@ -9,6 +9,7 @@ from netkiln.errors import InvalidInput
 
 DEFAULT_ALIAS = "default"
 DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
+BUNDLE_FILE = "model.kiln"
 SCOPES = ("predict", "train", "metrics", "admin")
 OUTPUT_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,13 +12,13 @@ from netkiln.cli.jobs import not_default
 from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
 from netkiln.cli.progress import note, uploading
 from netkiln.cli.training import conclude, detach_option, encoding_option, labels_option, promote_option, split_option
-from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.names import BUNDLE_FILE, DEFAULT_ALIAS, ModelRef
 from netkiln.scores import headline
 
 if TYPE_CHECKING:
     from netkiln import Client, Model
 
-_FILES = {".safetensors": "weights.safetensors", ".json": "manifest.json"}
+_FILES = {".kiln": BUNDLE_FILE, ".safetensors": "weights.safetensors", ".json": "manifest.json"}
 
 
 def model_document(model: "Model") -> dict[str, Any]:
@@ -71,30 +72,42 @@ def show_model(kiln: "Client", model: str) -> None:
 @click.argument("model")
 @click.argument("file", type=click.Path(dir_okay=False))
 def export(kiln: "Client", model: str, file: str) -> None:
-    """Save a version as ONNX. A FILE ending in .safetensors gets the weights, and .json the manifest."""
-    found = kiln.model(model)
-    found.export(file, next((name for suffix, name in _FILES.items() if file.endswith(suffix)), "model.onnx"))
-    if found.record.manifest.task == "transduce" and not file.endswith(tuple(_FILES)):
+    """Save a version.
+
+    FILE.kiln gets all of it, for another server to import. FILE.onnx gets its graph, FILE.safetensors its weights and
+    FILE.json its manifest.
+    """
+    found, warnings = kiln.model(model), []
+    part, manifest = _FILES.get(Path(file).suffix.lower(), "model.onnx"), found.record.manifest
+    found.export(file, part)
+    if part == "model.onnx" and manifest.task == "transduce":
         found.export(decoder := f"{file.removesuffix('.onnx')}.decoder.onnx", "decoder.onnx")
         note(f"That is the encoder. The decoder is in {decoder}.")
-    show({"name": found.name, "version": found.version, "file": file}, f"Saved {found} as {file}.")
+    if part == "model.onnx" and manifest.task and not manifest.HasField("image"):
+        message = (
+            "The graph alone does not prepare its inputs. To move the model to another server, export a .kiln file."
+        )
+        warnings.append({"reason": "NEEDS_BUNDLE", "message": message})
+    show(
+        {"name": found.name, "version": found.version, "file": file, "warnings": warnings}, f"Saved {found} as {file}."
+    )
 
 
 @client_command(models, "import")
-@click.argument("file", metavar="FILE.onnx")
+@click.argument("file")
 @click.option("--name", required=True, help="The model to add a version to.")
 @click.option("--classes", metavar="FILE", help="Its labels, one a line.")
 @encoding_option
 @promote_option
 def import_model(kiln: "Client", file: str, name: str, classes: str | None, encoding: str, promote: bool) -> None:
-    """Serve any ONNX model."""
+    """Serve any ONNX model, or a .kiln bundle from another server."""
     from netkiln.client.local_files import read_text
 
     labels = read_text(classes, encoding).rstrip().splitlines() if classes else ()
     with uploading() as on_upload:
         model = kiln.import_model(file, name=name, classes=labels, promote=promote, on_upload=on_upload)
     lines = [f"{model} is ready."]
-    if cause := model.record.manifest.unbatched_because:
+    if (cause := model.record.manifest.unbatched_because) and not model.record.manifest.task:
         lines.append(f"Its requests will run one by one, because {cause}.")
     show(model_document(model), *lines, *([] if model.record.aliases else [not_default(model.name, model.version)]))
 

@@ -179,7 +179,7 @@ class AsyncClient:
         request_id: str = "",
         on_upload: OnProgress | None = None,
     ) -> AsyncModel:
-        """Adds an ONNX file as the next version of a model."""
+        """Adds an ONNX file or a .kiln bundle as the next version of a model."""
         first = models_pb2.ImportModelRequest(
             name=check_name(name), classes=classes, promote=promote, request_id=request_id or str(uuid.uuid4())
         )

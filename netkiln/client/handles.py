@@ -19,7 +19,7 @@ from netkiln.errors import (
     TimedOut,
     Unavailable,
 )
-from netkiln.names import output_format
+from netkiln.names import BUNDLE_FILE, output_format
 from netkiln.v1 import jobs_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
@@ -192,8 +192,12 @@ class AsyncModel(ModelFacts):
         """The same, whole."""
         return await predicting.generate(self._channel, str(self), prompt, **settings)
 
-    async def export(self, path: str | os.PathLike[str], file: str = "model.onnx") -> None:
-        """Saves one of the version's files. `path` is replaced only once the whole file has arrived."""
+    async def export(self, path: str | os.PathLike[str], file: str = "") -> None:
+        """Saves the graph, or another `file` of the version. A `path` that ends in .kiln gets the whole version.
+
+        `path` is replaced only once all has arrived.
+        """
+        file = file or (BUNDLE_FILE if os.fspath(path).lower().endswith(".kiln") else "model.onnx")
         await _save(self._channel, "Models.Download", models_pb2.DownloadModelRequest(model=str(self), file=file), path)
 
 

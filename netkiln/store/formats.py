@@ -1,9 +1,18 @@
 """A manifest's format, and how one of an earlier format is brought up to it when it is read."""
 
+from google.protobuf import json_format
+
 from netkiln.data.truth import truth_spellings
 from netkiln.v1.models_pb2 import ColumnReading, InputColumn, Manifest, SeriesFormat
 
 FORMAT = 2
+MANIFEST_FILE = "manifest.json"
+
+
+def manifest_json(manifest: Manifest) -> bytes:
+    return json_format.MessageToJson(
+        manifest, preserving_proto_field_name=True, ensure_ascii=False, sort_keys=True
+    ).encode()
 
 
 def upgrade(manifest: Manifest) -> None:

@@ -4,20 +4,21 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
-from typing import Any, BinaryIO, NamedTuple
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO, NamedTuple, cast
 
-from google.protobuf import json_format
 from sqlalchemy import Connection, Table, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
-from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.names import BUNDLE_FILE, DEFAULT_ALIAS, ModelRef
 from netkiln.scores import headline
 from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
+from netkiln.store.bundles import write_bundle
 from netkiln.store.database import Database, now, page, timestamp
-from netkiln.store.formats import FORMAT, upgrade
+from netkiln.store.formats import FORMAT, MANIFEST_FILE, manifest_json, upgrade
 from netkiln.store.inputs import refuse_if_needed
 from netkiln.store.tables import aliases, models, previous_aliases, versions
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
@@ -60,9 +61,8 @@ class ModelStore:
         folder = f"models/{secrets.token_hex(12)}"
         with self._database.write() as connection:
             litter.enter(connection, folder)
-        text = json_format.MessageToJson(manifest, preserving_proto_field_name=True, ensure_ascii=False)
         try:
-            for name, content in {**files, "manifest.json": text.encode()}.items():
+            for name, content in {**files, MANIFEST_FILE: manifest_json(manifest)}.items():
                 self._artifacts.put(f"{folder}/{name}", BytesIO(content))
         except OSError:
             self.discard(folder)
@@ -119,9 +119,19 @@ class ModelStore:
 
     def open(self, ref: ModelRef, file: str = GRAPH_FILE) -> BinaryIO:
         row = self._readable(ref)
+        if file == BUNDLE_FILE:
+            return self._bundle(row)
         if file not in (names := self._artifacts.names(row.folder)):
             raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {listing(names) or 'none'}.")
         return self._artifacts.open(f"{row.folder}/{file}")
+
+    def _bundle(self, row: Any) -> BinaryIO:
+        upgrade(row.manifest)
+        names = sorted(set(self._artifacts.names(row.folder)) - {MANIFEST_FILE})
+        bundle = cast(BinaryIO, TemporaryFile())  # noqa: SIM115
+        write_bundle(row.manifest, ((name, self._artifacts.open(f"{row.folder}/{name}")) for name in names), bundle)
+        bundle.seek(0)
+        return bundle
 
     def page(self, size: int, token: str, name: str = "") -> tuple[list[ModelVersion], str]:
         with self._database.read() as connection:

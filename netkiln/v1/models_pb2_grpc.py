@@ -118,7 +118,7 @@ class ModelsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Import(self, request_iterator, context):
-        """Adds an ONNX file, sent in chunks, as the next version of a model.
+        """Adds an ONNX file or a .kiln bundle, sent in chunks, as the next version of a model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

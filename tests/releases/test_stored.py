@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.checks import refused
 from tests.support.processes import Server
 from tests.support.samples import write_files
 
@@ -53,3 +54,16 @@ def test_jobs_data_sets_and_aliases_are_whole(released, tmp_path):
         stored = kiln.job(kiln.model("churn").record.job_id).record.training.dataset
         assert kiln.evaluate("churn", stored).finish().rows == 80
         assert kiln.train(stored, name="later", start_from="churn", epochs=1).wait().classes == ["007", "é"]
+
+
+def test_every_kind_moves_to_a_second_server_as_a_bundle(released, express, tmp_path):
+    with released.client() as first, express.client() as second:
+        for model in reversed(first.models()):
+            model.export(tmp_path / "model.kiln")
+            second.import_model(tmp_path / "model.kiln", name=f"moved-{model.name}")
+        with refused("NEEDS_BUNDLE", "FILE.kiln"):
+            second.import_model("churn.onnx", name="bare")
+    for recorded in json.loads(Path("../answers.json").read_text()):
+        verb, model, *rest = recorded["command"]
+        moved = express.json(verb, f"moved-{model}", *rest)
+        assert_holds(moved, {**recorded["answer"], "model": moved["model"]})

@@ -6,13 +6,17 @@ import pytest
 import torch
 from torch import nn
 
-from netkiln_service.importing.inspection import inspect
+from netkiln_service.importing.inspection import inspect, load_whole
 from tests.support.checks import refused
 from tests.support.graphs import COUNTER, adder, graph
 
 
+def inspected(content):
+    return inspect(load_whole(content), content)
+
+
 def cause(content):
-    return inspect(content)[0].unbatched_because
+    return inspected(content)[0].unbatched_because
 
 
 def exported(function, *shape):
@@ -120,7 +124,7 @@ def external(place):
 @pytest.mark.parametrize("place", ["weights", "attribute", "subgraph", "function", "sparse"])
 def test_external_data_is_refused_wherever_it_hides(place):
     with refused("EXTERNAL_DATA", "'secret'"):
-        inspect(external(place))
+        inspected(external(place))
 
 
 @pytest.mark.parametrize(
@@ -135,4 +139,4 @@ def test_external_data_is_refused_wherever_it_hides(place):
 )
 def test_what_cannot_be_served_is_refused(content, words):
     with refused("BAD_MODEL", words):
-        inspect(content)
+        inspected(content)

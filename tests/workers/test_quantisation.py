@@ -7,7 +7,7 @@ import pytest
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
 from netkiln.v1.jobs_pb2 import Job, Quantisation
-from netkiln_service.importing.inspection import inspect
+from netkiln_service.importing.inspection import inspect, load_whole
 from tests.support.checks import refused
 from tests.support.graphs import adder
 from tests.support.jobs import create, evaluate, train, work_on
@@ -22,7 +22,7 @@ def quantise(store, model, data):
 
 
 def add(store, name, content):
-    store.models.add(name, store.models.stage(inspect(content)[0], {"model.onnx": content}), False, "")
+    store.models.add(name, store.models.stage(*inspect(load_whole(content), content)), False, "")
 
 
 @pytest.mark.parametrize("network", ["mlp", "cnn"])

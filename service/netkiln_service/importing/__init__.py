@@ -1,4 +1,4 @@
-"""Checks an uploaded ONNX file, in a process of its own: a file that crashes onnxruntime must not stop the service."""
+"""Checks an uploaded model, in a process of its own: a file that crashes onnxruntime must not stop the service."""
 
 import json
 import shutil
@@ -11,7 +11,6 @@ from typing import BinaryIO
 from netkiln.errors import InvalidInput
 from netkiln.processes import start_child, stop_child
 from netkiln.settings import Settings
-from netkiln.store.models import GRAPH_FILE
 from netkiln.v1.models_pb2 import Manifest
 
 TIMEOUT_S = 300
@@ -22,9 +21,9 @@ def inspect_apart(file: BinaryIO, settings: Settings) -> tuple[Manifest, dict[st
     """The version's manifest and files."""
     with _AT_ONCE, TemporaryDirectory(prefix="netkiln-import-") as name:
         folder = Path(name)
-        with (folder / GRAPH_FILE).open("wb") as copy:
+        with (folder / "upload").open("wb") as copy:
             shutil.copyfileobj(file, copy)
-        child = start_child("netkiln_service.importing.inspection", settings, name)
+        child = start_child("netkiln_service.importing", settings, name)
         try:
             child.wait(TIMEOUT_S)
         except subprocess.TimeoutExpired:
@@ -36,4 +35,4 @@ def inspect_apart(file: BinaryIO, settings: Settings) -> tuple[Manifest, dict[st
         if child.returncode:
             raise InvalidInput("BAD_MODEL", "The model crashed the process that checked it; see the server's log.")
         manifest = Manifest.FromString((folder / "manifest").read_bytes())
-        return manifest, {path.name: path.read_bytes() for path in folder.glob("*.onnx")}
+        return manifest, {path.name: path.read_bytes() for path in (folder / "version").iterdir()}

@@ -1,19 +1,16 @@
-"""The process that checks an ONNX file. It reads model.onnx in a given folder, and writes its findings there."""
+"""Checks an ONNX file, and works out its manifest."""
 
-import json
 import math
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto
 
-from netkiln.errors import InvalidInput, NetkilnError
+from netkiln.errors import InvalidInput
 from netkiln.inference.sessions import Session
-from netkiln.processes import follow_parent
+from netkiln.store.models import GRAPH_FILE, SERVED_FILE
 from netkiln.tensors import HELD_AS
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln_service.importing.independence import why_rows_depend
@@ -21,22 +18,26 @@ from netkiln_service.importing.independence import why_rows_depend
 _RENAMED = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT": "FP32", "DOUBLE": "FP64", "STRING": "BYTES"}
 
 
-def inspect(content: bytes) -> tuple[Manifest, bytes | None]:
-    """The manifest, and the graph to serve if that must differ from the file."""
+def load_whole(content: bytes) -> onnx.ModelProto:
+    """Refuses a graph that would read other files."""
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError:
         raise InvalidInput("BAD_MODEL", "The file is not an ONNX model, or it is damaged or cut short.") from None
     if not model.graph.output:
         raise InvalidInput("BAD_MODEL", "The file is not an ONNX model, or its graph has no outputs.")
-    tensors = list(_tensors(model))
-    for tensor in tensors:
+    for tensor in _tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
             raise InvalidInput(
                 "EXTERNAL_DATA",
                 f"The tensor {tensor.name!r} has external data, which would be read from the server's disk. Save the "
                 "model as one file: onnx.save(onnx.load('model.onnx'), 'whole.onnx').",
             )
+    return model
+
+
+def inspect(model: onnx.ModelProto, content: bytes) -> tuple[Manifest, dict[str, bytes]]:
+    """The version's manifest and files: `content`, and the graph to serve if that must differ from it."""
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer} | {one.values.name for one in graph.sparse_initializer}
     inputs = [value for value in graph.input if value.name not in weights]
@@ -51,7 +52,7 @@ def inspect(content: bytes) -> tuple[Manifest, bytes | None]:
     takes_counts = any(info.datatype in ("INT32", "INT64") for info in manifest.inputs)
     loops = model.functions or any(node.op_type in ("If", "Loop", "NonMaxSuppression") for node in graph.node)
     manifest.cost_varies = bool(manifest.unbatched_because and (takes_counts or loops))
-    return manifest, served
+    return manifest, {GRAPH_FILE: content, **({SERVED_FILE: served} if served else {})}
 
 
 def _tensors(message: Message) -> Iterator[TensorProto]:
@@ -103,16 +104,3 @@ def _rename(graph: Any, names: dict[str, str]) -> None:
             _rename(attribute.g, names)
     for value in graph.value_info:
         value.name = names.get(value.name, value.name)
-
-
-if __name__ == "__main__":
-    follow_parent()
-    folder = Path(sys.argv[1])
-    try:
-        found, to_serve = inspect((folder / "model.onnx").read_bytes())
-    except NetkilnError as error:
-        (folder / "refusal").write_text(json.dumps([error.reason, error.message]))
-    else:
-        (folder / "manifest").write_bytes(found.SerializeToString())
-        if to_serve:
-            (folder / "served.onnx").write_bytes(to_serve)

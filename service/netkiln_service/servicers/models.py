@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
-from netkiln.limits import MAX_GRAPH_BYTES
+from netkiln.limits import MAX_BUNDLE_BYTES
 from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
 from netkiln.store import Store
 from netkiln.store.models import GRAPH_FILE
@@ -43,9 +43,11 @@ class Models:
         return await to_thread(metrics.usage, await self._exact(request))
 
     async def Import(self, chunks: AsyncIterator[pb.ImportModelRequest]) -> pb.ModelVersion:
-        async with received(chunks, MAX_GRAPH_BYTES) as (first, file):
+        async with received(chunks, MAX_BUNDLE_BYTES) as (first, file):
             name, request_id = check_name(first.name), check_request_id(first.request_id)
             manifest, files = await to_thread(inspect_apart, file, self._settings)
+        if first.classes and (manifest.task or manifest.classes):
+            raise InvalidInput("BAD_LABELS", "The bundle has all that its model needs. Leave the classes out.")
         manifest.classes.extend(first.classes)
         staged = await to_thread(self._models.stage, manifest, files)
         version = await to_thread(self._models.add, name, staged, first.promote, request_id)

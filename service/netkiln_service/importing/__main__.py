@@ -1,0 +1,45 @@
+"""The process that checks an upload. It reads the file "upload" in a given folder, and writes its findings there."""
+
+import json
+import sys
+from pathlib import Path
+
+from netkiln.data.archives import is_zip_start
+from netkiln.errors import InvalidInput, NetkilnError, OverLimit
+from netkiln.limits import MAX_GRAPH_BYTES
+from netkiln.processes import follow_parent
+from netkiln.store.bundles import read_bundle
+from netkiln.v1.models_pb2 import Manifest
+from netkiln_service.importing.inspection import inspect, load_whole
+from netkiln_service.importing.own_models import check_bundled, needs_preprocessing
+
+
+def check_upload(path: Path) -> tuple[Manifest, dict[str, bytes]]:
+    """The version's manifest and files."""
+    with path.open("rb") as file:
+        if is_zip_start(file.read(4)):
+            return check_bundled(*read_bundle(file))
+    if path.stat().st_size > MAX_GRAPH_BYTES:
+        raise OverLimit("DATA_TOO_LARGE", f"The file has more than {MAX_GRAPH_BYTES:,} bytes, which is the limit.")
+    model = load_whole(content := path.read_bytes())
+    if needs_preprocessing(model):
+        raise InvalidInput(
+            "NEEDS_BUNDLE",
+            "This graph was exported from netkiln, and takes inputs that its version's other files prepare. Alone it "
+            "would answer wrongly. Move the whole version as a bundle: netkiln models export MODEL FILE.kiln",
+        )
+    return inspect(model, content)
+
+
+if __name__ == "__main__":
+    follow_parent()
+    folder = Path(sys.argv[1])
+    try:
+        manifest, files = check_upload(folder / "upload")
+    except NetkilnError as error:
+        (folder / "refusal").write_text(json.dumps([error.reason, error.message]))
+    else:
+        (folder / "manifest").write_bytes(manifest.SerializeToString())
+        (folder / "version").mkdir()
+        for name, content in files.items():
+            (folder / "version" / name).write_bytes(content)
