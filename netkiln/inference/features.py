@@ -81,6 +81,8 @@ class Features:
         if self._manifest.columns:
             return aligned(table, self._manifest, [*self.columns, *also])
         names = input_columns(table, self._manifest.inputs, spared)
+        if len(names) > len(self._manifest.inputs):
+            table.check_ordered("each row's numbers as one list, or send a tensor or a file")
         return replace(table.only(names), readings=number_readings(names, self._manifest.inputs))
 
     def from_table(self, table: "Table", asked: Asked) -> Inputs:

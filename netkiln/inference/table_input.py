@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,8 @@ def _read(file: TableFile, manifest: Manifest) -> "Table":
         if not isinstance(source, DocumentSource):
             raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
         source.loaded(manifest.encoding)
-    return source.read_table(prediction_hints(manifest)._replace(as_rows=file.as_rows))
+    table = source.read_table(prediction_hints(manifest)._replace(as_rows=file.as_rows))
+    return replace(table, is_ordered=False) if file.unordered else table
 
 
 def typed_columns(given: Given, names: Sequence[str]) -> dict[str, list[Any]] | None:

@@ -31,16 +31,18 @@ class PredictRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., images: _Optional[_Iterable[bytes]] = ..., texts: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ..., table: _Optional[_Union[TableFile, _Mapping]] = ..., embedding: bool = ..., top: _Optional[int] = ..., beams: _Optional[int] = ...) -> None: ...
 
 class TableFile(_message.Message):
-    __slots__ = ("name", "data", "encoding", "as_rows")
+    __slots__ = ("name", "data", "encoding", "as_rows", "unordered")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     AS_ROWS_FIELD_NUMBER: _ClassVar[int]
+    UNORDERED_FIELD_NUMBER: _ClassVar[int]
     name: str
     data: bytes
     encoding: str
     as_rows: bool
-    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., encoding: _Optional[str] = ..., as_rows: bool = ...) -> None: ...
+    unordered: bool
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., encoding: _Optional[str] = ..., as_rows: bool = ..., unordered: bool = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("name", "datatype", "shape", "data", "values")

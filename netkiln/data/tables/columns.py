@@ -80,6 +80,8 @@ def _by_position(table: Table, manifest: Manifest, needed: set[str]) -> dict[str
     without_targets = [name for name in manifest.columns if name not in manifest.spec.target or name in needed]
     orders = manifest.columns, without_targets, [name for name in manifest.columns if name in needed]
     order = next((names for names in orders if len(names) == len(table.names)), [])
+    if len(order) > 1:
+        table.check_ordered(f"the keys {listing(order)}, or a file")
     return dict(zip(order, table.names, strict=False))
 
 

@@ -84,10 +84,12 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), a
     """The table has `names`, whether or not any record does."""
     columns: dict[str, list[Any]] = {one: [] for one in names}
     spellings = {plain_name(one): one for one in names}
-    rows = 0
+    rows, key_orders = 0, set()
     for rows, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InvalidInput("BAD_TABLE", f"Row {rows:,} of {name} is not an object of names and values.")
+        if as_rows:
+            key_orders.add(tuple(record))
         for key, value in record.items():
             if key not in columns:  # Another spelling of a known name, unless both stand in this row.
                 known = spellings.setdefault(plain_name(key), key)
@@ -107,7 +109,7 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), a
                 absent[column_name] = [row for row, value in enumerate(values) if value is _ABSENT]
             values = [None if value is _ABSENT else value for value in values]
         arrays.append(_from_values(values, kinds))
-    return Table(name, found, arrays, absent=absent if as_rows else None)
+    return Table(name, found, arrays, is_ordered=len(key_orders) < 2, absent=absent if as_rows else None)
 
 
 def _from_values(values: list[Any], kinds: set[type]) -> Any:

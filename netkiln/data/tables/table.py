@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from netkiln.data import truth
 from netkiln.data.text import cell_text
-from netkiln.errors import OverLimit
+from netkiln.errors import InvalidInput, OverLimit
 from netkiln.findings import Findings
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import ColumnReading
@@ -41,6 +41,8 @@ class Table:
     """By row: lines that could not be read, and that only hold their place."""
     as_rows: bool = False
     """Its rows were sent as rows, so none may affect how another is read."""
+    is_ordered: bool = True
+    """Whether the order of its columns is the user's own."""
     absent: Mapping[str, Sequence[int]] | None = None
     """If such rows came as mappings: by column, those that do not have its key."""
     readings: Mapping[str, ColumnReading] = field(default_factory=dict)
@@ -74,6 +76,14 @@ class Table:
     def parsed(self) -> dict[tuple[str, str], Any]:
         """A cache, by column and by what it was read as."""
         return {}
+
+    def check_ordered(self, wanted: str) -> None:
+        """Before columns are taken by position. `wanted` names what else would do."""
+        if not self.is_ordered:
+            raise InvalidInput(
+                "NO_SUCH_COLUMN",
+                f"The keys of these rows have no one order, so they cannot be taken by position. Give {wanted}.",
+            )
 
     def rows(self, start: int, stop: int) -> "Table":
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}

@@ -106,6 +106,7 @@ def _take_other(request: pb.PredictRequest) -> bytes:
         items = getattr(request, key)[:]
     elif request.rows:
         rows = pb.TableFile(name="the input", data=_as_json(request.rows).encode(), encoding="utf-8", as_rows=True)
+        rows.unordered = True  # A protobuf map does not keep the order of its keys.
         key, name, items = "rows", FILE_INPUT, [rows.SerializeToString()]
     elif request.HasField("table"):
         key, name, items = "table", FILE_INPUT, [request.table.SerializeToString()]
