@@ -107,7 +107,7 @@ def _read_times(table: Table, name: str) -> TimeColumn:
             return "could have the day or the month first. Write dates as 2024-01-31."
         if order and looks_like_time(text) and not times(cells([text]), "").bad[0]:
             first = "day" if order == DAY_FIRST else "month"
-            return f"does not have the {first} first, as the column's dates do. Write it as 2024-01-31."
+            return f"does not have the {first} first, as the column's dates do. Write dates as 2024-01-31."
         return "is not a date."
 
     bad = flagged_cells(table, name, found.bad)
