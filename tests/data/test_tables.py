@@ -80,6 +80,8 @@ FORMS = {
     "missing-spelt-out": CLEAN.replace("so; so,", "so; so,N/A"),
     "json-lines": "// Exported\n"
     + "\n".join(json.dumps({key: value for key, value in row.items() if value}) for row in TYPED),
+    "markdown-fence": f"```csv\n{CLEAN}```\n",
+    "json-in-a-fence": f"```json\n{json.dumps(TYPED)}\n```\n",
     "json-array": json.dumps(TYPED, indent=1),
     "parquet": saved(lambda file: pa.parquet.write_table(pa.Table.from_pylist(TYPED), file)),
     "xlsx": workbook(),

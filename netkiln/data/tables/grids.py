@@ -25,9 +25,9 @@ def _filled(row: Sequence[str]) -> int:
 
 
 def _is_rule(row: Sequence[str]) -> bool:
-    """Blank, or a line drawn with dashes."""
-    return (not row or row[0].strip()[:2] in ("", "--", "==")) and all(
-        re.fullmatch(r"\s*([-=]{2,}\s*)?", cell) for cell in row
+    """Blank, a line drawn with dashes, or Markdown's fence around code."""
+    return (not row or row[0].strip()[:2] in ("", "--", "==", "``")) and all(
+        re.fullmatch(r"\s*(([-=]{2,}|```\w*)\s*)?", cell) for cell in row
     )
 
 

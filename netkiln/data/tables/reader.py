@@ -21,7 +21,7 @@ from netkiln.data.tables.totals import data_rows
 from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput
 
-_JSON_START = re.compile(r'(?:\s*+(?://|#)[^\n]*+)*+\s*+(\[\s*+)?\{\s*["}]')
+_JSON_START = re.compile(r'(?:\s*+(?://|#|```)[^\n]*+)*+\s*+(\[\s*+)?\{\s*["}]')
 _ABSENT = object()  # Stands for a key that a record does not have.
 # The table is found among a sheet's cells as text, and meanwhile this marks its typed numbers. No sheet can hold it,
 # and it counts as white space.
@@ -43,7 +43,9 @@ def read_text(text: str, name: str, hints: Hints = NO_HINTS) -> Table:
     if not start[1]:
         return from_records(_strictly(_json_lines(text), name), name)
     try:
-        return from_records(json.loads(text[start.start(1) :]), name, as_rows=hints.as_rows)
+        return from_records(
+            json.loads(text[start.start(1) :].rstrip().removesuffix("```")), name, as_rows=hints.as_rows
+        )
     except (ValueError, RecursionError) as error:
         raise InvalidInput("BAD_TABLE", f"{name} is not valid JSON: {error}.") from None
 
@@ -58,7 +60,7 @@ def from_lines(text: str, name: str, hints: Hints, is_first: bool) -> Table:
 def _json_lines(text: str) -> Iterator[tuple[int, Any, str]]:
     """Each line's number, its object, and what is wrong with it."""
     for number, line in enumerate(text.split("\n"), 1):
-        if line.lstrip()[:1] not in "#/":
+        if line.lstrip()[:1] not in "#/`":
             try:
                 record = json.loads(line)
                 yield (number, record, "") if isinstance(record, dict) else (number, {}, "it is another kind of value")
