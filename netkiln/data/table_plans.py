@@ -85,12 +85,14 @@ def _usual_inputs(file: str, others: Sequence[Column]) -> list[Column]:
     if usable := [one for one in others if one.role not in ("id", "media", "list") and one.distinct]:
         return usable
     _check_readable(file, others)
-    if len(others) == 1 and not is_named_as_id(others[0].name):
+    if not others:
+        raise InvalidInput("NO_INPUT", f"{file} has no column besides the target.")
+    if len(others) == 1 and others[0].distinct and not is_named_as_id(others[0].name):
         return list(others)
     raise InvalidInput(
         "NO_INPUT",
         f"Besides the target, {file} has only what was taken for ids and empty columns: "
-        f"{listing(one.name for one in others) or 'none'}. If ids name files, give the folder or archive that holds "
+        f"{listing(one.name for one in others)}. If ids name files, give the folder or archive that holds "
         "both the table and the files. Otherwise, set inputs to use them anyway.",
     )
 
