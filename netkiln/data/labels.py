@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.limits import MAX_CLASSES
 from netkiln.tensors import Array
 
+_LONGEST_CODE, _RARE_SPELLING = 3, 0.1
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,(?![0-9]{3}$)[0-9]+")  # Not 1,000, which may be a thousand.
 
 
 class Matcher:
-    """Finds a value as written; or else the only one that differs in letter case, decimal mark or a trailing .0."""
+    """Finds a value as written; or else the only one that differs in letter case, decimal mark or a last . or .0"""
 
     def __init__(self, values: Iterable[str], loose_zeros: bool = False) -> None:
         """With `loose_zeros`, leading zeros may differ too, since spreadsheets and JSON drop them."""
@@ -26,23 +27,41 @@ class Matcher:
     def position(self, value: str) -> int:
         """-1 if there is none."""
         found = self.exact.get(value)
-        return self._alike.get(self._plain(value), -1) if found is None else found
+        return self._alike.get(self.plain(value), -1) if found is None else found
 
     @cached_property
     def _alike(self) -> dict[str, int]:
         alike: dict[str, int] = {}
         for value, position in self.exact.items():
-            plain = self._plain(value)
+            plain = self.plain(value)
             alike[plain] = -1 if plain in alike else position
         return alike
 
-    def _plain(self, value: str) -> str:
+    def plain(self, value: str) -> str:
         number = len(value) < 40 and self._number.fullmatch(value)
         if number:
             return number[1]
         if _DECIMAL_COMMA.fullmatch(value):
             return value.replace(",", ".")
-        return unicodedata.normalize("NFC", value).casefold()
+        return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+
+
+def other_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Maps each value that is only another spelling of a commoner one, as UP may be of up, to that one.
+
+    In a short code, letter case may well matter: Co is not CO. There, only a rare spelling counts as a slip.
+    """
+    groups: dict[str, list[str]] = {}
+    matcher = Matcher(())
+    for value in sorted(counts, key=lambda value: (-counts[value], value)):
+        groups.setdefault(matcher.plain(value), []).append(value)
+    found: dict[str, str] = {}
+    for plain, (usual, *others) in groups.items():
+        differ_in_case = len({unicodedata.normalize("NFKC", one).rstrip(".0,") for one in (usual, *others)}) > 1
+        is_slip = len(plain) > 1 and sum(counts[one] for one in others) < _RARE_SPELLING * counts[usual]
+        if not differ_in_case or len(plain) > _LONGEST_CODE or is_slip:
+            found |= dict.fromkeys(others, usual)
+    return found
 
 
 class Labels(NamedTuple):
@@ -77,6 +96,10 @@ class Labels(NamedTuple):
     def codes_in(self, classes: Iterable[str]) -> Array:
         """Each row's position in another list of classes, or -1."""
         return np.array(list(map(Matcher(classes).position, self.classes)), np.int64)[self.codes]
+
+    def respelt(self, spellings: Mapping[str, str]) -> "Labels":
+        classes = [label for label in self.classes if label not in spellings]
+        return Labels(classes, Labels([spellings.get(one, one) for one in self.classes], self.codes).codes_in(classes))
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.classes, np.bincount(self.codes, minlength=len(self.classes)).tolist(), strict=True))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from netkiln.data.labels import Matcher
-from netkiln.data.tables.parsing import note_rows, read_numbers, read_times
+from netkiln.data.labels import Matcher, other_spellings
+from netkiln.data.tables.parsing import note_rows, note_spellings, read_numbers, read_times
 from netkiln.data.tables.table import Cells, Table
 from netkiln.data.tables.values import MISSING, is_missing
 from netkiln.data.text import cell_text
@@ -49,6 +49,9 @@ def learn_column(table: Table, name: str, role: str, *, every_value: bool = Fals
         found = pc.value_counts(table[name])
         for value, count in zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True):
             counts[_category(value)] += count
+        note_spellings(table, name, spellings := {} if every_value else other_spellings(counts))
+        for other, usual in spellings.items():
+            counts[usual] += counts.pop(other)
     elif role == "text":
         lengths = []
         for text in table[name].to_pylist():

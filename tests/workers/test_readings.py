@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from netkiln.v1.jobs_pb2 import Job
-from tests.support.jobs import ask, evaluate, reasons, served, train
+from tests.support.jobs import ask, evaluate, file_of, reasons, served, train
 from tests.support.samples import csv_text, saved
 
 LINEAR = {"network": {"hidden": []}, "epochs": 150, "weight_decay": 0, "task": "regress", "learning_rate": 0.05}
@@ -149,3 +149,17 @@ def test_what_training_never_saw_is_warned_of(store):
     assert "10 to 59" in warnings["OUT_OF_RANGE"] and "'5000'" in warnings["OUT_OF_RANGE"]
     assert "'green'" in warnings["UNSEEN_CATEGORY"] and "'size'" in warnings["MISSING_VALUE"]
     assert reasons(evaluate(store, "m", b"size,colour,y\n20,green,20\n")) == ["UNSEEN_CATEGORY"]
+
+
+def test_spellings_that_hardly_differ_are_one_value_but_short_codes_stay_apart(store):
+    labels = ["up"] * 30 + ["UP", "up."] + ["Down", "down"] * 10 + ["Co", "CO"] * 5 + ["é", "e\u0301"]
+    rows = [{"town": ["Bonn", "BONN", "Lyon"][n % 3], "y": label} for n, label in enumerate(labels)]
+    manifest, _ = served(store, job := learnt(store, rows, task="classify", epochs=1))
+    assert manifest.classes == ["CO", "Co", "Down", "e\u0301", "up"] and manifest.table[0].values == ["Bonn", "Lyon"]
+    assert reasons(job) == ["SPELLINGS_MERGED"] * 2
+
+
+def test_the_order_of_a_files_columns_does_not_change_the_model(store):
+    rows = [{"b": n % 7, "a": n % 3, "y": n} for n in range(50)]
+    first, second = (learnt(store, [dict(way(row.items())) for row in rows], epochs=2) for way in (list, reversed))
+    assert file_of(store, first) == file_of(store, second)

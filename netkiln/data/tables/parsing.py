@@ -3,7 +3,7 @@
 One rule holds for every format: an empty cell, a null, NaN and infinity are all missing, and become NaN.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,15 @@ def note_rows(table: Table, name: str, flagged: Array, reason: str, message: str
     if flagged.any():
         example = cells(table.column(name).slice(flagged.argmax(), 1))[0].as_py() if quoted else ""
         table.findings.add(reason, message, int(flagged.sum()), example)
+
+
+def note_spellings(table: Table, name: str, spellings: Mapping[str, str]) -> None:
+    if spellings:
+        other, usual = next(iter(spellings.items()))
+        message = (
+            f"Spellings in {name!r} that hardly differ count as one value, such as {other[:80]!r} and {usual[:80]!r}."
+        )
+        table.findings.add("SPELLINGS_MERGED", message)
 
 
 def flagged_cells(table: Table, name: str, flagged: Array) -> dict[int, str]:

@@ -68,7 +68,7 @@ def _from_files(order: Order, spec: TrainingSpec) -> tuple[ImageSet, str]:
 
 def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[ImageSet, str]:
     table = training_table(order, spec, dict.fromkeys(spec.inputs, "number"))
-    labels, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
+    labels, known = target_columns.training_targets(order.attempt, table, spec)
     assert isinstance(labels, Labels)
     pixels, errors = number_rows(table, spec.inputs)
     refuse_bad_rows(table.name, errors)

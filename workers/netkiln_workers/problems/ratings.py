@@ -25,7 +25,7 @@ from netkiln_workers.training.devices import check_memory
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
     table, device = training_table(order, spec, {}), order.device
-    ratings, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
+    ratings, known = target_columns.training_targets(order.attempt, table, spec)
     assert not isinstance(ratings, Labels)
     columns = [learn_column(table, name, "category", every_value=True) for name in spec.inputs]
     for column, before in zip(columns, order.earlier.table if order.earlier else (), strict=False):

@@ -47,7 +47,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
         sources, tokens, wanted = _with_texts(order, spec, sources, texts, manifest)
         groups, outputs = np.zeros(len(sources), np.int64), len(tokens) + 1
     else:
-        labels, known = target_columns.read_targets(order.attempt, table, spec.target or ["label"], "classify")
+        labels, known = target_columns.training_targets(order.attempt, table, spec)
         sources, groups = [one for one, flag in zip(sources, known, strict=True) if flag], target_columns.strata(labels)
         wanted, outputs = list(groups[:, None]), target_columns.output_count(labels)
     lengths = np.array([list(map(len, sources)), list(map(len, wanted))]).T

@@ -33,7 +33,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     roles = {plain_name(one.name): one.role for one in order.earlier.table} if order.earlier else {}
     table = training_table(order, spec, {name: roles.get(plain_name(name), spec.roles[name]) for name in spec.inputs})
     device = order.device
-    targets, known = target_columns.read_targets(order.attempt, table, spec.target, spec.task)
+    targets, known = target_columns.training_targets(order.attempt, table, spec)
     columns = _columns(order, table, spec)
     rows, manifest = encoded(order, table, columns)
     rows, outputs = rows[known], target_columns.output_count(targets)
@@ -60,7 +60,8 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
 
 def _columns(order: Order, table: Table, spec: TrainingSpec) -> list[InputColumn]:
     if not order.earlier:
-        names = sorted(spec.inputs, key=lambda name: ROLES.index(spec.roles[name]))
+        # By name too, so that the order of a file's columns does not change the weights.
+        names = sorted(spec.inputs, key=lambda name: (ROLES.index(spec.roles[name]), plain_name(name)))
         return [learn_column(table, name, spec.roles[name]) for name in names]
     columns = list(deepcopy(order.earlier.table))
     if len(spec.inputs) != len(columns):

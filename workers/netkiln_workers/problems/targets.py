@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netkiln.data.labels import Labels
-from netkiln.data.tables.parsing import label_column, number_column
+from netkiln.data.labels import Labels, other_spellings
+from netkiln.data.tables.parsing import label_column, note_spellings, number_column
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing
 from netkiln.specs import TrainingSpec
@@ -32,6 +32,16 @@ def read_targets(attempt: Attempt, table: Table, names: Sequence[str], task: str
     if not known.all():
         rows = listing((np.flatnonzero(~known) + 1).tolist())
         attempt.warn("ROWS_LEFT_OUT", f"{np.sum(~known):,} rows have no {listing(names)} and are left out: {rows}.")
+    return targets, known
+
+
+def training_targets(attempt: Attempt, table: Table, spec: TrainingSpec) -> tuple[Targets, Array]:
+    """As `read_targets`, with one spelling for each label. Class folders come as a table with the column label."""
+    targets, known = read_targets(attempt, table, names := spec.target or ["label"], spec.task)
+    if isinstance(targets, Labels) and (spellings := other_spellings(targets.counts())):
+        note_spellings(table, names[0], spellings)
+        attempt.warn_of(table.findings.warnings())
+        targets = targets.respelt(spellings)
     return targets, known
 
 

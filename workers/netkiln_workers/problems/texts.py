@@ -25,7 +25,7 @@ _TRUSTS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5)
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
     attempt, _, device, earlier = order
     table, [column] = training_table(order, spec, {}), spec.inputs
-    targets, known = target_columns.read_targets(attempt, table, spec.target, spec.task)
+    targets, known = target_columns.training_targets(attempt, table, spec)
     texts, outputs = table[column].filter(known).to_pylist(), target_columns.output_count(targets)
     spec = spec.filled(validation_fraction=min(0.05, 2000 / len(texts)), tokens="subwords", window=512)
     codes = target_columns.strata(targets)
