@@ -14,7 +14,7 @@ from netkiln.data.column_names import plain_name
 from netkiln.data.tables.parsing import flagged_cells, read_times
 from netkiln.data.tables.table import Table, cells, text_part
 from netkiln.data.tables.times import DAY_FIRST, count_orders, is_ambiguous
-from netkiln.data.tables.values import count_marks, is_missing, not_numbers, other_mark
+from netkiln.data.tables.values import MARKS, count_marks, is_missing, not_numbers, other_mark, starts_with_proof
 from netkiln.data.truth import FALSE, TRUE, truth_spellings
 from netkiln.errors import InvalidInput, listing
 from netkiln.findings import Findings
@@ -28,12 +28,15 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS = 5000, 100
 class Evidence:
     """What the cells of one file prove. It may be gathered a block at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, complete: bool = False) -> None:
+        """Unless it must be `complete`, it stops looking at columns once a cell has proved training's convention."""
+        self._complete = complete
         self.has_text = False
         """Whether any of the columns has cells that need parsing."""
         self._name, self._usual_mark = "", "."
         self._readings: dict[str, ColumnReading] = {}
         self._proofs: dict[str, Counter[str]] = {}
+        self._settled: set[tuple[str, str]] = set()
         self._unclear_marks: dict[str, set[str]] = {}
 
     def add(self, table: Table) -> None:
@@ -42,20 +45,24 @@ class Evidence:
             if reading.role not in _CONVENTIONS:
                 continue
             self._readings[name] = reading
-            proofs = self._proofs.setdefault(name, Counter())
-            if (text := text_part(table.column(name))) is None:
+            proofs, group = self._proofs.setdefault(name, Counter()), (reading.role, expected := _convention(reading))
+            if group in self._settled or (text := text_part(table.column(name))) is None:
                 continue
             self.has_text = True
-            if reading.role == "date":
+            if not self._complete and expected in MARKS and starts_with_proof(text, expected):
+                proofs[expected] += 1
+            elif reading.role == "date":
                 proofs += count_orders(text)
             else:
                 counts = count_marks(text)
                 proofs += counts.proofs
                 self._unclear_marks.setdefault(name, set()).update(counts.unclear)
+            if proofs[expected] and not self._complete:
+                self._settled.add(group)
 
     def is_settled(self) -> bool:
         """Whether no further cell could change how the file is read."""
-        return all(expected in self._proven(names) for (_, expected), names in self._groups().items())
+        return self._settled >= self._groups().keys()
 
     def for_prediction(self, findings: Findings) -> list[ColumnReading]:
         """The readings that differ from training's."""
@@ -146,7 +153,7 @@ def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[Col
     for name, role in roles.items():
         readings[name] = reading = deepcopy(before.get(plain_name(name))) or _first_reading(table, name, role)
         reading.column, reading.role = name, role
-    (evidence := Evidence()).add(with_readings(table, readings.values()))
+    (evidence := Evidence(complete=True)).add(with_readings(table, readings.values()))
     readings |= {reading.column: reading for reading in evidence.for_training(table.findings)}
     table = with_readings(table, readings.values())
     unmarked = [one for one in readings.values() if one.role == "number" and not one.decimal_mark]

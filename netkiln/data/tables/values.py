@@ -1,5 +1,6 @@
 """Numbers and missing values, in their usual spellings."""
 
+import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -84,11 +85,18 @@ def not_numbers(cells: Cells) -> Array:
 
 
 def count_marks(cells: Cells) -> MarkCounts:
-    marked = _bare(pc.unique(cells.filter(matches(cells, "[.,]"))))
+    if not len(marked := pc.unique(cells.filter(matches(cells, "[.,]")))):
+        return MarkCounts(dict.fromkeys(MARKS, 0), set())
+    marked = _bare(marked)
     with_point, with_comma = (matches(marked, _NUMBER[mark]) for mark in MARKS)
     either = marked.filter(with_point & with_comma)
     proofs = {".": int((with_point & ~with_comma).sum()), ",": int((with_comma & ~with_point).sum())}
     return MarkCounts(proofs, {mark for mark in MARKS if pc.any(pc.match_substring(either, mark)).as_py()})
+
+
+def starts_with_proof(cells: Cells, mark: str) -> bool:
+    """Whether one of the first cells plainly has `mark` as its decimal mark. Much quicker than `count_marks`."""
+    return any(re.fullmatch(rf"-?[0-9]+[{mark}]([0-9][0-9]?|[0-9]{{4,}})", text) for text in cells[:20].to_pylist())
 
 
 def _plain_numbers(cells: Cells) -> Numbers | None:
