@@ -53,6 +53,8 @@ def left_out(dataset: Dataset, asked: TrainingSpec, chosen: TrainingSpec, manife
     if asked.inputs or not unused:
         return []
     message = f"This kind of model cannot use {listing(column.name for column in unused)}, so that is left out."
+    if chosen.task == "forecast" and not chosen.series_column:
+        message += " If a column tells several series apart, set series_column."
     if files := [column.name for column in unused if column.role == "media"]:
         message += f" To learn from the files that {files[0]!r} names, give the folder that holds them and the table."
     return [ResultWarning(reason="COLUMNS_LEFT_OUT", message=message)]

@@ -101,15 +101,16 @@ def find_grid(timeline: Timeline, series: Mapping[str, Array], format: SeriesFor
 def _fit(timeline: Timeline, series: Mapping[str, Array], format: SeriesFormat) -> None:
     moments, valued = timeline.moments(format), np.concatenate(list(series.values()))
     distinct = np.unique(moments[valued])
-    if format.unit == "seconds" and len(distinct) > 1 and np.diff(distinct).min() >= 27.9 * DAY_S:
+    if format.unit == "seconds" and len(distinct) > 1 and np.diff(distinct).min() >= 24.9 * DAY_S:
         days = days_of_month(distinct)
-        if days.min() == days.max() or days.min() >= 28:
-            format.unit, format.day = "months", int(days[0]) if days.min() == days.max() else 31
+        at_the_start, at_the_end = days.max() <= 4, days.min() >= 26  # The first or last working day moves a little.
+        if days.min() == days.max() or ((at_the_start or at_the_end) and np.diff(months_of(distinct)).all()):
+            format.unit, format.day = "months", 31 if at_the_end and days.min() < days.max() else int(days.min())
             moments = months_of(moments)
     format.origin = moments[valued].min()
     gaps = np.concatenate([np.diff(np.unique(moments[rows])) for rows in series.values()])
     format.step = _usual_gap(gaps)
-    if format.unit == "seconds":
+    if format.unit == "seconds" and format.step < WEEK_S:
         _fit_calendars({name: moments[rows] for name, rows in series.items()}, gaps, format)
     format.last_step = grid_steps(moments[valued], format).max()
     span = np.ptp(moments[valued])

@@ -7,7 +7,7 @@ from netkiln.inference.time_grid import DAY_S, Timeline, days_of_month, grid_ste
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import SeriesFormat
 
-_RECENT_ROWS = 5
+_RECENT_ROWS, _RECENT_MONTHS = 5, 12
 
 
 def time_texts(steps: Array, own: Timeline, format: SeriesFormat) -> list[str]:
@@ -46,11 +46,19 @@ def _going_on(steps: Array, written: Array, recent: Timeline, format: SeriesForm
 def _in_months(steps: Array, own: Timeline, format: SeriesFormat) -> Array:
     last = own.of_rows(np.array([-1]))
     months = _going_on(steps, months_of(last.times.local_s), last, format).round()
-    days = days_of_month(own.times.local_s[-12:])
-    are_last_days = (days_of_month(own.times.local_s[-12:] + DAY_S) == 1).all()
-    day = 31 if are_last_days and (format.day == 31 or days.min() < days.max()) else days.max()
+    recent_s = own.times.local_s[-_RECENT_MONTHS:]
+    days, is_last_day = days_of_month(recent_s), days_of_month(recent_s + DAY_S) == 1
+    varies = days.min() < days.max()
+    at_the_end = days.min() >= 26 and (varies or (format.day == 31 and is_last_day.all()))
     lengths = (month_starts(months + 1) - month_starts(months)) // DAY_S
-    return np.asarray(month_starts(months) + (np.minimum(day, lengths) - 1) * DAY_S + last.times.local_s % DAY_S)
+    dates = _dates(month_starts(months) + (np.minimum(31 if at_the_end else days.min(), lengths) - 1) * DAY_S)
+    if varies and not is_last_day.all() and np.is_busday(_dates(recent_s)).all():  # The first or last working day.
+        dates = np.busday_offset(dates, 0, "backward" if at_the_end else "forward")
+    return np.asarray(dates.astype(float) * DAY_S + last.times.local_s % DAY_S)
+
+
+def _dates(seconds: Array) -> Array:
+    return np.asarray((seconds // DAY_S).astype("datetime64[D]"))
 
 
 def _shown_zone(own: Timeline) -> str:

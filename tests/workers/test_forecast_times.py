@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from netkiln.inference.calendars import find_calendars
@@ -113,3 +114,18 @@ def test_a_clock_change_is_no_error(store):
     assert times_of(store, job, local) == times_of(store, learnt(store, local, horizon=3), local)
     with refused("REPEATED_TIME", "Rows 400 and 401"):
         ask(store, job, local + local[-1:])
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "BMS", "BME", "QE"])
+def test_months_go_on_as_pandas_counts_them(store, frequency):
+    months = pd.date_range("2015-01-01", periods=70, freq=frequency)
+    rows = rows_at(months[:62])
+    assert times_of(store, learnt(store, rows, horizon=8), rows) == [list(months[62:].strftime("%Y-%m-%d"))]
+
+
+def test_series_in_several_zones_each_keep_their_own(store):
+    zones = {"Asia/Tokyo": "+09:00", "America/Denver": "-07:00"}
+    days = {zone: every(timedelta(days=1), datetime(2023, 9, 1, tzinfo=ZoneInfo(zone)), 120) for zone in zones}
+    rows = [row for zone in zones for row in rows_at(days[zone], shop=zone)]
+    expected = [[f"2023-12-30T00:00:00{offset}"] for offset in zones.values()]
+    assert times_of(store, learnt(store, rows, series_column="shop"), rows) == expected
