@@ -12,6 +12,8 @@ DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
 BUNDLE_FILE = "model.kiln"
 SCOPES = ("predict", "train", "metrics", "admin")
 OUTPUT_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
+# They spell any code point in ASCII, even half of a pair, and no table is saved in them.
+_ESCAPING_CODECS = ("punycode", "raw-unicode-escape", "unicode-escape", "utf-7")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _REFERENCE = re.compile(rf"({_NAME})(?::([0-9]{{1,9}})|@({_NAME}))?")
 
@@ -58,7 +60,9 @@ def check_encoding(name: str) -> str:
     """Returns Python's own name for it. An empty name, which leaves the encoding to be found, stays empty."""
     try:
         b"  ".decode(name or "ascii", "ignore")  # Also refuses codecs that are not for text, such as zlib.
-        return name and codecs.lookup(name).name
+        if (found := name and codecs.lookup(name).name) in _ESCAPING_CODECS:
+            raise LookupError
+        return found
     except (LookupError, ValueError):
         raise InvalidInput(
             "BAD_ENCODING", f"There is no encoding {name[:80]!r}. Use a name such as utf-8, windows-1252 or shift-jis."

@@ -46,6 +46,10 @@ def test_a_given_encoding_is_taken_at_its_word(store):
     found, given = (store.datasets.add(BytesIO(content), "t", encoding=name) for name in ("", "KOI8_R"))
     assert found.parts[0].columns[0].examples[0] == "Самара"
     assert (given.encoding, given.parts[0].columns[0].examples[0], given.warnings) == ("koi8-r", "яЮЛЮПЮ", [])
-    for name, words in {"utf-8": "cannot be read as utf-8", "zlib": "no encoding 'zlib'"}.items():
+    for name, words in {
+        "utf-8": "cannot be read as utf-8",
+        "zlib": "no encoding 'zlib'",
+        "utf-7": "no encoding",
+    }.items():
         with refused("BAD_ENCODING", words):
             store.datasets.add(BytesIO(content), "t", encoding=name)

@@ -11,6 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from netkiln.v1.jobs_pb2 import Job
+from tests.support.checks import refused
 from tests.support.jobs import ask, evaluate, file_of, reasons, served, train
 from tests.support.samples import csv_text, saved
 
@@ -109,6 +110,8 @@ def test_one_instant_gets_one_answer_however_it_is_written(store):
     spellings = [noon.isoformat(), "2024-07-04T16:00:00Z", "2024-07-04 12:00", noon.timestamp()]
     assert values(ask(store, job, [{"at": one} for one in spellings])) == [12] * 4
     assert values(ask(store, job, as_parquet(at=[noon.astimezone(ZoneInfo("Asia/Tokyo"))]))) == [12]
+    with refused("BAD_VALUES", "no time zone 'Mars/Base'"):
+        ask(store, job, as_parquet(at=pa.array([1], pa.timestamp("s", "Mars/Base"))))
 
 
 @pytest.mark.parametrize("spellings", [["True", "False"], ["1", "0"], ["yes", "NO", "1", "0", "True", "false"]])

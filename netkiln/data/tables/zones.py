@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
+from netkiln.errors import InvalidInput
 from netkiln.tensors import Array
 
 _EPOCH = datetime(1970, 1, 1)
@@ -28,9 +29,12 @@ def offset_text(offset_s: float) -> str:
 @lru_cache(1024)
 def zone_named(name: str) -> tzinfo:
     """From an offset such as +01:00, or a name such as Europe/Berlin."""
-    if name.startswith(("+", "-")):
-        return timezone(datetime.strptime(name, "%z").utcoffset() or timedelta())
-    return UTC if name == "UTC" else ZoneInfo(name)
+    try:
+        if name.startswith(("+", "-")):
+            return timezone(datetime.strptime(name, "%z").utcoffset() or timedelta())
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (LookupError, OSError, ValueError):
+        raise InvalidInput("BAD_VALUES", f"There is no time zone {name[:80]!r}.") from None
 
 
 def offsets_at(instants: Array, name: str) -> Array:
