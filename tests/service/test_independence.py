@@ -28,7 +28,9 @@ from tests.support.jobs import create, to_the_end, train
 from tests.support.processes import Server
 
 # Spellings that prove a convention, that prove the other one, that fit both, and that fit neither.
-NUMBERS = st.sampled_from(["3.125", "3,125", "2.5", "2,5", "7", "1.234,5", "1,234.5", "", "inf", "abc", 3.125, 4, None])
+NUMBERS = st.sampled_from(
+    ["3.125", "3,125", "2.5", "2,5", "7", "1.234,5", "1,234.5", "", "inf", "abc", 3.125, 4, None, math.nan, math.inf]
+)
 DATES = st.sampled_from(["02/11/2024", "25/01/2024", "01/25/2024", "2024-03-05", "2024-03-05T23:00-05:00", "", "soon"])
 TRUTHS = st.sampled_from(["yes", "0", "True", True, 0, "maybe", None])
 TEXTS = st.lists(st.sampled_from(["great", "awful", "one", "two", "3,5", "é"]), min_size=1, max_size=30).map(" ".join)

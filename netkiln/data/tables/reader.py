@@ -9,6 +9,7 @@ from functools import lru_cache
 from io import BytesIO
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -131,13 +132,14 @@ def _by_key(records: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str
 
 def _from_values(values: list[Any], kinds: set[type]) -> Any:
     """Real numbers keep their type. Anything else means the same as text, whatever the column's conventions."""
-    if kinds == {float}:
-        return mixed(pa.repeat(pa.scalar("", pa.large_string()), len(values)), pa.array(values, from_pandas=True))
     if float not in kinds:
         return pa.array(list(map(cell_text, values)), pa.large_string())
-    texts = ["" if type(value) is float else cell_text(value) for value in values]
-    reals = [value if type(value) is float else None for value in values]
-    return mixed(pa.array(texts, pa.large_string()), pa.array(reals, pa.float64(), from_pandas=True))
+    if kinds == {float}:
+        texts, reals = [""] * len(values), np.array(values)
+    else:
+        texts = ["" if type(value) is float else cell_text(value) for value in values]
+        reals = np.array([value if type(value) is float else np.nan for value in values])
+    return mixed(pa.array(texts, pa.large_string()), pa.array(reals, mask=np.isnan(reals)))
 
 
 def open_parquet(file: BinaryIO, name: str) -> Any:
