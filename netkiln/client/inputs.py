@@ -47,7 +47,7 @@ def _from_objects(objects: Array) -> Array:
         return objects.astype(float)
     if not reals and not (array := np.array(objects.tolist())).dtype.hasobject:
         return array
-    return np.array([_as_text(value) for value in objects.flat], str).reshape(objects.shape)
+    return np.array([_as_text(value) for value in objects.flat], object).reshape(objects.shape)
 
 
 def _as_text(value: Any) -> str:
@@ -109,7 +109,8 @@ def document_pieces(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[
 def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
     """Arrays by input name, or files."""
     if isinstance(inputs, np.ndarray):
-        return {"": inputs}
+        is_mixed = inputs.dtype.hasobject and not all(isinstance(value, str | bytes) for value in inputs.flat)
+        return {"": _from_objects(inputs) if is_mixed else inputs}
     if isinstance(inputs, Mapping):
         return {name: as_array(values) for name, values in inputs.items()}
     if is_file(inputs):

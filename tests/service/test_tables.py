@@ -40,6 +40,7 @@ def test_rows_frames_files_and_tensors_get_one_answer(express, models, tmp_path)
     assert set(answers.labels) == {"007", "é"}
     for given in (pd.DataFrame(HELD), file, str(tmp_path / "held.parquet"), columns):
         assert model.predict(given) == answers
+    assert model.predict(pd.DataFrame(columns).to_numpy()) == answers
     assert model.predict(HELD[0]).labels == answers.labels[:1]
     assert model.predict(HELD * 500).labels == answers.labels * 500
     assert [one["label"] for one in express.json("predict", "churn", file)["predictions"]] == answers.labels
