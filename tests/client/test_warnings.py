@@ -1,10 +1,15 @@
 """Warnings reach users through the CLI, the SDK and each protocol."""
 
+import json
+
+import numpy as np
 import pytest
+import tritonclient.grpc as triton
 
 from netkiln import NetkilnWarning
 from netkiln.findings import Findings
-from tests.support.samples import csv_text, customers
+from tests.support.graphs import adder, install
+from tests.support.samples import csv_text, customers, story
 
 SMALL = ["--target", "churned", "--set", "network.hidden=[4]", "--set", "epochs=3"]
 
@@ -36,3 +41,41 @@ def test_findings_add_up_and_a_long_list_is_cut_with_a_notice():
     messages = [warning.message for warning in findings.warnings()]
     assert messages[0] == "Column 0 is odd. That is so in 4 rows, such as 'x'."
     assert messages[20:] == ["5 more like these are not listed."]
+
+
+def test_a_predictions_warnings_reach_each_client(express, tmp_path):
+    rows = [{"town": town, "n": n, "y": town} for n in range(20) for town in ("Самара", "Пермь")]
+    (file := tmp_path / "towns.csv").write_text(csv_text(rows), "koi8-r")
+    trained = express.json(
+        "train", file, "--name", "towns", "--target", "y", "--encoding", "koi8-r", "--set", "epochs=9"
+    )
+    assert trained["warnings"] == []
+    assert express.json("predict", "towns", file)["predictions"][0]["label"] == "Самара"
+    assert "Warning: 'town' has a value" in express.cli("predict", "towns", file, "--encoding", "cp1251").stderr
+
+    with express.client() as kiln, pytest.warns(NetkilnWarning, match="'Омск'") as shown:
+        answers = [kiln.predict("towns", [{"town": town, "n": 1}]) for town in ("Омск", "Уфа")]
+    assert len(shown) == 1 and "'Уфа'" in answers[1].warnings[0].message
+
+    inputs = [triton.InferInput(name, [1], "BYTES") for name in ("town", "n")]
+    for one, text in zip(inputs, ["Омск", "1"], strict=True):
+        one.set_data_from_numpy(np.array([text.encode()], object))
+    with triton.InferenceServerClient(express.address) as client:
+        listed = client.infer("towns", inputs).get_response().parameters["warnings"].string_param
+    assert reasons({"warnings": json.loads(listed)}) == ["UNSEEN_CATEGORY"]
+
+
+def test_a_prompts_unseen_characters_are_warned_of(express):
+    with express.client() as kiln:
+        writer = kiln.train(story(40).encode(), name="wary", epochs=1, network={"hidden": 8}).wait()
+        assert writer.generate("the cat", max_tokens=3).warnings == []
+        assert "'Ω'" in writer.generate("the Ω", max_tokens=3).warnings[0].message
+
+
+def test_an_imported_model_gets_every_missing_cell_as_nan(express, tmp_path):
+    (file := tmp_path / "gaps.csv").write_text("a,b,c,d\n1,,inf,N/A\n")
+    with express.client() as kiln:
+        model = install(kiln, tmp_path, "gappy", adder(1))
+        for given in (file, [{"a": 1, "b": None, "c": np.inf, "d": np.nan}]):
+            np.testing.assert_array_equal((answer := model.predict(given)).outputs["y"], [[2, np.nan, np.nan, np.nan]])
+            assert {warning.reason for warning in answer.warnings} == {"MISSING_VALUE", "INFINITE_VALUE"}

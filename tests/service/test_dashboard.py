@@ -145,6 +145,11 @@ def test_a_table_goes_from_upload_to_an_answer_and_its_markup_stays_text(page, c
     sent = subprocess.check_output(["sh", "-c", "grpcurl() { cat; }\n" + page.get_by_label("grpcurl").inner_text()])
     assert json.loads(sent) == {"model": "leavers:1", "rows": [{f"{MARKUP}age": 20}]}
 
+    page.get_by_label(f"{MARKUP}age").fill("9000")
+    page.keyboard.press("Enter")
+    expect(page.locator(".warning")).to_contain_text(f"A number in {MARKUP + 'age'!r} is far outside")
+    assert page.locator("main img").count() == 0
+
 
 def test_text_streams_until_it_is_stopped(page, kiln, tmp_path):
     (tmp_path / "story.txt").write_text(story(200))

@@ -53,11 +53,11 @@ def _document(reply: GenerateResponse, id: Any) -> dict[str, Any]:
     more = {
         "id": id,
         "tokens": list(map(to_dict, reply.tokens)),
-        "warnings": list(map(to_dict, reply.warnings)),
         "finish_reason": reply.finish_reason and finish_reason(reply),
     }
     document = {"model_name": reply.model, "model_version": str(reply.version), "text_output": reply.text}
-    return document | {key: value for key, value in more.items() if value}
+    warnings = {"warnings": list(map(to_dict, reply.warnings))}
+    return document | {key: value for key, value in more.items() if value} | warnings
 
 
 def _event(document: dict[str, Any]) -> bytes:
