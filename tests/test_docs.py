@@ -14,7 +14,7 @@ from tests.support.jobs import evaluate, train
 from tests.support.samples import customers, digits, json_lines, npz, phrases, ratings, sales, story
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language, pages=PAGES):
