@@ -58,11 +58,13 @@ def find_calendars(series: Mapping[str, Array], steps_a_day: int) -> list[Stored
         own_seen, own_chances = _tally(steps, week)
         seen, chances = seen + own_seen, chances + own_chances
     usually_closed = _closed(seen, chances, span, _BY_CHANCE)
+    usually_closed &= ~np.all([_lately_open(steps, week) for steps in series.values()], axis=0)
     keeping: dict[str, list[str]] = {_as_text(usually_closed): []}
     for name, steps in series.items() if len(series) > 1 else ():
         seen, chances = _tally(steps, week)
         closed = _closed(seen, chances, np.ptp(steps) + 1, _BY_CHANCE / len(series))
         closed |= usually_closed & (seen <= _RARE * chances)
+        closed &= ~_lately_open(steps, week)
         if not closed.all() and (closed != usually_closed).any():
             keeping.setdefault(_as_text(closed), []).append(name)
     if len(keeping) == 1 and not usually_closed.any():
@@ -79,6 +81,12 @@ def _tally(steps: Array, week: int) -> tuple[Array, Array]:
     places = np.arange(week)
     chances = (steps.max() - places) // week - (steps.min() - 1 - places) // week
     return np.bincount(np.unique(steps) % week, minlength=week), chances
+
+
+def _lately_open(steps: Array, week: int) -> Array:
+    """The steps of the week that have a value in both of the last two weeks, as after a change of opening hours."""
+    latest = np.unique(steps[steps > steps.max() - 2 * week])
+    return np.asarray(np.bincount(latest % week, minlength=week) == 2)
 
 
 def _closed(seen: Array, chances: Array, span: int, by_chance: float) -> Array:

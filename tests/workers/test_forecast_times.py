@@ -66,6 +66,15 @@ def test_each_series_keeps_its_own_calendar(store):
     assert times_of(store, learnt(store, rows), rows) == [["2024-07-29"], ["2024-07-27"]]
 
 
+def test_a_day_on_which_a_shop_has_begun_to_open_is_open(store):
+    days = [*WEEKDAYS, DAYS[-9], DAYS[-2]]  # The last two Saturdays.
+    job = learnt(store, rows := rows_at(days), horizon=7)
+    assert times_of(store, job, rows)[0][-3:] == ["2024-08-02", "2024-08-03", "2024-08-05"] and reasons(job) == []
+    rows = rows_at(days, shop="a") + rows_at(WEEKDAYS, shop="b")
+    calendars = served(store, learnt(store, rows))[0].series.calendars
+    assert [(one.open_steps, one.series) for one in calendars] == [("1111100", []), ("1111110", ["a"])]
+
+
 @pytest.mark.parametrize("share", [0.2, 0.5, 0.9])
 def test_gaps_at_random_make_no_calendar(share):
     rng = np.random.default_rng(0)
