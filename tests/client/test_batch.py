@@ -48,6 +48,7 @@ def test_each_other_kind_of_model_answers_as_it_does_online(express, tmp_path):
         assert [row["prediction"] for row in batch(writer, lines, **settings)] == [
             writer.generate(one, **settings) for one in texts
         ]
+        assert [[row["text"] for row in batch(one, lines, keep=["text"])] for one in (writer, reader)] == [texts] * 2
         found = batch(reader, lines, embedding=True)
         np.testing.assert_allclose(
             [row["embedding"] for row in found], reader.predict(texts, embedding=True).embeddings

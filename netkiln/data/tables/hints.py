@@ -14,7 +14,7 @@ class Hints(NamedTuple):
     tolerant: bool = False
     """A line that cannot be read is a fault of its row, and not of the file."""
     text_column: str = ""
-    """If set, a .txt file without tabs is one column of this name, with a text on each line."""
+    """The column of a model that reads text. For such a model, a .txt file without tabs has a text on each line."""
     as_rows: bool = False
     """The file only carries separate rows, which must not affect each other."""
 

@@ -53,10 +53,11 @@ def read_text(text: str, name: str, hints: Hints = NO_HINTS) -> Table:
 
 
 def from_lines(text: str, name: str, hints: Hints, is_first: bool) -> Table:
-    """One text a line. The file's first line is a header if it is the name of the model's column."""
+    """One column, `text`, with a cell for each line. A first line that names the model's own column is left out."""
     lines = [line for line in text.split("\n") if line.strip()]
-    has_header = is_first and lines and hints.names and match_name(lines[0], [hints.text_column])
-    return Table(name, [hints.text_column], [pa.array(lines[1:] if has_header else lines, pa.large_string())])
+    if is_first and lines and hints.names and match_name(lines[0], [hints.text_column]):
+        lines = lines[1:]
+    return Table(name, ["text"], [pa.array(lines, pa.large_string())], has_header=False)
 
 
 def _json_lines(text: str) -> Iterator[tuple[int, Any, str]]:
