@@ -90,6 +90,17 @@ def test_a_resumed_run_gives_the_weights_of_an_unbroken_one(store, damaged):
     assert store.artifacts.names("jobs") == []
 
 
+def test_a_checkpoint_of_another_format_starts_the_job_anew(store, monkeypatch):
+    spec = {"epochs": 3, "network": "mlp", "device": "cpu"}
+    job = submit(store, spec=spec)
+    with monkeypatch.context() as patch:
+        patch.setattr("netkiln_workers.training.checkpoints.FORMAT", 1)
+        stop_after(store, job, 5)
+    assert file_of(store, work_on(store, job)) == file_of(store, train(store, spec=spec))
+    history = " ".join(event.message for event in store.jobs.events(job.id, 0)[0])
+    assert "is passed over" in history and "Resumed from" not in history
+
+
 @pytest.mark.parametrize(("network", "rate"), [("mlp", 1e20), ("mlp", 30), ("cnn", 1000)])
 def test_a_diverged_job_fails_and_publishes_nothing(store, network, rate):
     job = train(store, spec={"network": network, "learning_rate": rate, "epochs": 2})

@@ -13,6 +13,9 @@ from netkiln.errors import Unavailable
 from netkiln.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 
+# Raised whenever the same data makes other inputs than before, since the weights that were saved would not fit them.
+FORMAT = 2
+
 
 class Checkpoints:
     def __init__(self, attempt: Attempt, run: int = 0) -> None:
@@ -29,7 +32,7 @@ class Checkpoints:
     def save(self, step: int, state: dict[str, Any]) -> None:
         """Training only waits for the copy, and not for the disk."""
         start, self._next = time.monotonic(), math.inf
-        torch.save(state, content := BytesIO())
+        torch.save({**state, "format": FORMAT}, content := BytesIO())
         # However large the network, copying takes a twentieth of the time at most.
         pause_s = max(self._interval_s, 20 * (time.monotonic() - start))
         self._attempt.later(lambda: self._write(step, content, pause_s))
@@ -55,8 +58,12 @@ class Checkpoints:
             with suppress(FileNotFoundError):
                 content = self._artifacts.read(f"{self._folder}/{name}")
                 if name.endswith(_checksum(content)):
-                    return int(name[:12]), torch.load(BytesIO(content), map_location="cpu", weights_only=True)
-                self._attempt.report("A checkpoint is damaged, and is passed over.")
+                    state = torch.load(BytesIO(content), map_location="cpu", weights_only=True)
+                    if state.pop("format", 1) == FORMAT:
+                        return int(name[:12]), state
+                    self._attempt.report("A checkpoint is from a release that read data otherwise, and is passed over.")
+                else:
+                    self._attempt.report("A checkpoint is damaged, and is passed over.")
                 self._artifacts.delete(f"{self._folder}/{name}")
         return None
 
