@@ -81,6 +81,12 @@ def test_a_mark_that_only_the_separator_suggests_is_warned_of(store):
     assert reasons(job) == ["DECIMAL_MARK_GUESSED"] and served(store, job)[0].table[0].high == 49_049
 
 
+def test_a_column_that_is_not_used_can_show_the_mark(store):
+    rows = [{"cost": f"{n}.{n:03}", "tax": n / 4, "y": n} for n in range(1, 50)]
+    job = learnt(store, rows, delimiter=";", inputs="cost")
+    assert reasons(job) == [] and served(store, job)[0].table[0].high == pytest.approx(49.049)
+
+
 def test_rows_never_change_each_others_date_order(store):
     days = np.datetime64("2024-01-01") + np.arange(0, 366, 3)
     job = learnt(store, [{"when": f"{day.item():%m/%d/%Y}", "y": n * 3} for n, day in enumerate(days)], inputs="when")

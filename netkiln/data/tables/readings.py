@@ -76,12 +76,16 @@ class Evidence:
                 findings.add(f"OTHER_{_CONVENTIONS[role].upper()}", _switch_message(self._name, proving, proven))
         return changed
 
-    def for_training(self, findings: Findings) -> list[ColumnReading]:
-        """A column follows most of its own cells. If they prove nothing, it keeps any convention that it has."""
+    def for_training(self, file_mark: str, findings: Findings) -> list[ColumnReading]:
+        """A column follows most of its own cells. If they prove nothing, it keeps any convention that it has.
+
+        `file_mark` is the decimal mark that the whole file shows, unused columns included.
+        """
         found = []
         for name, reading in self._readings.items():
             commonest = [convention for convention, _ in self._proofs[name].most_common(1)]
-            found.append(self._filled_in(name, next(iter(commonest), _convention(reading)), findings))
+            fallback = _convention(reading) or (file_mark if reading.role == "number" else "")
+            found.append(self._filled_in(name, next(iter(commonest), fallback), findings))
         return found
 
     def _groups(self) -> dict[tuple[str, str], list[str]]:
@@ -154,12 +158,11 @@ def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[Col
         readings[name] = reading = deepcopy(before.get(plain_name(name))) or _first_reading(table, name, role)
         reading.column, reading.role = name, role
     (evidence := Evidence(complete=True)).add(with_readings(table, readings.values()))
-    readings |= {reading.column: reading for reading in evidence.for_training(table.findings)}
+    readings |= {reading.column: reading for reading in evidence.for_training(shown_mark(table), table.findings)}
     table = with_readings(table, readings.values())
-    unmarked = [one for one in readings.values() if one.role == "number" and not one.decimal_mark]
-    file_mark = (shown_mark(table) or ".") if unmarked else ""
-    for reading in unmarked:
-        reading.decimal_mark = file_mark
+    for reading in readings.values():
+        if reading.role == "number" and not reading.decimal_mark:
+            reading.decimal_mark = "."
     for name in (name for name, role in roles.items() if role == "date"):
         times = read_times(table, name).times
         _refuse_ambiguous_dates(table, name, flagged_cells(table, name, times.bad).values())
