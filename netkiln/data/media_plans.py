@@ -50,9 +50,8 @@ def _with_target(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
             "names. Leave inputs and roles out to learn from the files alone, or give the table without the files "
             "to learn from its columns.",
         )
-    return spec.filled(task=spec.task or _task(file, part.rows, target, roles.get(target.name))).but(
-        target=(target.name,)
-    )
+    task = spec.task or _task(file, part.rows, target, roles.get(target.name))
+    return spec.but(task=task, target=(target.name,))
 
 
 def _task(file: str, rows: int, target: Column, role: str | None) -> str:
