@@ -21,7 +21,7 @@ from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 from benchmarks.serving.load import PREDICT
 from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import DECODER_FILE, Writer
+from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
 from netkiln.settings import Settings
@@ -29,6 +29,7 @@ from netkiln.store import Store
 from netkiln.store.tables import jobs
 from netkiln.tensors import to_tensor
 from netkiln.v1.predictions_pb2 import GenerateRequest, PredictRequest
+from netkiln.version_files import DECODER_FILE
 from tests.support import samples
 from tests.support.processes import Server
 

@@ -9,7 +9,6 @@ from netkiln.errors import InvalidInput
 
 DEFAULT_ALIAS = "default"
 DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
-BUNDLE_FILE = "model.kiln"
 SCOPES = ("predict", "train", "metrics", "admin")
 OUTPUT_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 # They spell any code point in ASCII, even half of a pair, and no table is saved in them.

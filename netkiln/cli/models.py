@@ -12,13 +12,14 @@ from netkiln.cli.jobs import not_default
 from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
 from netkiln.cli.progress import note, uploading
 from netkiln.cli.training import conclude, detach_option, encoding_option, labels_option, promote_option, split_option
-from netkiln.names import BUNDLE_FILE, DEFAULT_ALIAS, ModelRef
+from netkiln.names import DEFAULT_ALIAS, ModelRef
 from netkiln.scores import headline
+from netkiln.version_files import BUNDLE_FILE, DECODER_FILE, GRAPH_FILE, MANIFEST_FILE, WEIGHTS_FILE
 
 if TYPE_CHECKING:
     from netkiln import Client, Model
 
-_FILES = {".kiln": BUNDLE_FILE, ".safetensors": "weights.safetensors", ".json": "manifest.json"}
+_FILES = {".kiln": BUNDLE_FILE, ".safetensors": WEIGHTS_FILE, ".json": MANIFEST_FILE}
 
 
 def model_document(model: "Model") -> dict[str, Any]:
@@ -78,12 +79,12 @@ def export(kiln: "Client", model: str, file: str) -> None:
     FILE.json its manifest.
     """
     found, warnings = kiln.model(model), []
-    part, manifest = _FILES.get(Path(file).suffix.lower(), "model.onnx"), found.record.manifest
+    part, manifest = _FILES.get(Path(file).suffix.lower(), GRAPH_FILE), found.record.manifest
     found.export(file, part)
-    if part == "model.onnx" and manifest.task == "transduce":
-        found.export(decoder := f"{file.removesuffix('.onnx')}.decoder.onnx", "decoder.onnx")
+    if part == GRAPH_FILE and manifest.task == "transduce":
+        found.export(decoder := f"{file.removesuffix('.onnx')}.decoder.onnx", DECODER_FILE)
         note(f"That is the encoder. The decoder is in {decoder}.")
-    if part == "model.onnx" and manifest.task and not manifest.HasField("image"):
+    if part == GRAPH_FILE and manifest.task and not manifest.HasField("image"):
         message = (
             "The graph alone does not prepare its inputs. To move the model to another server, export a .kiln file."
         )

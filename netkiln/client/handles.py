@@ -19,10 +19,11 @@ from netkiln.errors import (
     TimedOut,
     Unavailable,
 )
-from netkiln.names import BUNDLE_FILE, output_format
+from netkiln.names import output_format
 from netkiln.v1 import jobs_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln.version_files import BUNDLE_FILE, GRAPH_FILE
 
 # How long a watcher waits for a server that has gone away, as it does in a restart.
 RECONNECT_S = 60
@@ -197,7 +198,7 @@ class AsyncModel(ModelFacts):
 
         `path` is replaced only once all has arrived.
         """
-        file = file or (BUNDLE_FILE if os.fspath(path).lower().endswith(".kiln") else "model.onnx")
+        file = file or (BUNDLE_FILE if os.fspath(path).lower().endswith(".kiln") else GRAPH_FILE)
         await _save(self._channel, "Models.Download", models_pb2.DownloadModelRequest(model=str(self), file=file), path)
 
 

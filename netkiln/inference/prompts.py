@@ -19,7 +19,6 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln.v1.warnings_pb2 import ResultWarning
 
-DECODER_FILE = "decoder.onnx"
 DEFAULT_TOKENS, MAX_TOKENS = 200, 100_000
 DEFAULT_TEMPERATURE = 0.8
 MAX_PROMPT_CHARACTERS = 1_000_000

@@ -22,9 +22,8 @@ from netkiln.inference.table_input import typed_columns
 from netkiln.inference.table_rows import RowEncoder
 from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
+from netkiln.version_files import FACTORS_FILE
 
-# Each user's and item's vector with its bias, in the ratings' units; and which items each user has rated.
-FACTORS_FILE = "factors.npz"
 _FEW_BYTES = 20_000
 
 

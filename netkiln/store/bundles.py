@@ -12,15 +12,12 @@ from google.protobuf import json_format
 
 from netkiln.errors import FailedPrecondition, InvalidInput, OverLimit, listing
 from netkiln.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES
-from netkiln.store.formats import FORMAT, MANIFEST_FILE, manifest_json, upgrade
+from netkiln.store.formats import FORMAT, manifest_json, upgrade
 from netkiln.v1.models_pb2 import Manifest
+from netkiln.version_files import MANIFEST_FILE, STORED_FILES
 
 BUNDLE_FORMAT = 1
 _INDEX_FILE, _MAX_INDEX_BYTES = "bundle.json", 1 << 20
-_FILES = {
-    *(MANIFEST_FILE, "model.onnx", "served.onnx", "decoder.onnx"),
-    *("weights.safetensors", "factors.npz", "recent.npz", "mistakes.pb"),
-}
 
 
 def write_bundle(manifest: Manifest, files: Iterable[tuple[str, BinaryIO]], target: BinaryIO) -> None:
@@ -71,7 +68,7 @@ def _checked_files(archive: zipfile.ZipFile) -> dict[str, bytes]:
         raise _too_new()
     checksums = index["sha256"]
     unlisted_or_lacking = (sizes.keys() - {_INDEX_FILE}) ^ checksums.keys()
-    if odd := unlisted_or_lacking | (checksums.keys() - _FILES):
+    if odd := unlisted_or_lacking | (checksums.keys() - STORED_FILES):
         raise damaged(f"it lacks or should not have {listing(sorted(name[:80] for name in odd))}")
     files = {name: archive.read(name) for name in checksums}
     for name, content in files.items():

@@ -6,7 +6,6 @@ from netkiln.data.truth import truth_spellings
 from netkiln.v1.models_pb2 import ColumnReading, InputColumn, Manifest, SeriesFormat
 
 FORMAT = 2
-MANIFEST_FILE = "manifest.json"
 
 
 def manifest_json(manifest: Manifest) -> bytes:

@@ -12,23 +12,18 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
-from netkiln.names import BUNDLE_FILE, DEFAULT_ALIAS, ModelRef
+from netkiln.names import DEFAULT_ALIAS, ModelRef
 from netkiln.scores import headline
 from netkiln.store import litter
 from netkiln.store.artifacts import Artifacts
 from netkiln.store.bundles import write_bundle
 from netkiln.store.database import Database, now, page, timestamp
-from netkiln.store.formats import FORMAT, MANIFEST_FILE, manifest_json, upgrade
+from netkiln.store.formats import FORMAT, manifest_json, upgrade
 from netkiln.store.inputs import refuse_if_needed
 from netkiln.store.tables import aliases, models, previous_aliases, versions
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 from netkiln.v1.warnings_pb2 import ResultWarning
-
-GRAPH_FILE = "model.onnx"
-# Present where the graph as the user gave it cannot be run as it is.
-SERVED_FILE = "served.onnx"
-# A serialised ModelDetails that holds only the mistakes.
-MISTAKES_FILE = "mistakes.pb"
+from netkiln.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
 
 
 class Staged(NamedTuple):

@@ -8,9 +8,9 @@ from netkiln.errors import InvalidInput
 from netkiln.limits import MAX_BUNDLE_BYTES
 from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
 from netkiln.store import Store
-from netkiln.store.models import GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln.version_files import GRAPH_FILE
 from netkiln_service import metrics
 from netkiln_service.importing import inspect_apart
 from netkiln_service.model_details import model_details

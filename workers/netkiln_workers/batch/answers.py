@@ -14,12 +14,13 @@ from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference.features import Asked, Inputs
 from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import DECODER_FILE, Writer
+from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session, place, with_embedding
 from netkiln.inference.stepping import step_example
 from netkiln.names import ModelRef
 from netkiln.tensors import HELD_AS, Array
 from netkiln.v1.jobs_pb2 import BatchPrediction
+from netkiln.version_files import DECODER_FILE
 from netkiln_workers.attempt import Attempt
 
 Columns = dict[str, Any]

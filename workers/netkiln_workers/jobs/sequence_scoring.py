@@ -12,13 +12,14 @@ from netkiln.data.tables.columns import aligned
 from netkiln.errors import InvalidInput
 from netkiln.inference.features import Asked, Features, Inputs
 from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import DECODER_FILE, Writer
+from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session
 from netkiln.inference.table_features import TextFeatures
 from netkiln.names import ModelRef
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln.version_files import DECODER_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.metrics import label_result, text_metrics
 from netkiln_workers.problems.media import media_rows

@@ -10,6 +10,7 @@ from netkiln.data.guesses import left_out, naming_guess
 from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
+from netkiln.version_files import WEIGHTS_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import export
 from netkiln_workers.problems import corpus, images, ratings, sequences, series, table, texts
@@ -20,7 +21,7 @@ from netkiln_workers.training.mistakes import mistakes_file
 from netkiln_workers.training.step import Member
 from netkiln_workers.training.tuning import tuned
 from netkiln_workers.training.validation import held_out
-from netkiln_workers.training.warm_start import WEIGHTS_FILE, Earlier, weights_file
+from netkiln_workers.training.warm_start import Earlier, weights_file
 
 PROBLEMS = {
     "corpus": corpus.prepare,

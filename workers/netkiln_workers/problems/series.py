@@ -24,6 +24,7 @@ from netkiln.specs.training import MAX_HORIZON
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
+from netkiln.version_files import RECENT_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.metrics import errors
@@ -34,9 +35,6 @@ from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
-
-# The end of each series, which evaluation needs for the first rows of data that follows on.
-RECENT_FILE = "recent.npz"
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:

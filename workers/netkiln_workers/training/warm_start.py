@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from netkiln.errors import InvalidInput
 from netkiln.names import ModelRef
 from netkiln.v1.models_pb2 import Manifest
+from netkiln.version_files import WEIGHTS_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.parts import Readout
 from netkiln_workers.problems.problem import Problem
-
-WEIGHTS_FILE = "weights.safetensors"
 
 
 def weights_file(members: Sequence[nn.Module], head: nn.Module) -> bytes:
