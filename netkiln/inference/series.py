@@ -85,7 +85,7 @@ def read_series(table: Table, manifest: Manifest) -> list[Series]:
         rows = rows[~is_closed[rows]]
         rows = rows[np.argsort(all_steps[rows], kind="stable")]
         steps, own_values, own_timeline = all_steps[rows], values[rows], timeline.of_rows(rows)
-        last_valued = steps[valued[rows]].max(initial=np.iinfo(np.int64).min)
+        last_valued = _last_with_value(steps, valued[rows])
         is_future[rows] = steps > last_valued
         if (repeats := np.flatnonzero(np.diff(steps) == 0)).size:
             if not _is_clock_change(own_timeline, repeats, format):
@@ -95,12 +95,14 @@ def read_series(table: Table, manifest: Manifest) -> list[Series]:
             steps, own_values = _merged(steps, own_values, repeats)
         past = steps <= last_valued
         found.append(Series(name, steps[past], own_values[past], steps[~past], calendars[name], own_timeline))
-    _note_unused(table, manifest, is_closed & (valued | _after_all_values(all_steps, valued)), is_future)
+    is_after_all_values = all_steps > _last_with_value(all_steps, valued)
+    _note_unused(table, manifest, is_closed & (valued | is_after_all_values), is_future)
     return found
 
 
-def _after_all_values(steps: Array, valued: Array) -> Array:
-    return np.asarray(steps > steps[valued].max(initial=np.iinfo(np.int64).min))
+def _last_with_value(steps: Array, valued: Array) -> int:
+    """Earlier than any step, if none has a value."""
+    return int(steps[valued].max(initial=np.iinfo(np.int64).min))
 
 
 def _note_unused(table: Table, manifest: Manifest, is_closed: Array, is_future: Array) -> None:

@@ -69,8 +69,8 @@ class Evidence:
         changed = []
         for (role, expected), names in self._groups().items():
             if not expected:
-                changed += [self._filled_in(name, self._only(self._proven([name])), findings) for name in names]
-            elif (proven := self._only(self._proven(names))) not in ("", expected):
+                changed += [self._filled_in(name, _sole(self._proven([name])), findings) for name in names]
+            elif (proven := _sole(self._proven(names))) not in ("", expected):
                 changed += [_with_convention(self._readings[name], proven) for name in names]
                 proving = [name for name in names if self._proofs[name]]
                 findings.add(f"OTHER_{_CONVENTIONS[role].upper()}", _switch_message(self._name, proving, proven))
@@ -98,16 +98,12 @@ class Evidence:
     def _proven(self, names: Iterable[str]) -> set[str]:
         return {convention for name in names for convention in self._proofs[name]}
 
-    @staticmethod
-    def _only(conventions: set[str]) -> str:
-        return next(iter(conventions)) if len(conventions) == 1 else ""
-
     def _filled_in(self, name: str, convention: str, findings: Findings) -> ColumnReading:
         """Without a `convention` of its own, a column follows the file's other columns, or else its separator."""
         reading = self._readings[name]
         if not convention and (reading.role == "date" or self._unclear_marks.get(name)):
             alike = (other for other, one in self._readings.items() if one.role == reading.role)
-            convention = self._only(self._proven(alike))
+            convention = _sole(self._proven(alike))
         if not convention and (unclear := self._unclear_marks.get(name)):
             convention = self._usual_mark
             if other_mark(convention) in unclear:
@@ -117,6 +113,11 @@ class Evidence:
                     "decimals. It was taken to part thousands. If that is wrong, give one number a fourth decimal.",
                 )
         return _with_convention(reading, convention)
+
+
+def _sole(conventions: set[str]) -> str:
+    """Empty if there are none, or several."""
+    return next(iter(conventions)) if len(conventions) == 1 else ""
 
 
 def _convention(reading: ColumnReading) -> str:
@@ -178,7 +179,7 @@ def shown_mark(table: Table) -> str:
         text = text_part(column[:_SAMPLE_ROWS])
         if text is not None and not not_numbers(text).any():
             proven |= {mark for mark, count in count_marks(text).proofs.items() if count}
-    return proven.pop() if len(proven) == 1 else ""
+    return _sole(proven)
 
 
 def _first_reading(table: Table, name: str, role: str) -> ColumnReading:

@@ -12,7 +12,7 @@ from netkiln.data.tables.readings import by_own_conventions
 from netkiln.data.tables.roles import describe_column
 from netkiln.data.tables.table import Table
 from netkiln.data.tables.times import share_of_times
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput
 from netkiln.inference import series
 from netkiln.inference.series import Series
 from netkiln.inference.sessions import Session
@@ -31,6 +31,7 @@ from netkiln_workers.metrics import errors
 from netkiln_workers.networks.rnn import Forecaster
 from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.problems.source_table import enter_table, evaluation_table, with_learnt_readings
+from netkiln_workers.problems.targets import no_targets
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
@@ -123,7 +124,7 @@ def _find_grid(table: Table, manifest: Manifest) -> None:
     is_dated = len(names) > 1 or any(table.reading(name).role == "date" for name in names)
     manifest.series.unit = "seconds" if is_dated else "number" if names else "row"
     if not (valued := series.has_target(table, manifest)).any():
-        raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(manifest.spec.target)}.")
+        raise no_targets(table, manifest.spec.target)
     if not names:
         manifest.series.step = 1
         return
@@ -188,7 +189,7 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
     found, spec, format = _with_values(table, manifest), manifest.spec, manifest.series
     attempt.warn_of(table.findings.warnings())
     if not found:
-        raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(spec.target)}.")
+        raise no_targets(table, spec.target)
     if format.unit != "row":
         with attempt.patiently(lambda: attempt.store.models.open(ModelRef.parse(work.model), RECENT_FILE)) as file:
             recent = dict(np.load(file))

@@ -28,11 +28,15 @@ def read_targets(attempt: Attempt, table: Table, names: Sequence[str], task: str
         values = np.column_stack([number_column(table, name) for name in names])
         targets = values[known := ~np.isnan(values).all(axis=1)]
     if not known.any():
-        raise InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(names)}.")
+        raise no_targets(table, names)
     if not known.all():
         rows = listing((np.flatnonzero(~known) + 1).tolist())
         attempt.warn("ROWS_LEFT_OUT", f"{np.sum(~known):,} rows have no {listing(names)} and are left out: {rows}.")
     return targets, known
+
+
+def no_targets(table: Table, names: Sequence[str]) -> InvalidInput:
+    return InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(names)}.")
 
 
 def training_targets(attempt: Attempt, table: Table, spec: TrainingSpec) -> tuple[Targets, Array]:
