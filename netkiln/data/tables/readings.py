@@ -159,11 +159,12 @@ def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[Col
         readings[name] = reading = deepcopy(before.get(plain_name(name))) or _first_reading(table, name, role)
         reading.column, reading.role = name, role
     (evidence := Evidence(complete=True)).add(with_readings(table, readings.values()))
-    readings |= {reading.column: reading for reading in evidence.for_training(shown_mark(table), table.findings)}
-    table = with_readings(table, readings.values())
+    file_mark = shown_mark(table) if "number" in roles.values() else ""
+    readings |= {reading.column: reading for reading in evidence.for_training(file_mark, table.findings)}
     for reading in readings.values():
         if reading.role == "number" and not reading.decimal_mark:
             reading.decimal_mark = "."
+    table = with_readings(table, readings.values())
     for name in (name for name, role in roles.items() if role == "date"):
         times = read_times(table, name).times
         _refuse_ambiguous_dates(table, name, flagged_cells(table, name, times.bad).values())
