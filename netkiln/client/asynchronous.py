@@ -184,7 +184,7 @@ class AsyncClient:
             name=check_name(name), classes=classes, promote=promote, request_id=request_id or str(uuid.uuid4())
         )
         model = AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
-        self._channel.show(str(model), model.warnings)
+        self._channel.warn_once(str(model), model.warnings)
         return model
 
     async def predict(
@@ -223,7 +223,7 @@ class AsyncClient:
     ) -> datasets_pb2.Dataset:
         """Stores a file, a folder, an array or the content of a URI. Content that the server has is not sent again."""
         dataset = await uploads.upload(self._channel, data, on_progress, encoding)
-        self._channel.show(dataset.id, dataset.warnings)
+        self._channel.warn_once(dataset.id, dataset.warnings)
         return dataset
 
     async def dataset(self, id: str) -> datasets_pb2.Dataset:
@@ -262,7 +262,7 @@ class AsyncClient:
         targets = [models_pb2.AliasTarget(version=version, weight=weight) for version, weight in weights.items()]
         request = models_pb2.SetAliasRequest(name=name, alias=alias, targets=targets)
         reply = await self._channel.call("Models.SetAlias", request)
-        self._channel.show(f"{name}@{alias}", reply.warnings)
+        self._channel.warn_once(f"{name}@{alias}", reply.warnings)
         return list(reply.warnings)
 
     async def delete_model(self, model: str | ModelFacts) -> None:

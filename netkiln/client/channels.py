@@ -63,7 +63,7 @@ class Channel:
         self._channel: Any = None
         self._stub = cache(self._make_stub)
 
-    def show(self, subject: str, found: Iterable[ResultWarning]) -> None:
+    def warn_once(self, subject: str, found: Iterable[ResultWarning]) -> None:
         """Warns once for each job or version and reason, so that a loop of predictions does not flood the log."""
         fresh = [warning for warning in found if (subject, warning.reason) not in self._shown]
         for warning in fresh:

@@ -130,7 +130,7 @@ class AsyncJob(JobFacts):
         if self.saves_to:
             await self.download(self.saves_to[0], overwrite=self.saves_to[1])
             self.result.output, self.saves_to = os.fspath(self.saves_to[0]), None
-        self._channel.show(self.id, self.result.warnings)
+        self._channel.warn_once(self.id, self.result.warnings)
         return self.result
 
     async def download(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -31,7 +31,7 @@ async def predict(
         if names and (match := re.match(r"images\[(\d+)\]", error.message)):
             error.message = names[int(match[1])] + error.message[match.end() :]
         raise
-    channel.show(f"{found.model}:{found.version}", found.warnings)
+    channel.warn_once(f"{found.model}:{found.version}", found.warnings)
     return found
 
 
@@ -89,5 +89,5 @@ def stream(
 async def generate(channel: Channel, model: str, prompt: Any, **settings: Any) -> Generation:
     async with aclosing(stream(channel, model, prompt, **settings)) as replies:
         text = Generation.of([reply async for reply in replies])
-    channel.show(f"{text.model}:{text.version}", text.warnings)
+    channel.warn_once(f"{text.model}:{text.version}", text.warnings)
     return text

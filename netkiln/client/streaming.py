@@ -28,7 +28,7 @@ async def predict_stream(
         if (reply := await anext(replies)).HasField("error"):
             raise InvalidInput(reply.error.reason, reply.error.message)
         (found := Predictions()).add(reply)
-        channel.show(model, found.warnings)
+        channel.warn_once(model, found.warnings)
         return found.by_row()
 
     try:

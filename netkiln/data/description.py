@@ -22,7 +22,7 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 if TYPE_CHECKING:
     from netkiln.data.tables.table import Table
 
-# Raised whenever the same file would be described differently, so that stored descriptions are renewed.
+# Increase it whenever the same file would be described differently, so that stored descriptions are renewed.
 DESCRIPTION_FORMAT = 1
 PREVIEW_ROWS = 8
 _THUMBNAIL_SHAPE = 3, 48, 48
@@ -71,14 +71,15 @@ def _joined(deep_ranges: Sequence[tuple[float, float] | None]) -> Sequence[float
 
 
 def _deep_range_of_named(media: MediaTables, found: MediaTable) -> Sequence[float]:
-    def of(rows: "Table") -> Sequence[float]:
+    def range_in(rows: "Table") -> Sequence[float]:
         ranges = []
         for _, content in media.contents(found, rows):
             with suppress(InvalidInput, OverLimit):  # The job will say which files cannot be used.
                 ranges.append(image_files.deep_range(image_files.first_frame(content), ""))
         return _joined(ranges)
 
-    return of(found.table.rows(0, PREVIEW_ROWS)) and of(found.table)
+    # All the files are only read if the first few are deep.
+    return range_in(found.table) if range_in(found.table.rows(0, PREVIEW_ROWS)) else []
 
 
 def _audio_parts(source: FolderSource) -> list[Part]:

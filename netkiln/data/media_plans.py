@@ -24,7 +24,7 @@ def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
         "tokens": spec.task == "classify",
         "vocabulary_size": spec.task == "classify",
     }
-    for key in (key for key, is_unused in unused.items() if is_unused and not spec.is_open(key)):
+    if key := next((key for key, is_unused in unused.items() if is_unused and not spec.is_open(key)), None):
         raise InvalidInput("BAD_SPEC", f"spec.{key} has no meaning for {spec.task} of {medium} files. Leave it out.")
     return spec.but(inputs=())
 

@@ -121,8 +121,8 @@ class AutoNetwork(BaseModel):
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
         known = {key for network in (Mlp, Cnn, Rnn, Factors) for key in network.model_fields}
-        for key in sorted(self.keys.keys() - known):
-            raise ValueError(f"there is no key {key!r}. The keys are: {', '.join(sorted(known))}.")
+        if unknown := self.keys.keys() - known:
+            raise ValueError(f"there is no key {min(unknown)!r}. The keys are: {', '.join(sorted(known))}.")
         return self
 
     @property

@@ -19,7 +19,8 @@ class Hints(NamedTuple):
     """The file only carries separate rows, which must not affect each other."""
 
     def are_lines(self, file_name: str, start: str) -> bool:
-        return bool(self.text_column) and ".txt" in file_name.lower()[-8:] and "\t" not in start[: 1 << 16]
+        is_txt = ".txt" in file_name.lower()[-8:]  # Also when compressed, as in .txt.gz.
+        return bool(self.text_column) and is_txt and "\t" not in start[: 1 << 16]
 
 
 NO_HINTS = Hints()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from netkiln.data.class_folders import is_media_name
 from netkiln.data.column_names import is_named_as_id, is_named_as_key
-from netkiln.data.tables.table import Cells, Table, is_binary, is_mixed, is_nested, text_part
+from netkiln.data.tables.table import Cells, Table, is_binary, is_nested, is_stored_as_text
 from netkiln.data.tables.times import share_of_times
 from netkiln.data.tables.values import count_marks, is_missing, matches, not_numbers, numbers
 from netkiln.v1.datasets_pb2 import Column
@@ -70,7 +70,7 @@ def _several_labels(values: list[str], role: str) -> str:
 
 
 def _likely_mark(table: Table, name: str, distinct: Cells) -> str:
-    if is_mixed(table.column(name)) or text_part(table.column(name)[:0]) is None:  # Typed numbers show with a point.
+    if not is_stored_as_text(table.column(name)):  # Typed numbers show with a point.
         return "."
     proofs = count_marks(distinct[:5000]).proofs
     return max(proofs, key=lambda mark: (proofs[mark], mark == table.usual_mark))

@@ -127,8 +127,12 @@ def text_part(column: Any) -> Cells | None:
     """The cells that were written as text, with blanks for typed ones. None if the column has no text."""
     if is_mixed(column):
         return cells(column.field("text"))
-    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    return cells(column) if is_text or pa.types.is_string_view(column.type) or is_binary(column) else None
+    return cells(column) if is_stored_as_text(column) else None
+
+
+def is_stored_as_text(column: Any) -> bool:
+    is_string = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return bool(is_string or pa.types.is_string_view(column.type) or is_binary(column))
 
 
 def is_number(column: Any) -> bool:

@@ -204,7 +204,8 @@ def _local_s(fields: dict[str, str], order: str) -> float:
         hour = hour % 12 + 12 * (fields["half"] == "pm")
     with suppress(ValueError):
         start = datetime(year, month, day, tzinfo=UTC).timestamp()
-        if hour <= 24 and minute < 60 and not abs(_offset_s(fields)) >= 86_400:
+        offset_is_absurd = abs(_offset_s(fields)) >= 86_400
+        if hour <= 24 and minute < 60 and not offset_is_absurd:
             return start + 3600 * hour + 60 * minute + float(fields.get("second", "0").replace(",", "."))
     return np.nan
 

@@ -23,7 +23,7 @@ EarlierBlocks = Callable[[], Iterable[Table] | None]
 """Gives the file's rows before a block, or None if rows of data follow that block."""
 
 
-def data_rows(table: Table, head: Table | None = None, earlier: EarlierBlocks = tuple) -> Table:
+def data_rows(table: Table, head: Table | None = None, earlier: EarlierBlocks = lambda: ()) -> Table:
     """`table` is a whole file, or one block of the file that starts with `head`."""
     if not len(table):
         return table

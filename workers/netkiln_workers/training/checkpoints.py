@@ -13,7 +13,7 @@ from netkiln.errors import Unavailable
 from netkiln.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 
-# Raised whenever the same data makes other inputs than before, since the weights that were saved would not fit them.
+# Increase it whenever the same data makes other inputs than before, since saved weights would not fit them.
 FORMAT = 2
 
 
