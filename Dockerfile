@@ -4,6 +4,7 @@ ENV PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/src/constraints.txt
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY netkiln netkiln
+COPY core core
 COPY service service
 COPY workers workers
 RUN python -m venv /opt/netkiln

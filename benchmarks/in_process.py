@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
-from netkiln.settings import Settings
-from netkiln.store import Store
+from netkiln_core.store import Store
+from netkiln_core.system.settings import Settings
 from tests.support.jobs import evaluate, train
 
 

@@ -24,12 +24,12 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
-from netkiln.settings import Settings
-from netkiln.store import Store
-from netkiln.store.tables import jobs
 from netkiln.tensors import to_tensor
 from netkiln.v1.predictions_pb2 import GenerateRequest, PredictRequest
 from netkiln.version_files import DECODER_FILE
+from netkiln_core.store import Store
+from netkiln_core.store.tables import jobs
+from netkiln_core.system.settings import Settings
 from tests.support import samples
 from tests.support.processes import Server
 

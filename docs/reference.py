@@ -6,8 +6,8 @@ from typing import get_args
 from pydantic import BaseModel
 
 from netkiln import specs
-from netkiln.settings import Settings
 from netkiln.specs.presets import presets
+from netkiln_core.system.settings import Settings
 
 PAGE = Path(__file__).with_suffix(".md")
 

@@ -5,8 +5,8 @@ import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from netkiln.settings import Settings
-from netkiln.store import Store
+from netkiln_core.store import Store
+from netkiln_core.system.settings import Settings
 from tests.support.processes import Server, postgresql_server, redis_server
 from tests.support.samples import digits
 

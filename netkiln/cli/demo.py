@@ -21,7 +21,7 @@ from netkiln.errors import FailedPrecondition, needs_extras
 SHOWN = 4
 PROMPT = "The value of "
 _SHADES = " .:+#"
-_UP = "from netkiln.processes import follow_parent; follow_parent(); from netkiln.cli import main; main()"
+_UP = "from netkiln_core.system.processes import follow_parent; follow_parent(); from netkiln.cli import main; main()"
 
 
 @contextmanager

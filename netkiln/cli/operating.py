@@ -27,8 +27,8 @@ _where = with_options(
 
 def _store(home: Path | None) -> Any:
     with needs_extras("service,cpu"):
-        from netkiln.settings import Settings
-        from netkiln.store import Store
+        from netkiln_core.store import Store
+        from netkiln_core.system.settings import Settings
     (store := Store(Settings.load(home=home))).database.migrate()
     return store
 
@@ -88,8 +88,8 @@ def revoke(name: str, **where: Any) -> None:
 def doctor(home: Path | None) -> None:
     """Check the database, broker, artifacts, workers and GPU. Run it with a service's or a worker's settings."""
     with needs_extras("service,cpu"):
-        from netkiln.settings import Settings
-        from netkiln.store.checkup import check_all
+        from netkiln_core.store.checkup import check_all
+        from netkiln_core.system.settings import Settings
     found = list(check_all(Settings.load(home=home)))
     rows = [[one.check, "ok" if one.ok else "FAILED", one.detail] for one in found]
     show({"checks": [one._asdict() for one in found]}, *table(["CHECK", "STATE", ""], rows))

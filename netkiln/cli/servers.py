@@ -10,7 +10,7 @@ from netkiln.cli.command import with_options
 from netkiln.errors import needs_extras
 
 if TYPE_CHECKING:
-    from netkiln.settings import Settings
+    from netkiln_core.system.settings import Settings
 
 READY = "netkiln is ready"
 
@@ -37,8 +37,8 @@ _SERVICE_OPTIONS = [
 
 
 def _settings(flags: dict[str, Any]) -> "Settings":
-    from netkiln.logs import start_logging
-    from netkiln.settings import Settings
+    from netkiln_core.system.logs import start_logging
+    from netkiln_core.system.settings import Settings
 
     settings = Settings.load(**{name: value for name, value in flags.items() if value != ()})
     start_logging(settings.log_format)
@@ -54,7 +54,7 @@ def _announce(grpc_address: str, http_address: str) -> None:
 def up(**flags: Any) -> None:
     """Run the service and a worker on this machine."""
     with needs_extras("service,workers,cpu"):
-        from netkiln.processes import kept_running
+        from netkiln_core.system.processes import kept_running
         from netkiln_service.server import run_service
         from netkiln_workers.app import check_installed
 

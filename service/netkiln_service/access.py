@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from netkiln.errors import NotAllowed, Unauthenticated
 from netkiln.names import SCOPES
-from netkiln.store.keys import digest
+from netkiln_core.store.keys import digest
 
 Needs = frozenset[str]
 """Any one of these scopes will do. None of them means that no key is needed."""

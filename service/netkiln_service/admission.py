@@ -13,11 +13,11 @@ from netkiln.inference.prompts import settings_of
 from netkiln.manifests import reads_documents, shape_fits
 from netkiln.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
-from netkiln.store import Store
 from netkiln.sweeps import candidates_of, likeness
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training
 from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln_core.store import Store
 from netkiln_service.batch_admission import admit_batch
 
 

@@ -9,8 +9,8 @@ from google.rpc import error_details_pb2
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from netkiln.store import Store
 from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, keys_pb2, models_pb2, predictions_pb2
+from netkiln_core.store import Store
 from netkiln_service.calls import add_servicer
 from netkiln_service.dispatcher import Dispatcher
 from netkiln_service.servicers.datasets import Datasets

@@ -7,10 +7,10 @@ from netkiln.inference.features import MAX_TOP
 from netkiln.inference.prompts import settings_of
 from netkiln.manifests import check_asked
 from netkiln.names import OUTPUT_FORMATS, ModelRef, check_encoding, output_format
-from netkiln.store import Store
-from netkiln.store.files import file_system
-from netkiln.store.roots import Roots, fingerprint
 from netkiln.v1.jobs_pb2 import BatchPlan, BatchPrediction
+from netkiln_core.store import Store
+from netkiln_core.store.files import file_system
+from netkiln_core.store.roots import Roots, fingerprint
 
 DEFAULT_MAX_BAD_SHARE = 0.5
 

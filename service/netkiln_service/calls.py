@@ -14,10 +14,10 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from netkiln import logs
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
 from netkiln.status import DETAILS_KEY, encode_error
-from netkiln.tracing import span
+from netkiln_core.system import logs
+from netkiln_core.system.tracing import span
 from netkiln_service.access import Access, needs_of
 from netkiln_service.metrics import CALLS
 from netkiln_service.serving.callers import Direct, ask

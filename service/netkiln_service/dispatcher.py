@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 
 from netkiln.errors import NotFound, Unavailable
-from netkiln.store import Store, litter, workers
-from netkiln.store.database import now
-from netkiln.store.history import find_job, record, record_death
-from netkiln.store.tables import jobs
+from netkiln_core.store import Store, litter, workers
+from netkiln_core.store.database import now
+from netkiln_core.store.history import find_job, record, record_death
+from netkiln_core.store.tables import jobs
 
 if TYPE_CHECKING:
-    from netkiln.store.broker import Broker
+    from netkiln_core.store.broker import Broker
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Dispatcher:
 
     @cached_property
     def broker(self) -> "Broker":
-        from netkiln.store.broker import Broker  # Celery takes 14 MB, which a service that only predicts can save.
+        from netkiln_core.store.broker import Broker  # Celery takes 14 MB, which a service that only predicts can save.
 
         return Broker(self._store.settings.broker_url)
 

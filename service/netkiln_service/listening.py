@@ -6,7 +6,7 @@ import socket
 import ssl
 
 from netkiln.errors import FailedPrecondition
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 
 
 def is_loopback(host: str) -> bool:

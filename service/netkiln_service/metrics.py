@@ -14,10 +14,10 @@ from sqlalchemy import func, select
 
 from netkiln.errors import Unavailable
 from netkiln.names import ModelRef
-from netkiln.store import workers
-from netkiln.store.database import Database, now
-from netkiln.store.tables import jobs
 from netkiln.v1.models_pb2 import ModelUsage
+from netkiln_core.store import workers
+from netkiln_core.store.database import Database, now
+from netkiln_core.store.tables import jobs
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _MODEL = ["model", "version", "device"]

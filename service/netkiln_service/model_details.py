@@ -8,9 +8,9 @@ import numpy as np
 from netkiln.errors import NotFound
 from netkiln.names import ModelRef
 from netkiln.pictures import thumbnail
-from netkiln.store.models import ModelStore
 from netkiln.v1.models_pb2 import ModelDetails
 from netkiln.version_files import GRAPH_FILE, MISTAKES_FILE
+from netkiln_core.store.models import ModelStore
 
 MAX_LAYERS, MAX_FILTERS = 500, 64
 # How the names end of operators that count as layers without having weights.

@@ -16,12 +16,12 @@ import uvloop
 from aiohttp import web
 
 from netkiln.inference.sessions import has_cuda, no_cuda
-from netkiln.logs import start_logging
-from netkiln.machine import cpu_count, keep_freed_memory
-from netkiln.processes import follow_parent, kept_running
-from netkiln.settings import Settings
-from netkiln.store import Store
-from netkiln.tracing import start_tracing
+from netkiln_core.store import Store
+from netkiln_core.system.logs import start_logging
+from netkiln_core.system.machine import cpu_count, keep_freed_memory
+from netkiln_core.system.processes import follow_parent, kept_running
+from netkiln_core.system.settings import Settings
+from netkiln_core.system.tracing import start_tracing
 from netkiln_service import metrics
 from netkiln_service.api import Api
 from netkiln_service.dispatcher import Dispatcher

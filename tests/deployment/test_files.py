@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 from tests.support.cluster import ROOT, kubernetes_api, rendered, run
 from tests.support.processes import program
 from tests.support.samples import digits

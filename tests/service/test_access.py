@@ -18,8 +18,8 @@ from grpc_reflection.v1alpha import reflection_pb2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import netkiln
-from netkiln.logs import without_secrets
 from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, keys_pb2, models_pb2, predictions_pb2
+from netkiln_core.system.logs import without_secrets
 from netkiln_service.web.app import web_app
 from tests.support.checks import refused
 from tests.support.graphs import adder, install

@@ -17,7 +17,7 @@ import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 from netkiln_service.access import Access
 from netkiln_service.transport.express import ExpressServer
 from netkiln_service.transport.express.framing import PREFIX, Abort, Deframer

@@ -27,8 +27,8 @@ SMALL = {"network": {"kind": "lstm", "hidden": 48}, "epochs": 12}
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    from netkiln.settings import Settings
-    from netkiln.store import Store
+    from netkiln_core.store import Store
+    from netkiln_core.system.settings import Settings
 
     store = Store(Settings(home=tmp_path_factory.mktemp("home")))
     store.database.migrate()

@@ -10,10 +10,10 @@ from PIL import Image
 
 from netkiln.inference.audio import BANDS, frames_of
 from netkiln.inference.vocabulary import Tokens
-from netkiln.settings import Settings
 from netkiln.specs import TrainingSpec
-from netkiln.store import Store
 from netkiln.v1.jobs_pb2 import Job
+from netkiln_core.store import Store
+from netkiln_core.system.settings import Settings
 from netkiln_workers.networks import transducer
 from tests.service.test_inference_protocol import Triton
 from tests.support.checks import refused

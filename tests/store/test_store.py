@@ -7,13 +7,13 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from netkiln.names import ModelRef
-from netkiln.store import workers
-from netkiln.store.broker import Broker
-from netkiln.store.database import Database
-from netkiln.store.leases import Lease, LeaseLost
-from netkiln.store.tables import REVISION, metadata
 from netkiln.v1.jobs_pb2 import Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.store import workers
+from netkiln_core.store.broker import Broker
+from netkiln_core.store.database import Database
+from netkiln_core.store.leases import Lease, LeaseLost
+from netkiln_core.store.tables import REVISION, metadata
 from netkiln_service.dispatcher import Dispatcher
 from tests.support.checks import refused
 from tests.support.jobs import submit

@@ -13,9 +13,9 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session
 from netkiln.names import ModelRef
 from netkiln.specs import TrainingSpec
-from netkiln.store.leases import Lease
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
 from netkiln.v1.predictions_pb2 import TableFile
+from netkiln_core.store.leases import Lease
 from netkiln_service.admission import admit
 from netkiln_workers.attempt import Attempt
 from tests.support.samples import QUICK, digits, npz

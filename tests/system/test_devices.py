@@ -4,7 +4,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 from netkiln_workers import pool
 from tests.support.processes import Server, until
 from tests.support.samples import QUICK, digits

@@ -11,9 +11,9 @@ import pytest
 from pyarrow import parquet
 
 from netkiln.data.tables import text_blocks
-from netkiln.store import litter
-from netkiln.store.leases import Lease
 from netkiln.v1.jobs_pb2 import BatchPrediction, Job
+from netkiln_core.store import litter
+from netkiln_core.store.leases import Lease
 from tests.support.checks import refused
 from tests.support.jobs import claim, create, predict, served, to_the_end, train, work_on
 from tests.support.samples import (

@@ -10,12 +10,12 @@ from celery import signals
 from celery.apps import worker as celery_worker
 from celery.exceptions import SecurityWarning
 
-from netkiln.logs import start_logging
-from netkiln.processes import follow_parent
-from netkiln.settings import Settings
-from netkiln.store import Store
-from netkiln.store.broker import TASK, Broker, queue_name
-from netkiln.tracing import finish_tracing, start_tracing
+from netkiln_core.store import Store
+from netkiln_core.store.broker import TASK, Broker, queue_name
+from netkiln_core.system.logs import start_logging
+from netkiln_core.system.processes import follow_parent
+from netkiln_core.system.settings import Settings
+from netkiln_core.system.tracing import finish_tracing, start_tracing
 from netkiln_workers.supervisor import Supervisor
 
 log = logging.getLogger("netkiln_workers")

@@ -12,12 +12,12 @@ from netkiln.data.documents import DocumentSource
 from netkiln.data.selection import Loaded, Selection
 from netkiln.data.sources import open_source
 from netkiln.errors import Unavailable
-from netkiln.store import Store
-from netkiln.store.leases import Lease
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Progress, Quantisation, Training
 from netkiln.v1.models_pb2 import ImageFormat, Manifest
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.store import Store
+from netkiln_core.store.leases import Lease
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from netkiln.errors import NotFound
-from netkiln.store import Store
+from netkiln_core.store import Store
 
 _DRAFT_LIFE_S = 86400
 

@@ -12,7 +12,7 @@ import sys
 import traceback
 from importlib import import_module
 
-from netkiln.machine import keep_freed_memory
+from netkiln_core.system.machine import keep_freed_memory
 from netkiln_workers import runner
 
 # What jobs would otherwise import on first use.

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from netkiln.machine import cpu_count, find_gpus
-from netkiln.settings import Settings
+from netkiln_core.system.machine import cpu_count, find_gpus
+from netkiln_core.system.settings import Settings
 from netkiln_workers.slots import Slot
 
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import torch
 
-from netkiln import logs
 from netkiln.errors import NetkilnError, OverLimit
-from netkiln.processes import follow_parent
-from netkiln.settings import Settings
-from netkiln.store import Store
-from netkiln.store.leases import Lease, LeaseLost
+from netkiln_core.store import Store
+from netkiln_core.store.leases import Lease, LeaseLost
+from netkiln_core.system import logs
+from netkiln_core.system.processes import follow_parent
+from netkiln_core.system.settings import Settings
 from netkiln_workers.attempt import Attempt, Stopping
 from netkiln_workers.jobs import RUNNERS
 from netkiln_workers.training.devices import warm_up

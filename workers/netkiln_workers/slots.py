@@ -7,8 +7,8 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from netkiln.processes import start_child
-from netkiln.settings import Settings
+from netkiln_core.system.processes import start_child
+from netkiln_core.system.settings import Settings
 
 START_S = 60  # A new server cannot answer until it has imported torch.
 

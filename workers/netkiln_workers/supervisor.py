@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 
-from netkiln import logs
 from netkiln.errors import NotFound, Unavailable
-from netkiln.processes import STOP_GRACE_S
-from netkiln.store import Store, workers
-from netkiln.store.history import find_job
-from netkiln.store.leases import Lease, LeaseLost
-from netkiln.tracing import span
+from netkiln_core.store import Store, workers
+from netkiln_core.store.history import find_job
+from netkiln_core.store.leases import Lease, LeaseLost
+from netkiln_core.system import logs
+from netkiln_core.system.processes import STOP_GRACE_S
+from netkiln_core.system.tracing import span
 from netkiln_workers.cache import Cache
 from netkiln_workers.pool import Pool
 from netkiln_workers.slots import Slot

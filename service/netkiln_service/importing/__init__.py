@@ -9,9 +9,9 @@ from threading import Semaphore
 from typing import BinaryIO
 
 from netkiln.errors import InvalidInput
-from netkiln.processes import start_child, stop_child
-from netkiln.settings import Settings
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.system.processes import start_child, stop_child
+from netkiln_core.system.settings import Settings
 
 TIMEOUT_S = 300
 _AT_ONCE = Semaphore(2)

@@ -11,9 +11,9 @@ from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session, with_embedding
 from netkiln.inference.stepping import step_example
 from netkiln.specs import TrainingSpec
-from netkiln.store.bundles import damaged
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.version_files import DECODER_FILE, GRAPH_FILE, SERVED_FILE
+from netkiln_core.store.bundles import damaged
 from netkiln_service.importing.inspection import inspect, load_whole
 
 # The inputs and outputs of our graphs that take coded rows, tokens, windows or frames. Only an image model's takes

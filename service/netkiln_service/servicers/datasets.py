@@ -5,9 +5,9 @@ from typing import BinaryIO, cast
 
 from google.protobuf.empty_pb2 import Empty
 
-from netkiln.store import Store
-from netkiln.store.roots import Roots
 from netkiln.v1 import datasets_pb2 as pb
+from netkiln_core.store import Store
+from netkiln_core.store.roots import Roots
 from netkiln_service.servicers.uploads import received
 
 

@@ -7,10 +7,10 @@ from time import time
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
-from netkiln.store import Store
-from netkiln.store.jobs import EVENTS_PER_READ
 from netkiln.v1 import jobs_pb2 as pb
 from netkiln.v1.models_pb2 import FileChunk
+from netkiln_core.store import Store
+from netkiln_core.store.jobs import EVENTS_PER_READ
 from netkiln_service.admission import admit
 from netkiln_service.dispatcher import Dispatcher
 from netkiln_service.servicers.uploads import sent

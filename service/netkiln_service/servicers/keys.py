@@ -3,8 +3,8 @@ from asyncio import to_thread
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
-from netkiln.store import Store
 from netkiln.v1 import keys_pb2 as pb
+from netkiln_core.store import Store
 from netkiln_service.serving.catalog import Catalog
 
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from time import monotonic
 
 from netkiln.errors import FailedPrecondition, NetkilnError, NotFound, OverLimit, Unavailable
-from netkiln.machine import memory_bytes
 from netkiln.names import DEFAULT_ALIAS, ModelRef
-from netkiln.store import Store
-from netkiln.store.models import Snapshot
+from netkiln_core.store import Store
+from netkiln_core.store.models import Snapshot
+from netkiln_core.system.machine import memory_bytes
 from netkiln_service import metrics
 from netkiln_service.access import Access
 from netkiln_service.serving.model import ServedModel

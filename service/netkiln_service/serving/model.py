@@ -10,11 +10,11 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session, place, with_embedding
 from netkiln.inference.stepping import step_example
-from netkiln.machine import cpu_count
 from netkiln.names import ModelRef
-from netkiln.store import Store
 from netkiln.tensors import Array
 from netkiln.version_files import DECODER_FILE
+from netkiln_core.store import Store
+from netkiln_core.system.machine import cpu_count
 from netkiln_service import metrics
 from netkiln_service.serving.batcher import Batcher, Encode, Lane, Plan
 from netkiln_service.serving.callers import ask

@@ -7,7 +7,7 @@ import grpc
 
 from netkiln.errors import NetkilnError
 from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 from netkiln_service.access import Access, needs_of
 from netkiln_service.calls import header, status_of
 from netkiln_service.listening import address

@@ -14,9 +14,9 @@ from netkiln.data.tables.hints import prediction_hints
 from netkiln.data.tables.readings import Evidence
 from netkiln.data.tables.table import Table
 from netkiln.errors import OverLimit
-from netkiln.store.roots import Roots, changed, fingerprint
 from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.store.roots import Roots, changed, fingerprint
 from netkiln_workers.attempt import Attempt
 
 MAX_SHARDS = 512

@@ -15,12 +15,12 @@ from netkiln.data.streams import Block
 from netkiln.data.tables.table import is_mixed
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, listing
 from netkiln.findings import Finding, Findings
-from netkiln.machine import cpu_count
-from netkiln.store.files import draft, file_system
-from netkiln.store.history import job_folder
-from netkiln.store.jobs import result_file
-from netkiln.store.roots import Roots
 from netkiln.v1.jobs_pb2 import BatchPrediction, CreateJobRequest, Job, JobResult, Piece
+from netkiln_core.store.files import draft, file_system
+from netkiln_core.store.history import job_folder
+from netkiln_core.store.jobs import result_file
+from netkiln_core.store.roots import Roots
+from netkiln_core.system.machine import cpu_count
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.batch import formats
 from netkiln_workers.batch.answers import Answerer, Columns

@@ -8,11 +8,11 @@ import torch
 
 from netkiln.errors import FailedPrecondition, NetkilnError
 from netkiln.specs import TrainingSpec
-from netkiln.store import workers
-from netkiln.store.history import job_folder
 from netkiln.sweeps import Candidate, candidates_of, likeness
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobResult, Sweep, Trial
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.store import workers
+from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.training import set_up, validate, version_files
 from netkiln_workers.training.ensembles import train_members

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from netkiln.machine import free_memory_bytes
 from netkiln.specs import TrainingSpec
 from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Training
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.system.machine import free_memory_bytes
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature
 from netkiln_workers.tasks import Task

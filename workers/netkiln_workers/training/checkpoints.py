@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from netkiln.errors import Unavailable
-from netkiln.store.history import job_folder
+from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 
 # Increase it whenever the same data makes other inputs than before, since saved weights would not fit them.

@@ -7,8 +7,8 @@ import torch
 
 from netkiln.costs import Cost, check_size
 from netkiln.errors import FailedPrecondition, OverLimit
-from netkiln.machine import free_memory_bytes
 from netkiln.specs import TrainingSpec
+from netkiln_core.system.machine import free_memory_bytes
 
 
 class Device(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 from netkiln_service.access import Access, needs_of
 from netkiln_service.calls import status_of
 from netkiln_service.transport.express.call import Method

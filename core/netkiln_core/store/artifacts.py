@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from netkiln.errors import InvalidInput
-from netkiln.store.files import draft, file_system, open_file
+from netkiln_core.store.files import draft, file_system, open_file
 
 
 class Artifacts:

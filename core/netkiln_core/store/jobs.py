@@ -10,15 +10,15 @@ from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, OverLimit
 from netkiln.names import DATASET_ID, ModelRef, check_request_id
-from netkiln.store import litter, workers
-from netkiln.store.artifacts import Artifacts
-from netkiln.store.database import Database, now, page, timestamp
-from netkiln.store.datasets import find_dataset
-from netkiln.store.history import LIVE, find_job, insert_job, job_folder, parts_of, record, shown
-from netkiln.store.models import find_version
-from netkiln.store.tables import events, job_inputs, jobs
-from netkiln.tracing import traceparent
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobEvent
+from netkiln_core.store import litter, workers
+from netkiln_core.store.artifacts import Artifacts
+from netkiln_core.store.database import Database, now, page, timestamp
+from netkiln_core.store.datasets import find_dataset
+from netkiln_core.store.history import LIVE, find_job, insert_job, job_folder, parts_of, record, shown
+from netkiln_core.store.models import find_version
+from netkiln_core.store.tables import events, job_inputs, jobs
+from netkiln_core.system.tracing import traceparent
 
 EVENTS_PER_READ = 500
 

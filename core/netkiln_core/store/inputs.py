@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, select
 
 from netkiln.errors import FailedPrecondition
-from netkiln.store.history import LIVE
-from netkiln.store.tables import job_inputs, jobs
+from netkiln_core.store.history import LIVE
+from netkiln_core.store.tables import job_inputs, jobs
 
 
 def refuse_if_needed(connection: Connection, inputs: Sequence[str]) -> None:

@@ -12,9 +12,9 @@ from google.protobuf import json_format
 
 from netkiln.errors import FailedPrecondition, InvalidInput, OverLimit, listing
 from netkiln.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES
-from netkiln.store.formats import FORMAT, manifest_json, upgrade
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.version_files import MANIFEST_FILE, STORED_FILES
+from netkiln_core.store.formats import FORMAT, manifest_json, upgrade
 
 BUNDLE_FORMAT = 1
 _INDEX_FILE, _MAX_INDEX_BYTES = "bundle.json", 1 << 20

@@ -15,13 +15,13 @@ from netkiln.data.selection import Selection
 from netkiln.errors import NotFound
 from netkiln.limits import MAX_DOCUMENT_BYTES
 from netkiln.names import DATASET_ID, check_encoding, dataset_id
-from netkiln.store import litter
-from netkiln.store.artifacts import Artifacts
-from netkiln.store.database import Database, now, page, timestamp
-from netkiln.store.inputs import refuse_if_needed
-from netkiln.store.tables import datasets
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, Quantisation, Training
+from netkiln_core.store import litter
+from netkiln_core.store.artifacts import Artifacts
+from netkiln_core.store.database import Database, now, page, timestamp
+from netkiln_core.store.inputs import refuse_if_needed
+from netkiln_core.store.tables import datasets
 
 
 class DatasetStore:

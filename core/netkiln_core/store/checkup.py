@@ -9,15 +9,15 @@ from typing import NamedTuple
 from sqlalchemy import func, select, text
 
 from netkiln.errors import FailedPrecondition
-from netkiln.logs import without_secrets
-from netkiln.machine import find_gpus
-from netkiln.processes import run_python
-from netkiln.settings import Settings
-from netkiln.store import workers
-from netkiln.store.artifacts import Artifacts
-from netkiln.store.broker import Broker
-from netkiln.store.database import Database
-from netkiln.store.tables import REVISION, jobs
+from netkiln_core.store import workers
+from netkiln_core.store.artifacts import Artifacts
+from netkiln_core.store.broker import Broker
+from netkiln_core.store.database import Database
+from netkiln_core.store.tables import REVISION, jobs
+from netkiln_core.system.logs import without_secrets
+from netkiln_core.system.machine import find_gpus
+from netkiln_core.system.processes import run_python
+from netkiln_core.system.settings import Settings
 
 
 class Finding(NamedTuple):

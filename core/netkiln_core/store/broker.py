@@ -6,7 +6,7 @@ from celery import Celery
 from filelock import FileLock
 from sqlalchemy import text
 
-from netkiln.store.workers import QUEUES
+from netkiln_core.store.workers import QUEUES
 
 TASK = "netkiln.run_job"
 _EMBEDDED = "sqla+sqlite:///"

@@ -14,16 +14,16 @@ from sqlalchemy.exc import IntegrityError
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
 from netkiln.names import DEFAULT_ALIAS, ModelRef
 from netkiln.scores import headline
-from netkiln.store import litter
-from netkiln.store.artifacts import Artifacts
-from netkiln.store.bundles import write_bundle
-from netkiln.store.database import Database, now, page, timestamp
-from netkiln.store.formats import FORMAT, manifest_json, upgrade
-from netkiln.store.inputs import refuse_if_needed
-from netkiln.store.tables import aliases, models, previous_aliases, versions
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
+from netkiln_core.store import litter
+from netkiln_core.store.artifacts import Artifacts
+from netkiln_core.store.bundles import write_bundle
+from netkiln_core.store.database import Database, now, page, timestamp
+from netkiln_core.store.formats import FORMAT, manifest_json, upgrade
+from netkiln_core.store.inputs import refuse_if_needed
+from netkiln_core.store.tables import aliases, models, previous_aliases, versions
 
 
 class Staged(NamedTuple):

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from netkiln.settings import Settings
+from netkiln_core.system.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,12 @@
 """Everything that outlives a process: the database, which is the truth, and the artifacts that it points at."""
 
-from netkiln.settings import Settings
-from netkiln.store.artifacts import Artifacts
-from netkiln.store.database import Database
-from netkiln.store.datasets import DatasetStore
-from netkiln.store.jobs import JobStore
-from netkiln.store.keys import KeyStore
-from netkiln.store.models import ModelStore
+from netkiln_core.store.artifacts import Artifacts
+from netkiln_core.store.database import Database
+from netkiln_core.store.datasets import DatasetStore
+from netkiln_core.store.jobs import JobStore
+from netkiln_core.store.keys import KeyStore
+from netkiln_core.store.models import ModelStore
+from netkiln_core.system.settings import Settings
 
 
 class Store:

@@ -37,5 +37,5 @@ def start_logging(format: str) -> None:
     (handler := logging.StreamHandler()).setFormatter(_Formatter(format == "json"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.captureWarnings(True)
-    for name in ("netkiln", "netkiln_service", "netkiln_workers"):
+    for name in ("netkiln", "netkiln_core", "netkiln_service", "netkiln_workers"):
         logging.getLogger(name).setLevel(logging.INFO)

@@ -11,7 +11,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import Connection, Table, create_engine, event, exc, inspect, make_url, text
 
 from netkiln.errors import FailedPrecondition, InvalidInput, Unavailable
-from netkiln.store.tables import REVISION
+from netkiln_core.store.tables import REVISION
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Database:
                 from alembic import command, config  # Slow to import, and seldom needed.
 
                 setup = config.Config(attributes={"connection": connection})
-                setup.set_main_option("script_location", "netkiln.store:migrations")
+                setup.set_main_option("script_location", "netkiln_core.store:migrations")
                 command.upgrade(setup, "head")
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from netkiln.store.artifacts import Artifacts
-from netkiln.store.database import Database, now
-from netkiln.store.tables import events, jobs, litter
+from netkiln_core.store.artifacts import Artifacts
+from netkiln_core.store.database import Database, now
+from netkiln_core.store.tables import events, jobs, litter
 
 DAY_S = 86400
 

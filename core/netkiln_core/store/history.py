@@ -10,11 +10,11 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from netkiln.errors import NotFound
-from netkiln.store import litter
-from netkiln.store.database import now, timestamp
-from netkiln.store.tables import events, jobs
 from netkiln.v1.jobs_pb2 import JobError, JobEvent, Progress
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.store import litter
+from netkiln_core.store.database import now, timestamp
+from netkiln_core.store.tables import events, jobs
 
 LIVE = ("QUEUED", "RUNNING", "WAITING")
 

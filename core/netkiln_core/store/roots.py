@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from netkiln.data.archives import MAX_MEMBERS, check_size
 from netkiln.data.packing import is_hidden, pack, walk
 from netkiln.errors import FailedPrecondition, InvalidInput, NotAllowed, NotFound, OverLimit
-from netkiln.store.files import file_system, open_file
+from netkiln_core.store.files import file_system, open_file
 
 
 class Found(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any, Self
 from sqlalchemy import Connection
 
 from netkiln.errors import NetkilnError, NotFound
-from netkiln.store import Store
-from netkiln.store.database import now
-from netkiln.store.history import find_job, insert_job, job_folder, parts_of, record, record_death, record_failure
-from netkiln.store.models import Staged, publish
-from netkiln.store.tables import jobs
 from netkiln.v1.jobs_pb2 import CreateJobRequest, JobResult, Progress
 from netkiln.v1.specs_pb2 import TrainingSpec
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.store import Store
+from netkiln_core.store.database import now
+from netkiln_core.store.history import find_job, insert_job, job_folder, parts_of, record, record_death, record_failure
+from netkiln_core.store.models import Staged, publish
+from netkiln_core.store.tables import jobs
 
 
 class LeaseLost(Exception):

@@ -11,9 +11,9 @@ from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, InvalidInput, NotFound, listing
 from netkiln.names import SCOPES, check_name
-from netkiln.store.database import Database, now, timestamp
-from netkiln.store.tables import keys
 from netkiln.v1.keys_pb2 import Key
+from netkiln_core.store.database import Database, now, timestamp
+from netkiln_core.store.tables import keys
 
 BOOTSTRAP = "bootstrap"
 

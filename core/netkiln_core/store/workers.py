@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from netkiln.store.database import now
-from netkiln.store.tables import workers
 from netkiln.v1.jobs_pb2 import CreateJobRequest
+from netkiln_core.store.database import now
+from netkiln_core.store.tables import workers
 
 QUEUES = ("cpu", "gpu")
 

@@ -1,0 +1,1 @@
+"""What the service and the workers share. It never imports torch."""

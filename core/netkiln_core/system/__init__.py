@@ -1,0 +1,1 @@
+"""The process and its surroundings: settings, logs, traces, child processes and the machine's limits."""
