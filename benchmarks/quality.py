@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import sequence_sets
-from netkiln.scores import HEADLINE_METRICS
+from netkiln.protocol.metric_text import HEADLINE_METRICS
 from tests.support.processes import Server
 
 WARM_UP_S = 5  # The worker's spare process imports torch meanwhile.

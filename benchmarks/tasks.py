@@ -23,10 +23,10 @@ from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session
-from netkiln.names import ModelRef
-from netkiln.tensors import to_tensor
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import to_tensor
+from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.predictions_pb2 import GenerateRequest, PredictRequest
-from netkiln.version_files import DECODER_FILE
 from netkiln_core.store import Store
 from netkiln_core.store.tables import jobs
 from netkiln_core.system.settings import Settings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from netkiln.errors import OverLimit
 from netkiln.layouts import Placed, Shape, features, laid_out
-from netkiln.limits import MAX_PARAMETERS
+from netkiln.protocol.limits import MAX_PARAMETERS
 from netkiln.specs import Cnn, Mlp, Perceptron, Rnn
 
 

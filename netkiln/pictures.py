@@ -5,7 +5,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 _MAX_SIDE = 96
 

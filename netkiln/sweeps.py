@@ -5,8 +5,8 @@ import random
 from itertools import product
 from typing import Any, NamedTuple
 
-from netkiln import messages
 from netkiln.errors import InvalidInput, OverLimit
+from netkiln.protocol import messages
 from netkiln.specs import TrainingSpec
 from netkiln.specs.overrides import with_settings
 from netkiln.v1.jobs_pb2 import Axis, Sweep

@@ -17,7 +17,7 @@ from netkiln.cli.output import (
 )
 from netkiln.cli.progress import follow, progress_text
 from netkiln.errors import listing
-from netkiln.scores import HEADLINE_METRICS, metrics_text
+from netkiln.protocol.metric_text import HEADLINE_METRICS, metrics_text
 
 if TYPE_CHECKING:
     from netkiln import Client, Job

@@ -12,9 +12,9 @@ from netkiln.cli.jobs import not_default
 from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
 from netkiln.cli.progress import note, uploading
 from netkiln.cli.training import conclude, detach_option, encoding_option, labels_option, promote_option, split_option
-from netkiln.names import DEFAULT_ALIAS, ModelRef
-from netkiln.scores import headline
-from netkiln.version_files import BUNDLE_FILE, DECODER_FILE, GRAPH_FILE, MANIFEST_FILE, WEIGHTS_FILE
+from netkiln.protocol.metric_text import headline
+from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
+from netkiln.protocol.version_files import BUNDLE_FILE, DECODER_FILE, GRAPH_FILE, MANIFEST_FILE, WEIGHTS_FILE
 
 if TYPE_CHECKING:
     from netkiln import Client, Model

@@ -15,7 +15,7 @@ from netkiln.cli.output import local_time, plain, show, table
 from netkiln.cli.progress import note
 from netkiln.cli.servers import home_option
 from netkiln.errors import needs_extras
-from netkiln.names import SCOPES
+from netkiln.protocol.names import SCOPES
 
 _where = with_options(
     [

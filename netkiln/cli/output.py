@@ -11,7 +11,7 @@ limit_option = click.option("--limit", type=click.IntRange(1), help="Show only t
 
 
 def plain(message: Any) -> Any:
-    from netkiln.messages import to_dict
+    from netkiln.protocol.messages import to_dict
 
     return to_dict(message)
 

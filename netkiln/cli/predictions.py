@@ -74,7 +74,7 @@ def _inputs(
     manifest: Any, files: Sequence[Path], texts: Sequence[str], encoding: str
 ) -> Iterable[tuple[list[str], Any]]:
     from netkiln.client.local_files import read_inputs, read_text
-    from netkiln.manifests import reads_documents
+    from netkiln.protocol.manifests import reads_documents
 
     if texts and not manifest.HasField("vocabulary"):
         raise InvalidInput("WRONG_INPUTS", "This model does not take text. Give it files.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import print_warning, printable
-from netkiln.scores import headline
+from netkiln.protocol.metric_text import headline
 
 if TYPE_CHECKING:
     from netkiln import Job

@@ -10,7 +10,7 @@ from netkiln.client.channels import Channel, File
 from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts, check_writable
 from netkiln.client.results import Generation, Prediction, Predictions
 from netkiln.client.uploads import Data, OnProgress
-from netkiln.names import DEFAULT_ALIAS, check_name, is_uri, output_format
+from netkiln.protocol.names import DEFAULT_ALIAS, check_name, is_uri, output_format
 from netkiln.v1 import datasets_pb2, jobs_pb2, keys_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning

@@ -16,8 +16,8 @@ from google.protobuf import descriptor_pool
 from google.protobuf.message_factory import GetMessageClass
 
 from netkiln.errors import InvalidInput, NetkilnError, NetkilnWarning, Unauthenticated, Unavailable, unreadable
-from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.status import DETAILS_KEY, decode_error
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.status import DETAILS_KEY, decode_error
 from netkiln.v1.warnings_pb2 import ResultWarning
 
 T = TypeVar("T")

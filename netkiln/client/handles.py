@@ -19,11 +19,11 @@ from netkiln.errors import (
     TimedOut,
     Unavailable,
 )
-from netkiln.names import output_format
+from netkiln.protocol.names import output_format
+from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE
 from netkiln.v1 import jobs_pb2, models_pb2
 from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln.version_files import BUNDLE_FILE, GRAPH_FILE
 
 # How long a watcher waits for a server that has gone away, as it does in a restart.
 RECONNECT_S = 60

@@ -16,8 +16,8 @@ from netkiln.data.class_folders import is_image_name
 from netkiln.data.packing import pack_folder
 from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput, OverLimit, unreadable
-from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.tensors import Array, to_tensor
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.tensors import Array, to_tensor
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import PredictRequest, TableFile
 

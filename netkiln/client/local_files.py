@@ -11,7 +11,7 @@ from netkiln.data.documents import DocumentSource
 from netkiln.data.packing import walk
 from netkiln.data.sources import open_source
 from netkiln.errors import unreadable
-from netkiln.names import check_encoding
+from netkiln.protocol.names import check_encoding
 
 
 def read_inputs(paths: Iterable[Path], input_names: Sequence[str], audio: bool) -> Iterator[tuple[list[str], Any]]:

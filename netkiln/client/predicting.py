@@ -9,7 +9,7 @@ from netkiln.client.channels import Channel
 from netkiln.client.records import as_records, is_arrow
 from netkiln.client.results import Generation, Predictions
 from netkiln.errors import InvalidInput, NetkilnError
-from netkiln.manifests import reads_documents
+from netkiln.protocol.manifests import reads_documents
 from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 

@@ -82,7 +82,7 @@ class Predictions(list[Prediction]):
         """An imported model's outputs, as NumPy arrays by name."""
         import numpy as np
 
-        from netkiln.tensors import from_bytes
+        from netkiln.protocol.tensors import from_bytes
 
         outputs = {}
         for pieces in zip(*self._tensors, strict=True):

@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 
 from netkiln.errors import InvalidInput
-from netkiln.limits import CHUNK_BYTES
-from netkiln.tensors import Array
+from netkiln.protocol.limits import CHUNK_BYTES
+from netkiln.protocol.tensors import Array
 
 NPY_START = b"\x93NUMPY"
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -16,7 +16,7 @@ from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference import image_arrays, image_files
 from netkiln.inference.image_arrays import file_format
 from netkiln.pictures import thumbnail
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 
 if TYPE_CHECKING:

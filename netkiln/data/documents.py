@@ -12,7 +12,7 @@ from netkiln.data.tables.hints import NO_HINTS, Hints
 from netkiln.data.text import decode, find_encoding
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.findings import Findings
-from netkiln.limits import CHUNK_BYTES, MAX_CLASSES, MAX_DOCUMENT_BYTES
+from netkiln.protocol.limits import CHUNK_BYTES, MAX_CLASSES, MAX_DOCUMENT_BYTES
 from netkiln.v1.datasets_pb2 import ClassCount, Part
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit, listing
-from netkiln.limits import MAX_CLASSES
-from netkiln.tensors import Array
+from netkiln.protocol.limits import MAX_CLASSES
+from netkiln.protocol.tensors import Array
 
 _LONGEST_CODE, _RARE_SPELLING = 3, 0.1
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,(?![0-9]{3}$)[0-9]+")  # Not 1,000, which may be a thousand.

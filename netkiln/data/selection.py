@@ -15,8 +15,8 @@ from netkiln.data.sources import Source, open_source
 from netkiln.data.splits import choose_part
 from netkiln.errors import InvalidInput
 from netkiln.inference import image_arrays, image_files
-from netkiln.limits import CHUNK_BYTES
-from netkiln.tensors import Array
+from netkiln.protocol.limits import CHUNK_BYTES
+from netkiln.protocol.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ImageFormat
 

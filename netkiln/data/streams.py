@@ -18,8 +18,8 @@ from netkiln.data.tables.hints import Hints
 from netkiln.data.tables.table import Table
 from netkiln.data.tables.text_blocks import TextBlocks, can_stream
 from netkiln.errors import InvalidInput
-from netkiln.limits import MAX_DOCUMENT_BYTES
-from netkiln.tensors import Array
+from netkiln.protocol.limits import MAX_DOCUMENT_BYTES
+from netkiln.protocol.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ColumnReading
 

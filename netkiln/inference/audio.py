@@ -8,7 +8,7 @@ import soundfile
 import soxr
 
 from netkiln.errors import InvalidInput, OverLimit
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 BANDS, MAX_RATE, MAX_SECONDS = 40, 16_000, 30
 _WINDOW_S, _HOP_S = 0.025, 0.01

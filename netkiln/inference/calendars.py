@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Calendar as StoredCalendar
 
 # A step of the week is closed if it has a value this rarely, beside the usual step...

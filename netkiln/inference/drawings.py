@@ -7,7 +7,7 @@ classes apart.
 import numpy as np
 from PIL import Image, ImageOps
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Drawing
 
 _NEARLY_ALL = 0.99

@@ -10,8 +10,8 @@ import numpy as np
 from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.findings import Findings
 from netkiln.inference import image_arrays, image_files
-from netkiln.manifests import shape_fits
-from netkiln.tensors import HELD_AS, Array, cast
+from netkiln.protocol.manifests import shape_fits
+from netkiln.protocol.tensors import HELD_AS, Array, cast
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netkiln.errors import InvalidInput
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 
 Chw = tuple[int, int, int]

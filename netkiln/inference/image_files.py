@@ -14,8 +14,8 @@ from netkiln.data.sources import open_source
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
 from netkiln.inference import deep_images, drawings
 from netkiln.inference.image_arrays import LUMA
-from netkiln.limits import MAX_IMAGE_PIXELS
-from netkiln.tensors import Array
+from netkiln.protocol.limits import MAX_IMAGE_PIXELS
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 
 MAX_FRAMES = 2000

@@ -14,7 +14,7 @@ from netkiln.inference.sampling import Sampling
 from netkiln.inference.sessions import Session
 from netkiln.inference.stepping import Stepper, Stream
 from netkiln.inference.vocabulary import Tokens
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln.v1.warnings_pb2 import ResultWarning

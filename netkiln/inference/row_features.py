@@ -20,9 +20,9 @@ from netkiln.inference.features import (
 from netkiln.inference.table_features import ColumnFeatures
 from netkiln.inference.table_input import typed_columns
 from netkiln.inference.table_rows import RowEncoder
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
+from netkiln.protocol.version_files import FACTORS_FILE
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import FACTORS_FILE
 
 _FEW_BYTES = 20_000
 

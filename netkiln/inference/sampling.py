@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 _GREEDY_GAIN = 1e20
 _TRIANGLE = np.triu(np.ones((160, 160), np.float32))

@@ -10,7 +10,7 @@ from netkiln.errors import InvalidInput, OverLimit
 from netkiln.inference import image_arrays, image_files
 from netkiln.inference.features import FILE_INPUT, MAX_DECODED_BYTES, Asked, Features, Given, Inputs
 from netkiln.inference.vocabulary import padded_length
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 
 if TYPE_CHECKING:

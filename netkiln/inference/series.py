@@ -12,7 +12,7 @@ from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.inference.calendars import Calendar, Calendars
 from netkiln.inference.time_grid import HOUR_S, Timeline, grid_steps
 from netkiln.inference.time_texts import time_texts
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest, SeriesFormat
 
 MAX_STEPS_PER_ROW = 50

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError, OverLimit, needs_extras
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_core.system.machine import cpu_count
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and this is read at import.

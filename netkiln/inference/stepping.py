@@ -9,7 +9,7 @@ import numpy as np
 
 from netkiln.inference.sampling import Sampler, Sampling
 from netkiln.inference.sessions import Session
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 PROMPT_CHUNK_TOKENS = 128
 MAX_BURST_STEPS = 96

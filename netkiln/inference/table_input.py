@@ -11,8 +11,8 @@ from netkiln.data.sources import open_source
 from netkiln.data.tables.hints import prediction_hints
 from netkiln.errors import InvalidInput
 from netkiln.inference.features import FILE_INPUT, Given, as_texts
-from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.names import check_encoding
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.names import check_encoding
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import TableFile
 

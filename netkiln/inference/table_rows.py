@@ -16,7 +16,7 @@ from netkiln.data.tables.parsing import note_rows, note_spellings, read_numbers,
 from netkiln.data.tables.table import Cells, Table
 from netkiln.data.tables.values import MISSING, is_missing
 from netkiln.data.text import cell_text
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import InputColumn
 
 ROLES = ("number", "date", "category", "text")

@@ -14,7 +14,7 @@ from netkiln.data.tables.parsing import number_rows
 from netkiln.data.tables.table import Table, is_binary, is_nested, is_number
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.features import Given
-from netkiln.tensors import HELD_AS, Array
+from netkiln.protocol.tensors import HELD_AS, Array
 from netkiln.v1.models_pb2 import ColumnReading, TensorInfo
 
 _NOT_INPUTS = re.compile(r"id|index|row|label|target|class|digit|y|(image|row)id|path|name|filename")

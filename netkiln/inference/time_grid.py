@@ -10,7 +10,7 @@ from netkiln.data.tables.table import Table
 from netkiln.data.tables.times import Times
 from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.inference.calendars import find_calendars
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest, SeriesFormat
 
 HOUR_S, DAY_S, WEEK_S = 3600, 86_400, 7 * 86_400

@@ -4,7 +4,7 @@ import numpy as np
 
 from netkiln.data.tables import zones
 from netkiln.inference.time_grid import DAY_S, Timeline, days_of_month, grid_steps, month_starts, months_of
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import SeriesFormat
 
 _RECENT_ROWS, _RECENT_MONTHS = 5, 12

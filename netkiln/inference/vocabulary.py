@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Vocabulary
 
 _PIECE_CHARACTERS = 1 << 16

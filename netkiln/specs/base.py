@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 from google.protobuf.message import Message
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from netkiln import messages
 from netkiln.errors import InvalidInput
+from netkiln.protocol import messages
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Share = Annotated[float, Field(ge=0, lt=1)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from netkiln import messages
+from netkiln.protocol import messages
 from netkiln.specs.base import Count, Share, Spec, Text, short_for
 from netkiln.specs.networks import Network
 from netkiln.specs.presets import laid_over, presets

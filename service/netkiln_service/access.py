@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from netkiln.errors import NotAllowed, Unauthenticated
-from netkiln.names import SCOPES
+from netkiln.protocol.names import SCOPES
 from netkiln_core.store.keys import digest
 
 Needs = frozenset[str]

@@ -10,8 +10,8 @@ from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference import image_arrays
 from netkiln.inference.prompts import settings_of
-from netkiln.manifests import reads_documents, shape_fits
-from netkiln.names import ModelRef, check_name
+from netkiln.protocol.manifests import reads_documents, shape_fits
+from netkiln.protocol.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.sweeps import candidates_of, likeness
 from netkiln.v1.datasets_pb2 import Dataset

@@ -5,8 +5,8 @@ import secrets
 from netkiln.errors import AlreadyExists, InvalidInput, enforce
 from netkiln.inference.features import MAX_TOP
 from netkiln.inference.prompts import settings_of
-from netkiln.manifests import check_asked
-from netkiln.names import OUTPUT_FORMATS, ModelRef, check_encoding, output_format
+from netkiln.protocol.manifests import check_asked
+from netkiln.protocol.names import OUTPUT_FORMATS, ModelRef, check_encoding, output_format
 from netkiln.v1.jobs_pb2 import BatchPlan, BatchPrediction
 from netkiln_core.store import Store
 from netkiln_core.store.files import file_system

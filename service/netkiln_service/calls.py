@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
-from netkiln.status import DETAILS_KEY, encode_error
+from netkiln.protocol.status import DETAILS_KEY, encode_error
 from netkiln_core.system import logs
 from netkiln_core.system.tracing import span
 from netkiln_service.access import Access, needs_of

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
 from netkiln.errors import Unavailable
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.v1.models_pb2 import ModelUsage
 from netkiln_core.store import workers
 from netkiln_core.store.database import Database, now

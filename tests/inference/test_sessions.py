@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from netkiln.inference.sessions import BoundRun, Session, has_cuda, place
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from tests.support.checks import refused
 from tests.support.jobs import train
 from tests.support.samples import digits

@@ -13,7 +13,7 @@ import pytest
 from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from netkiln.tensors import to_tensor
+from netkiln.protocol.tensors import to_tensor
 from netkiln.v1 import jobs_pb2, jobs_pb2_grpc, specs_pb2
 from netkiln.v1.predictions_pb2 import PredictRequest, Tensor
 from netkiln.v1.predictions_pb2_grpc import PredictionsStub

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln_service.metrics import Observer
 from netkiln_service.serving.batcher import Batcher, Lane, Plan
 from netkiln_service.serving.callers import ask

@@ -8,7 +8,7 @@ from io import BytesIO
 import onnx
 import pytest
 
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln_service.importing.__main__ import check_upload
 from tests.support.checks import refused
 from tests.support.jobs import file_of, train

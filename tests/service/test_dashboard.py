@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from tests.support.graphs import adder, install
 from tests.support.processes import Server, program
 from tests.support.samples import QUICK, csv_text, customers, digits, npy, picture, story

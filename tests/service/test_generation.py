@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import netkiln
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_service.serving.generator import MAX_UNREAD_TOKENS
 from netkiln_service.serving.model import ServedModel

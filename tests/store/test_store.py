@@ -6,7 +6,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.v1.jobs_pb2 import Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.store import workers

@@ -11,7 +11,7 @@ from netkiln.findings import Findings
 from netkiln.inference.features import FILE_INPUT, Asked
 from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
 from netkiln.v1.predictions_pb2 import TableFile

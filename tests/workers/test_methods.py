@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers.training import ensembles

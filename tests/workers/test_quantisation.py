@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from netkiln.inference.sessions import Session
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.v1.jobs_pb2 import Job, Quantisation
 from netkiln_service.importing.inspection import inspect, load_whole
 from tests.support.checks import refused

@@ -6,7 +6,7 @@ from netkiln.costs import recurrent_cost
 from netkiln.inference.sampling import Sampling
 from netkiln.inference.stepping import Stepper, Stream
 from netkiln.inference.vocabulary import Tokens
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers.networks.rnn import LanguageModel, Stack

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from netkiln.client.spec_files import axis, build_spec
-from netkiln.messages import to_dict
+from netkiln.protocol.messages import to_dict
 from netkiln.sweeps import candidates_of
 from netkiln.v1.jobs_pb2 import Job, Sweep, Training
 from netkiln_workers.cache import Cache

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from netkiln.errors import FailedPrecondition
 from netkiln.inference.sessions import Session, with_embedding
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
+from netkiln.protocol.version_files import GRAPH_FILE
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import GRAPH_FILE
 from netkiln_workers.networks.parts import LastHidden
 from netkiln_workers.training.streaming import Rows
 

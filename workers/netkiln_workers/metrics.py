@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from netkiln.data.labels import Labels, Matcher, check_some_known
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 
 

@@ -11,9 +11,9 @@ from typing import BinaryIO
 from google.protobuf import json_format
 
 from netkiln.errors import FailedPrecondition, InvalidInput, OverLimit, listing
-from netkiln.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES
+from netkiln.protocol.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES
+from netkiln.protocol.version_files import MANIFEST_FILE, STORED_FILES
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import MANIFEST_FILE, STORED_FILES
 from netkiln_core.store.formats import FORMAT, manifest_json, upgrade
 
 BUNDLE_FORMAT = 1

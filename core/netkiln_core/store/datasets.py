@@ -13,8 +13,8 @@ from sqlalchemy.exc import IntegrityError
 from netkiln.data.description import DESCRIPTION_FORMAT, describe
 from netkiln.data.selection import Selection
 from netkiln.errors import NotFound
-from netkiln.limits import MAX_DOCUMENT_BYTES
-from netkiln.names import DATASET_ID, check_encoding, dataset_id
+from netkiln.protocol.limits import MAX_DOCUMENT_BYTES
+from netkiln.protocol.names import DATASET_ID, check_encoding, dataset_id
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, Quantisation, Training
 from netkiln_core.store import litter

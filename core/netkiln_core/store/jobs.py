@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, OverLimit
-from netkiln.names import DATASET_ID, ModelRef, check_request_id
+from netkiln.protocol.names import DATASET_ID, ModelRef, check_request_id
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobEvent
 from netkiln_core.store import litter, workers
 from netkiln_core.store.artifacts import Artifacts

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, InvalidInput, NotFound, listing
-from netkiln.names import SCOPES, check_name
+from netkiln.protocol.names import SCOPES, check_name
 from netkiln.v1.keys_pb2 import Key
 from netkiln_core.store.database import Database, now, timestamp
 from netkiln_core.store.tables import keys

@@ -12,11 +12,11 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
-from netkiln.names import DEFAULT_ALIAS, ModelRef
-from netkiln.scores import headline
+from netkiln.protocol.metric_text import headline
+from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
+from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
 from netkiln_core.store import litter
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.bundles import write_bundle

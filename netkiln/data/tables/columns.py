@@ -9,7 +9,7 @@ import pyarrow as pa
 from netkiln.data.column_names import match_names
 from netkiln.data.tables.table import Table, cells, unique_names
 from netkiln.errors import InvalidInput, listing
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 
 

@@ -15,7 +15,7 @@ from netkiln.data.tables.table import Cells, Table, cells, is_mixed, is_number
 from netkiln.data.tables.times import DAY_FIRST, Times, is_ambiguous, looks_like_time, times, typed_times
 from netkiln.data.tables.values import Numbers, flags, is_missing, not_numbers, numbers, other_mark, typed_numbers
 from netkiln.errors import refuse_bad_rows
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 Errors = dict[int, str]  # By row.
 

@@ -15,7 +15,7 @@ from netkiln.data import truth
 from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.findings import Findings
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ColumnReading
 
 MAX_COLUMNS = 20_000

@@ -13,7 +13,7 @@ from netkiln.data.splits import words
 from netkiln.data.tables import zones
 from netkiln.data.tables.table import Cells
 from netkiln.data.tables.values import is_missing, matches, numbers
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
 _MONTHS = {name: number for number, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905

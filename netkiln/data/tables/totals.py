@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from netkiln.data.tables.table import Table, cells
 from netkiln.data.tables.times import share_of_times
 from netkiln.data.tables.values import MARKS, flags, is_missing, matches, not_numbers, numbers
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 _LABEL = (
     r"(?i)^\s*((grand |sub-?)?total(s|e|es)?|sum|summe|gesamt(summe)?|totaal|suma|итого|всего|合计|合計|average|mean)"

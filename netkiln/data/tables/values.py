@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from netkiln.data.tables.table import Cells
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 MISSING = frozenset(
     [

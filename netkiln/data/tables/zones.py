@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 
 from netkiln.errors import InvalidInput
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 
 _EPOCH = datetime(1970, 1, 1)
 _QUARTER_HOUR_S = 900  # Clocks change on the quarter hour, so a zone is only asked once for each.

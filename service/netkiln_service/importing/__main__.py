@@ -6,7 +6,7 @@ from pathlib import Path
 
 from netkiln.data.archives import is_zip_start
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
-from netkiln.limits import MAX_GRAPH_BYTES
+from netkiln.protocol.limits import MAX_GRAPH_BYTES
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.store.bundles import read_bundle
 from netkiln_core.system.processes import follow_parent

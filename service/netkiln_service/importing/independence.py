@@ -15,7 +15,7 @@ import onnx
 from netkiln.errors import NetkilnError
 from netkiln.inference.features import Features
 from netkiln.inference.sessions import Session
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_service.importing import operators
 

@@ -10,9 +10,9 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session, with_embedding
 from netkiln.inference.stepping import step_example
+from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE, SERVED_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import DECODER_FILE, GRAPH_FILE, SERVED_FILE
 from netkiln_core.store.bundles import damaged
 from netkiln_service.importing.inspection import inspect, load_whole
 

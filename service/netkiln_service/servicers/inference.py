@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from netkiln.errors import InvalidInput, NetkilnError
 from netkiln.inference.features import Asked, Given
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_service.calls import DirectMethod, public, serialised

@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.features import Given, as_texts
-from netkiln.tensors import to_bytes
+from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.servicers.inference_tensors import typed, with_warnings

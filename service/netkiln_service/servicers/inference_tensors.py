@@ -7,8 +7,8 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.features import DEFAULT_TOP, Asked
-from netkiln.messages import to_dict
-from netkiln.tensors import Array, cast, from_bytes, to_bytes
+from netkiln.protocol.messages import to_dict
+from netkiln.protocol.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln.v1.warnings_pb2 import ResultWarning

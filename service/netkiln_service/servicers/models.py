@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Mapping
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
-from netkiln.limits import MAX_BUNDLE_BYTES
-from netkiln.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
+from netkiln.protocol.limits import MAX_BUNDLE_BYTES
+from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
+from netkiln.protocol.version_files import GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln.version_files import GRAPH_FILE
 from netkiln_core.store import Store
 from netkiln_service import metrics
 from netkiln_service.importing import inspect_apart

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from netkiln.errors import OverLimit
-from netkiln.limits import MAX_MESSAGE_BYTES
-from netkiln.tensors import Array
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.tensors import Array
 from netkiln.v1 import predictions_pb2 as pb
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_service.serving.batcher import Encode

@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
 
 from netkiln.errors import InvalidInput, OverLimit
-from netkiln.limits import CHUNK_BYTES
+from netkiln.protocol.limits import CHUNK_BYTES
 from netkiln.v1.models_pb2 import FileChunk
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netkiln.errors import OverLimit
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_service.metrics import Observer
 from netkiln_service.serving.callers import Caller, expired
 

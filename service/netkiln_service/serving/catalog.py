@@ -8,7 +8,7 @@ from contextlib import suppress
 from time import monotonic
 
 from netkiln.errors import FailedPrecondition, NetkilnError, NotFound, OverLimit, Unavailable
-from netkiln.names import DEFAULT_ALIAS, ModelRef
+from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
 from netkiln_core.store import Store
 from netkiln_core.store.models import Snapshot
 from netkiln_core.system.machine import memory_bytes

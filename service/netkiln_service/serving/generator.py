@@ -10,8 +10,8 @@ from time import monotonic
 
 from netkiln.inference.prompts import Writer
 from netkiln.inference.stepping import Detail, Drawn, Stepper, Stream
-from netkiln.names import ModelRef
-from netkiln.tensors import Array
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.metrics import Observer
 from netkiln_service.serving.batcher import THREADS, overloaded

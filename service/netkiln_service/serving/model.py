@@ -10,9 +10,9 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session, place, with_embedding
 from netkiln.inference.stepping import step_example
-from netkiln.names import ModelRef
-from netkiln.tensors import Array
-from netkiln.version_files import DECODER_FILE
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import Array
+from netkiln.protocol.version_files import DECODER_FILE
 from netkiln_core.store import Store
 from netkiln_core.system.machine import cpu_count
 from netkiln_service import metrics

@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.inference.features import Asked, Inputs
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_service.serving.model import ServedModel
 

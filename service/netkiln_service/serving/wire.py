@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from netkiln.tensors import DTYPES, Array, to_bytes
+from netkiln.protocol.tensors import DTYPES, Array, to_bytes
 from netkiln_service.serving.batcher import Encode
 
 

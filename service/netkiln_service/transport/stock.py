@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from netkiln.errors import NetkilnError
-from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln_core.system.settings import Settings
 from netkiln_service.access import Access, needs_of
 from netkiln_service.calls import header, status_of

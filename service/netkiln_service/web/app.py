@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from netkiln.errors import NotAllowed, Unauthenticated
-from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln_core.store import Store
 from netkiln_service import metrics
 from netkiln_service.access import needs_of

@@ -12,8 +12,8 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message_factory import GetMessageClass
 
 from netkiln.errors import InvalidInput
-from netkiln.limits import CHUNK_BYTES
-from netkiln.messages import to_dict
+from netkiln.protocol.limits import CHUNK_BYTES
+from netkiln.protocol.messages import to_dict
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, predictions_pb2
 from netkiln_service.access import needs_of
 from netkiln_service.api import Api

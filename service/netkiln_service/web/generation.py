@@ -7,7 +7,7 @@ import orjson
 from aiohttp import web
 
 from netkiln.errors import InvalidInput
-from netkiln.messages import to_dict
+from netkiln.protocol.messages import to_dict
 from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln_service.calls import public
 from netkiln_service.servicers.inference_generation import finish_reason, generate_request

@@ -8,8 +8,8 @@ import orjson
 from aiohttp import web
 
 from netkiln.errors import InvalidInput, NetkilnError, NotFound
-from netkiln.messages import to_dict
-from netkiln.tensors import Array, cast, check_datatype, from_bytes, to_bytes
+from netkiln.protocol.messages import to_dict
+from netkiln.protocol.tensors import Array, cast, check_datatype, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln_service.servicers.inference import Inference, parsed
 from netkiln_service.servicers.inference_tensors import WARNINGS_PARAMETER

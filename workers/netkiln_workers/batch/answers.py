@@ -17,10 +17,10 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session, place, with_embedding
 from netkiln.inference.stepping import step_example
-from netkiln.names import ModelRef
-from netkiln.tensors import HELD_AS, Array
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import HELD_AS, Array
+from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.jobs_pb2 import BatchPrediction
-from netkiln.version_files import DECODER_FILE
 from netkiln_workers.attempt import Attempt
 
 Columns = dict[str, Any]

@@ -12,7 +12,7 @@ from netkiln.errors import refuse_bad_rows
 from netkiln.inference.features import Asked
 from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session, place
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
 from netkiln.v1.jobs_pb2 import Evaluation, Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt

@@ -12,8 +12,8 @@ from netkiln.data.splits import CALIBRATION
 from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError
 from netkiln.inference.features import Inputs
 from netkiln.inference.sessions import Session
+from netkiln.protocol.version_files import GRAPH_FILE
 from netkiln.v1.jobs_pb2 import Job, JobResult
-from netkiln.version_files import GRAPH_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.scoring import Scoring
 

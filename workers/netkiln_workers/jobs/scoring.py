@@ -10,8 +10,8 @@ from netkiln.inference import image_arrays
 from netkiln.inference.features import Asked, Inputs
 from netkiln.inference.kinds import features_of
 from netkiln.inference.sessions import Session
-from netkiln.names import ModelRef
-from netkiln.tensors import Array
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Quantisation
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.metrics import label_result

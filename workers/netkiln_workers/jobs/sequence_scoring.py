@@ -15,11 +15,11 @@ from netkiln.inference.kinds import features_of
 from netkiln.inference.prompts import Writer
 from netkiln.inference.sessions import Session
 from netkiln.inference.table_features import TextFeatures
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
-from netkiln.version_files import DECODER_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.metrics import label_result, text_metrics
 from netkiln_workers.problems.media import media_rows

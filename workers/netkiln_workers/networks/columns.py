@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.inference.table_rows import width
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import InputColumn
 
 _MAX_ONE_HOT = 50

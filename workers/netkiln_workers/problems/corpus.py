@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from netkiln.costs import Cost, recurrent_cost, total
 from netkiln.inference.sessions import Session
 from netkiln.inference.vocabulary import Tokens
+from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
-from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt

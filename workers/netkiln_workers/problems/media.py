@@ -17,8 +17,8 @@ from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.inference import audio, image_files
 from netkiln.inference.image_arrays import file_format
 from netkiln.inference.sequence_features import steps_of
+from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
-from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, Training
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
-from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Training
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.system.machine import free_memory_bytes

@@ -15,10 +15,10 @@ from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing
 from netkiln.inference.sequence_features import padded, step_shape
 from netkiln.inference.vocabulary import Tokens
+from netkiln.protocol.tensors import Array
+from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
-from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import DECODER_FILE, GRAPH_FILE
 from netkiln_workers.export import Signature, export
 from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape

@@ -18,13 +18,13 @@ from netkiln.inference.series import Series
 from netkiln.inference.sessions import Session
 from netkiln.inference.time_grid import Timeline, find_grid
 from netkiln.inference.time_texts import time_texts
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import Array
+from netkiln.protocol.version_files import RECENT_FILE
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
-from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import RECENT_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.metrics import errors

@@ -11,8 +11,8 @@ from netkiln.data.column_names import plain_name
 from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing, refuse_bad_rows
 from netkiln.inference.table_rows import ROLES, RowEncoder, learn_column
+from netkiln.protocol.tensors import Array
 from netkiln.specs import Ensemble, Mlp, Perceptron, TrainingSpec
-from netkiln.tensors import Array
 from netkiln.v1.models_pb2 import InputColumn, Manifest
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network

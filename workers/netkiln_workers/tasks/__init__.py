@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from netkiln.data.labels import Labels, Matcher
 from netkiln.errors import InvalidInput, listing
+from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
-from netkiln.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln_workers.metrics import label_metrics, label_result
 from netkiln_workers.tasks import Task

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_workers.metrics import errors
 from netkiln_workers.tasks import Task
 

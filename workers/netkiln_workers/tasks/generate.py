@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_workers.tasks import Task
 
 

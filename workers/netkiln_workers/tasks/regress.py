@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln_workers.metrics import errors, number_result
 from netkiln_workers.tasks import Task

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_workers.tasks.generate import Generate, per_character
 
 

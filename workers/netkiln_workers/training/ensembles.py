@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from netkiln.protocol.tensors import Array
 from netkiln.specs import Ensemble, TrainingSpec
-from netkiln.tensors import Array
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.initialisation import initialise
 from netkiln_workers.problems.problem import Problem

@@ -11,7 +11,7 @@ from netkiln.data.labels import Labels
 from netkiln.data.selection import Selection
 from netkiln.inference import drawings, image_arrays
 from netkiln.layouts import Shape
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.cache import Cache

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.layouts import Shape
+from netkiln.protocol.tensors import Array
 from netkiln.specs import Augmentation
-from netkiln.tensors import Array
 from netkiln_workers.training.image_sets import sample
 from netkiln_workers.training.streaming import Rows
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_workers.training.batches import Batch, RowBatches
 
 BATCHES_AHEAD = 4

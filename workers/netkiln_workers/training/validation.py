@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import nn
 
-from netkiln.tensors import Array
+from netkiln.protocol.tensors import Array
 from netkiln_workers.tasks import Task
 from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.step import Member

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.errors import InvalidInput
-from netkiln.names import ModelRef
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.version_files import WEIGHTS_FILE
 from netkiln.v1.models_pb2 import Manifest
-from netkiln.version_files import WEIGHTS_FILE
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.parts import Readout
 from netkiln_workers.problems.problem import Problem

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from grpc import StatusCode
 
-from netkiln.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln_core.system.tracing import is_tracing
 from netkiln_service.transport.express.framing import PREFIX, Abort, Deframer, Headers, too_large
 

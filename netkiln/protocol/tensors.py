@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netkiln.errors import InvalidInput, OverLimit
-from netkiln.limits import MAX_TEXT_ELEMENTS
+from netkiln.protocol.limits import MAX_TEXT_ELEMENTS
 from netkiln.v1.predictions_pb2 import Tensor
 
 Array = NDArray[Any]
