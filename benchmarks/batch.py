@@ -17,7 +17,7 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from netkiln.inference.sessions import Session
+from netkiln_core.runtime.sessions import Session
 from tests.support.processes import Server
 from tests.support.samples import digits
 

@@ -13,9 +13,9 @@ import torch
 
 import netkiln
 from benchmarks.serving.load import CLIENT_CORE, SERVER_CORE, on_cores
-from netkiln.inference.sessions import Session
-from netkiln.inference.stepping import step_example
 from netkiln.specs import TrainingSpec
+from netkiln_core.runtime.sessions import Session
+from netkiln_core.runtime.stepping import step_example
 from netkiln_workers.networks.rnn import LanguageModel
 from tests.support.processes import Server
 

@@ -19,14 +19,14 @@ from tritonclient.grpc import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
 from benchmarks.serving.load import PREDICT
-from netkiln.inference.features import Asked
-from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import Session
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import to_tensor
 from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.predictions_pb2 import GenerateRequest, PredictRequest
+from netkiln_core.kinds.base.pipeline import Asked
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session
+from netkiln_core.runtime.writer import Writer
 from netkiln_core.store import Store
 from netkiln_core.store.tables import jobs
 from netkiln_core.system.settings import Settings

@@ -18,8 +18,8 @@ from benchmarks.serving.keys import with_keys
 from benchmarks.serving.load import INFER, SERVER_CORE, call, grpc_load, on_cores
 from benchmarks.serving.models import SHAPES, infer_request, inputs, write_models
 from benchmarks.serving.rollout import rollout
-from netkiln.inference.sessions import Session
 from netkiln.v1.inference_pb2 import ModelInferResponse
+from netkiln_core.runtime.sessions import Session
 from tests.support.processes import Server
 
 CASES = [("mlp", 1), ("mlp", 64), ("lenet", 64)]

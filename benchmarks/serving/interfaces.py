@@ -11,9 +11,9 @@ import numpy as np
 
 from benchmarks.serving.load import CLIENT_CORE, INFER, PREDICT, SERVER_CORE, grpc_load, load, on_cores
 from benchmarks.serving.models import infer_request, inputs
-from netkiln.inference.sessions import Session
 from netkiln.protocol.tensors import to_tensor
 from netkiln.v1.predictions_pb2 import PredictRequest
+from netkiln_core.runtime.sessions import Session
 from tests.support.processes import Server
 from tests.support.samples import picture, reviews, sales
 

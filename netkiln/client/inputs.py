@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from netkiln.client.records import as_parquet, json_array
-from netkiln.data.class_folders import is_image_name
-from netkiln.data.packing import pack_folder
-from netkiln.data.text import cell_text
 from netkiln.errors import InvalidInput, OverLimit, unreadable
+from netkiln.files.folders import is_image_name
+from netkiln.files.packing import pack_folder
+from netkiln.files.text import cell_text
 from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln.protocol.tensors import Array, to_tensor
 from netkiln.v1.models_pb2 import Manifest

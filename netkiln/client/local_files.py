@@ -6,11 +6,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from netkiln.data.class_folders import FolderSource, is_audio_name, is_image_name
-from netkiln.data.documents import DocumentSource
-from netkiln.data.packing import walk
-from netkiln.data.sources import open_source
 from netkiln.errors import unreadable
+from netkiln.files.documents import DocumentSource
+from netkiln.files.folders import FolderSource, is_audio_name, is_image_name
+from netkiln.files.packing import walk
+from netkiln.files.sources import open_source
 from netkiln.protocol.names import check_encoding
 
 

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, cast
 
 from netkiln.client.channels import Channel
 from netkiln.client.records import as_parquet, as_records, json_lines
-from netkiln.data.packing import pack_folder
 from netkiln.errors import InvalidInput, NotFound, unreadable
+from netkiln.files.packing import pack_folder
 from netkiln.protocol.limits import CHUNK_BYTES
 from netkiln.protocol.names import DATASET_ID, check_encoding, dataset_id, is_uri
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest

@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from netkiln.costs import check_size, cost, recurrent_cost
-from netkiln.data.class_checks import check_image_labels
-from netkiln.data.labels import check_some_known
-from netkiln.data.plans import plan
-from netkiln.data.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_part
 from netkiln.errors import InvalidInput, listing
-from netkiln.inference import image_arrays
-from netkiln.inference.prompts import settings_of
+from netkiln.files.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_part
 from netkiln.protocol.manifests import reads_documents, shape_fits
 from netkiln.protocol.names import ModelRef, check_name
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
-from netkiln.sweeps import candidates_of, likeness
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training
 from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln_core.formats.labels import check_some_known
+from netkiln_core.formats.media import image_arrays
+from netkiln_core.kinds.base.class_checks import check_image_labels
+from netkiln_core.planning.plans import plan
+from netkiln_core.planning.sweeps import candidates_of, likeness
+from netkiln_core.runtime.writer import settings_of
+from netkiln_core.sizing.costs import check_size, cost, recurrent_cost
 from netkiln_core.store import Store
 from netkiln_service.batch_admission import admit_batch
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from netkiln.errors import NotFound
-from netkiln.pictures import thumbnail
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.version_files import GRAPH_FILE, MISTAKES_FILE
 from netkiln.v1.models_pb2 import ModelDetails
+from netkiln_core.formats.media.thumbnails import thumbnail
 from netkiln_core.store.models import ModelStore
 
 MAX_LAYERS, MAX_FILTERS = 500, 64

@@ -15,7 +15,7 @@ from typing import Any
 import uvloop
 from aiohttp import web
 
-from netkiln.inference.sessions import has_cuda, no_cuda
+from netkiln_core.runtime.sessions import has_cuda, no_cuda
 from netkiln_core.store import Store
 from netkiln_core.system.logs import start_logging
 from netkiln_core.system.machine import cpu_count, keep_freed_memory

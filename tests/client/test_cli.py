@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from netkiln.inference.sessions import Session
 from netkiln.protocol.metric_text import metrics_text
+from netkiln_core.runtime.sessions import Session
 from tests.support.processes import free_port, run_cli
 from tests.support.samples import class_folders, digits, idx, npy, picture, write_files
 

@@ -7,7 +7,7 @@ import pytest
 import tritonclient.grpc as triton
 
 from netkiln import NetkilnWarning
-from netkiln.findings import Findings
+from netkiln_core.formats.findings import Findings
 from tests.support.graphs import adder, install
 from tests.support.samples import csv_text, customers, story
 

@@ -2,8 +2,8 @@ from io import BytesIO
 
 import pytest
 
-from netkiln.data.description import describe
-from netkiln.data.text import find_encoding
+from netkiln.files.text import find_encoding
+from netkiln_core.formats.description import describe
 from tests.support.checks import refused
 from tests.support.samples import csv_text
 

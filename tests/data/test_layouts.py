@@ -4,8 +4,8 @@ from io import BytesIO
 
 import pytest
 
-from netkiln.data.description import describe
-from netkiln.data.splits import TRAINING, choose_part
+from netkiln.files.splits import TRAINING, choose_part
+from netkiln_core.formats.description import describe
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, train
 from tests.support.samples import csv_text, digits, picture, zipped

@@ -6,9 +6,9 @@ from io import BytesIO
 import numpy as np
 import pytest
 
-from netkiln.data.description import describe
-from netkiln.data.plans import plan
 from netkiln.specs import TrainingSpec
+from netkiln_core.formats.description import describe
+from netkiln_core.planning.plans import plan
 from tests.support.checks import refused
 from tests.support.jobs import reasons, train
 from tests.support.samples import QUICK, csv_text, customers, digits, json_lines, npz, picture, reviews, story, zipped

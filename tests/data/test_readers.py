@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from netkiln import NetkilnError
-from netkiln.data.arrays import StoredArray
-from netkiln.data.description import describe
-from netkiln.data.packing import pack_folder
-from netkiln.data.selection import Selection
-from netkiln.data.splits import EVALUATION, TRAINING
+from netkiln.files.arrays import StoredArray
+from netkiln.files.packing import pack_folder
+from netkiln.files.splits import EVALUATION, TRAINING
 from netkiln.v1.models_pb2 import ImageFormat
+from netkiln_core.formats.description import describe
+from netkiln_core.formats.selection import Selection
 from tests.support.checks import refused
 from tests.support.samples import class_folders, idx, npy, npz, picture, saved, tarred, write_files, zipped
 

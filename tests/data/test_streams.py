@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from netkiln.data import streams
-from netkiln.data.sources import open_source
-from netkiln.data.tables import delimited, text_blocks
-from netkiln.data.tables.hints import NO_HINTS
-from netkiln.data.tables.reader import read_text
+from netkiln.files.sources import open_source
+from netkiln_core.formats import streams
+from netkiln_core.formats.tables import delimited, text_blocks
+from netkiln_core.formats.tables.hints import NO_HINTS
+from netkiln_core.formats.tables.reader import read_text
 from tests.support.samples import npy, saved
 
 

@@ -14,18 +14,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netkiln import NetkilnError
-from netkiln.data.description import describe
-from netkiln.data.plans import plan
-from netkiln.data.sources import open_source
-from netkiln.data.tables.columns import aligned
-from netkiln.data.tables.hints import NO_HINTS, evaluation_hints
-from netkiln.data.tables.parsing import number_column
-from netkiln.data.tables.readings import learn_readings
-from netkiln.data.tables.roles import describe_column
-from netkiln.data.tables.table import Table, cells
-from netkiln.data.tables.times import times
+from netkiln.files.sources import open_source
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.description import describe
+from netkiln_core.formats.tables.hints import NO_HINTS, evaluation_hints
+from netkiln_core.formats.tables.parsing import number_column
+from netkiln_core.formats.tables.readings import learn_readings
+from netkiln_core.formats.tables.roles import describe_column
+from netkiln_core.formats.tables.table import Table, cells
+from netkiln_core.formats.tables.times import times
+from netkiln_core.kinds.base.alignment import aligned
+from netkiln_core.planning.plans import plan
 from tests.support.checks import refused
 from tests.support.samples import saved, zipped
 

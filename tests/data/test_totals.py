@@ -4,10 +4,10 @@ from io import BytesIO
 
 import pytest
 
-from netkiln.data.tables import text_blocks
-from netkiln.data.tables.hints import NO_HINTS
-from netkiln.data.tables.reader import read_text
-from netkiln.findings import Findings
+from netkiln_core.formats.findings import Findings
+from netkiln_core.formats.tables import text_blocks
+from netkiln_core.formats.tables.hints import NO_HINTS
+from netkiln_core.formats.tables.reader import read_text
 
 COUNT = 60
 SUM = sum(range(COUNT)) + COUNT / 2

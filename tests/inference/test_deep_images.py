@@ -6,10 +6,10 @@ import zlib
 import numpy as np
 import pytest
 
-from netkiln.inference.features import Asked
-from netkiln.inference.image_arrays import file_format, to_units
-from netkiln.inference.image_files import decode, deep_range
-from netkiln.inference.kinds import features_of
+from netkiln_core.formats.media.image_arrays import file_format, to_units
+from netkiln_core.formats.media.image_files import decode, deep_range
+from netkiln_core.kinds.base.pipeline import Asked
+from netkiln_core.kinds.registry import features_of
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, served, train
 from tests.support.samples import csv_text, npz, picture, zipped

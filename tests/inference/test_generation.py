@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netkiln.inference.continuation import Continuation
-from netkiln.inference.sampling import Sampler, Sampling
-from netkiln.inference.vocabulary import Tokens
+from netkiln_core.runtime.continuation import Continuation
+from netkiln_core.runtime.sampling import Sampler, Sampling
+from netkiln_core.runtime.vocabulary import Tokens
 from tests.support.samples import story
 
 SUBWORDS = Tokens.of_subwords([story()], 300, fold=False)

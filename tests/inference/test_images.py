@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
-from netkiln.inference import drawings, image_arrays
-from netkiln.inference.image_files import decode
 from netkiln.v1.models_pb2 import Drawing, ImageFormat
+from netkiln_core.formats.media import drawings, image_arrays
+from netkiln_core.formats.media.image_files import decode
 from tests.support.checks import refused
 from tests.support.samples import digits, picture
 

@@ -5,8 +5,8 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from netkiln.inference.sessions import BoundRun, Session, has_cuda, place
 from netkiln.protocol.names import ModelRef
+from netkiln_core.runtime.sessions import BoundRun, Session, has_cuda, place
 from tests.support.checks import refused
 from tests.support.jobs import train
 from tests.support.samples import digits

@@ -15,10 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netkiln import NetkilnError
-from netkiln.data.tables import text_blocks
 from netkiln.v1.jobs_pb2 import BatchPrediction
 from netkiln.v1.predictions_pb2 import PredictRequest
 from netkiln.v1.predictions_pb2_grpc import PredictionsStub
+from netkiln_core.formats.tables import text_blocks
 from netkiln_core.store import Store
 from netkiln_core.system.settings import Settings
 from tests.support import samples

@@ -8,10 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
-from netkiln.inference.audio import BANDS, frames_of
-from netkiln.inference.vocabulary import Tokens
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
+from netkiln_core.formats.media.audio import BANDS, frames_of
+from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.store import Store
 from netkiln_core.system.settings import Settings
 from netkiln_workers.networks import transducer

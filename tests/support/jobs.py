@@ -7,14 +7,14 @@ from io import BytesIO
 import numpy as np
 
 from netkiln.client.records import json_array
-from netkiln.findings import Findings
-from netkiln.inference.features import FILE_INPUT, Asked
-from netkiln.inference.kinds import features_of
-from netkiln.inference.sessions import Session
 from netkiln.protocol.names import ModelRef
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
 from netkiln.v1.predictions_pb2 import TableFile
+from netkiln_core.formats.findings import Findings
+from netkiln_core.kinds.base.pipeline import FILE_INPUT, Asked
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session
 from netkiln_core.store.leases import Lease
 from netkiln_service.admission import admit
 from netkiln_workers.attempt import Attempt

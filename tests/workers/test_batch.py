@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from netkiln.data.tables import text_blocks
 from netkiln.v1.jobs_pb2 import BatchPrediction, Job
+from netkiln_core.formats.tables import text_blocks
 from netkiln_core.store import litter
 from netkiln_core.store.leases import Lease
 from tests.support.checks import refused

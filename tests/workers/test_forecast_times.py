@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from netkiln.inference.calendars import find_calendars
+from netkiln_core.kinds.forecast.calendars import find_calendars
 from tests.support.checks import refused
 from tests.support.jobs import ask, evaluate, reasons, served, train
 from tests.support.samples import csv_text

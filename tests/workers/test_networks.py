@@ -4,9 +4,9 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from netkiln.costs import cost
 from netkiln.errors import InvalidInput
 from netkiln.specs import Cnn, Layer, Mlp, Perceptron, TrainingSpec
+from netkiln_core.sizing.costs import cost
 from netkiln_workers.networks import build_network
 from netkiln_workers.networks.initialisation import initialise
 from netkiln_workers.networks.parts import Dropout

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from netkiln.inference.sessions import Session
 from netkiln.protocol.names import ModelRef
 from netkiln.v1.jobs_pb2 import Job, Quantisation
+from netkiln_core.runtime.sessions import Session
 from netkiln_service.importing.inspection import inspect, load_whole
 from tests.support.checks import refused
 from tests.support.graphs import adder

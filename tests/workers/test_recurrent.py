@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from netkiln.costs import recurrent_cost
-from netkiln.inference.sampling import Sampling
-from netkiln.inference.stepping import Stepper, Stream
-from netkiln.inference.vocabulary import Tokens
 from netkiln.protocol.names import ModelRef
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
+from netkiln_core.runtime.sampling import Sampling
+from netkiln_core.runtime.stepping import Stepper, Stream
+from netkiln_core.runtime.vocabulary import Tokens
+from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.networks.rnn import LanguageModel, Stack
 from netkiln_workers.problems.corpus import Served
 from tests.support.checks import refused

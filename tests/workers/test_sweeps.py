@@ -5,8 +5,8 @@ import torch
 
 from netkiln.client.spec_files import axis, build_spec
 from netkiln.protocol.messages import to_dict
-from netkiln.sweeps import candidates_of
 from netkiln.v1.jobs_pb2 import Job, Sweep, Training
+from netkiln_core.planning.sweeps import candidates_of
 from netkiln_workers.cache import Cache
 from netkiln_workers.jobs import sweep as sweeping
 from netkiln_workers.training import tuning
@@ -88,7 +88,7 @@ def test_streamed_rows_give_the_weights_of_resident_ones(store, ensemble):
 
 def test_decoded_images_are_kept_until_their_data_set_goes(store, monkeypatch):
     job = train(store)
-    monkeypatch.delattr("netkiln.data.selection.Selection.decode")
+    monkeypatch.delattr("netkiln_core.formats.selection.Selection.decode")
     torch.testing.assert_close(weights_of(store, train(store)), weights_of(store, job))
     for deleted in (False, True):
         if deleted:

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from netkiln.data.labels import Labels
-from netkiln.data.tables.reader import from_records
-from netkiln.inference.features import Asked
-from netkiln.inference.kinds import features_of
-from netkiln.inference.table_rows import RowEncoder
 from netkiln.v1.jobs_pb2 import Job
-from netkiln_workers.metrics import label_result, number_result
+from netkiln_core.formats.labels import Labels
+from netkiln_core.formats.tables.reader import from_records
+from netkiln_core.kinds.base.pipeline import Asked
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.table.encoding import RowEncoder
+from netkiln_core.scoring.metrics import label_result, number_result
 from tests.support.jobs import evaluate, file_of, history, predict, served, train
 from tests.support.samples import csv_text, customers, digits, json_lines, ratings, reviews
 

@@ -7,9 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netkiln.inference.sessions import Session
 from netkiln.specs import Augmentation, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
+from netkiln_core.runtime.sessions import Session
 from netkiln_workers import export
 from netkiln_workers.training.batches import RowBatches, resident, split_rows
 from netkiln_workers.training.images import warp

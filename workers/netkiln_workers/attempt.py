@@ -8,14 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-from netkiln.data.documents import DocumentSource
-from netkiln.data.selection import Loaded, Selection
-from netkiln.data.sources import open_source
 from netkiln.errors import Unavailable
+from netkiln.files.documents import DocumentSource
+from netkiln.files.sources import open_source
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Progress, Quantisation, Training
 from netkiln.v1.models_pb2 import ImageFormat, Manifest
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.formats.selection import Loaded, Selection
 from netkiln_core.store import Store
 from netkiln_core.store.leases import Lease
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.errors import FailedPrecondition
-from netkiln.inference.sessions import Session, with_embedding
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import GRAPH_FILE
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.runtime.sessions import Session, with_embedding
 from netkiln_workers.networks.parts import LastHidden
 from netkiln_workers.training.streaming import Rows
 

@@ -95,7 +95,7 @@ def _gpu(settings: Settings) -> str:
         return "None on this machine, so it uses the CPU."
     users = {
         "PyTorch": "import torch; torch.zeros(1).cuda()",
-        "onnxruntime": "from netkiln.inference.sessions import has_cuda; assert has_cuda()",
+        "onnxruntime": "from netkiln_core.runtime.sessions import has_cuda; assert has_cuda()",
     }
     if not (able := [name for name, code in users.items() if gpus and run_python(code)]):
         raise _wrong(f"This machine has {len(gpus)} GPUs, and netkiln can use none")

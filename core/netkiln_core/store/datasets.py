@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.data.description import DESCRIPTION_FORMAT, describe
-from netkiln.data.selection import Selection
 from netkiln.errors import NotFound
 from netkiln.protocol.limits import MAX_DOCUMENT_BYTES
 from netkiln.protocol.names import DATASET_ID, check_encoding, dataset_id
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, Quantisation, Training
+from netkiln_core.formats.description import DESCRIPTION_FORMAT, describe
+from netkiln_core.formats.selection import Selection
 from netkiln_core.store import litter
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database, now, page, timestamp

@@ -2,8 +2,8 @@
 
 from google.protobuf import json_format
 
-from netkiln.data.truth import truth_spellings
 from netkiln.v1.models_pb2 import ColumnReading, InputColumn, Manifest, SeriesFormat
+from netkiln_core.formats.tables.truth import truth_spellings
 
 FORMAT = 2
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
-from netkiln.data.archives import MAX_MEMBERS, check_size
-from netkiln.data.packing import is_hidden, pack, walk
 from netkiln.errors import FailedPrecondition, InvalidInput, NotAllowed, NotFound, OverLimit
+from netkiln.files.archives import MAX_MEMBERS, check_size
+from netkiln.files.packing import is_hidden, pack, walk
 from netkiln_core.store.files import file_system, open_file
 
 

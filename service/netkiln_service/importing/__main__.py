@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from netkiln.data.archives import is_zip_start
 from netkiln.errors import InvalidInput, NetkilnError, OverLimit
+from netkiln.files.archives import is_zip_start
 from netkiln.protocol.limits import MAX_GRAPH_BYTES
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.store.bundles import read_bundle

@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 
 from netkiln.errors import NetkilnError
-from netkiln.inference.features import Features
-from netkiln.inference.sessions import Session
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.kinds.base.pipeline import Features
+from netkiln_core.runtime.sessions import Session
 from netkiln_service.importing import operators
 
 BATCH_SIZES = (1, 2, 5)

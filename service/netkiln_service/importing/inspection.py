@@ -9,10 +9,10 @@ from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto
 
 from netkiln.errors import InvalidInput
-from netkiln.inference.sessions import Session
 from netkiln.protocol.tensors import HELD_AS
 from netkiln.protocol.version_files import GRAPH_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
+from netkiln_core.runtime.sessions import Session
 from netkiln_service.importing.independence import why_rows_depend
 
 _RENAMED = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT": "FP32", "DOUBLE": "FP64", "STRING": "BYTES"}

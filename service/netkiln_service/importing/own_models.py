@@ -6,13 +6,13 @@ from io import BytesIO
 import onnx
 
 from netkiln.errors import NetkilnError
-from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import Session, with_embedding
-from netkiln.inference.stepping import step_example
 from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE, SERVED_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session, with_embedding
+from netkiln_core.runtime.stepping import step_example
+from netkiln_core.runtime.writer import Writer
 from netkiln_core.store.bundles import damaged
 from netkiln_service.importing.inspection import inspect, load_whole
 

@@ -9,10 +9,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from netkiln.errors import InvalidInput, NetkilnError
-from netkiln.inference.features import Asked, Given
 from netkiln.protocol.tensors import Array
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln_core.kinds.base.pipeline import Asked, Given
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from netkiln.errors import InvalidInput, listing
-from netkiln.inference.features import Given, as_texts
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
+from netkiln_core.kinds.base.pipeline import Given, as_texts
 from netkiln_service.servicers.inference_tensors import typed, with_warnings
 
 _SETTINGS = [name for name in GenerateRequest.DESCRIPTOR.fields_by_name if name not in ("model", "prompt")]

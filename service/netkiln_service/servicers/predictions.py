@@ -8,9 +8,9 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.struct_pb2 import Struct
 
 from netkiln.errors import InvalidInput
-from netkiln.inference.features import FILE_INPUT, Asked, Given, as_texts
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import predictions_pb2 as pb
+from netkiln_core.kinds.base.pipeline import FILE_INPUT, Asked, Given, as_texts
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import prediction_replies
 from netkiln_service.serving import transduction

@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from time import monotonic
 
-from netkiln.inference.prompts import Writer
-from netkiln.inference.stepping import Detail, Drawn, Stepper, Stream
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
+from netkiln_core.runtime.stepping import Detail, Drawn, Stepper, Stream
+from netkiln_core.runtime.writer import Writer
 from netkiln_service.metrics import Observer
 from netkiln_service.serving.batcher import THREADS, overloaded
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from netkiln.errors import InvalidInput
-from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import Session, place, with_embedding
-from netkiln.inference.stepping import step_example
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import DECODER_FILE
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session, place, with_embedding
+from netkiln_core.runtime.stepping import step_example
+from netkiln_core.runtime.writer import Writer
 from netkiln_core.store import Store
 from netkiln_core.system.machine import cpu_count
 from netkiln_service import metrics

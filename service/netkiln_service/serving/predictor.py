@@ -15,11 +15,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from netkiln.errors import FailedPrecondition, InvalidInput, refuse_bad_rows
-from netkiln.inference.features import Asked, Given, Inputs, as_texts
 from netkiln.protocol.manifests import check_asked
 from netkiln.protocol.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.kinds.base.pipeline import Asked, Given, Inputs, as_texts
 from netkiln_service.serving import transduction
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
 from netkiln_service.serving.callers import Caller, OnStream, check_deadline

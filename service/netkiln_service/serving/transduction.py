@@ -7,9 +7,9 @@ from contextlib import aclosing
 import numpy as np
 
 from netkiln.errors import InvalidInput, refuse_bad_rows
-from netkiln.inference.features import Asked, Inputs
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
+from netkiln_core.kinds.base.pipeline import Asked, Inputs
 from netkiln_service.serving.model import ServedModel
 
 # More rows than this fill a batch by themselves, and are decoded apart from the streams.

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from netkiln.data.column_names import match_name
-from netkiln.data.streams import Block
-from netkiln.data.tables.readings import with_readings
-from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit
-from netkiln.inference.features import Asked, Inputs
-from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import Session, place, with_embedding
-from netkiln.inference.stepping import step_example
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import HELD_AS, Array
 from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.jobs_pb2 import BatchPrediction
+from netkiln_core.formats.column_names import match_name
+from netkiln_core.formats.streams import Block
+from netkiln_core.formats.tables.readings import with_readings
+from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.base.pipeline import Asked, Inputs
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session, place, with_embedding
+from netkiln_core.runtime.stepping import step_example
+from netkiln_core.runtime.writer import Writer
 from netkiln_workers.attempt import Attempt
 
 Columns = dict[str, Any]

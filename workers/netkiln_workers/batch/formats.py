@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from netkiln.data.tables.table import cells, whole
-from netkiln.data.text import cell_text
+from netkiln.files.text import cell_text
+from netkiln_core.formats.tables.table import cells, whole
 from netkiln_workers.batch.answers import Columns
 
 _FORMULA, _NUMBER = r"^(\s*[=+\-@＝＋－＠]|[\t\r])", r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"  # noqa: RUF001

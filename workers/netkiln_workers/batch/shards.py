@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from copy import deepcopy
 from itertools import groupby, islice
 
-from netkiln.data.class_folders import MAX_FILE_BYTES, is_media_name
-from netkiln.data.documents import DocumentSource
-from netkiln.data.sources import Source, open_source
-from netkiln.data.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
-from netkiln.data.tables.hints import prediction_hints
-from netkiln.data.tables.readings import Evidence
-from netkiln.data.tables.table import Table
 from netkiln.errors import OverLimit
+from netkiln.files.documents import DocumentSource
+from netkiln.files.folders import MAX_FILE_BYTES, is_media_name
+from netkiln.files.sources import Source, open_source
 from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
+from netkiln_core.formats.tables.hints import prediction_hints
+from netkiln_core.formats.tables.readings import Evidence
+from netkiln_core.formats.tables.table import Table
 from netkiln_core.store.roots import Roots, changed, fingerprint
 from netkiln_workers.attempt import Attempt
 

@@ -10,12 +10,12 @@ from contextlib import closing, suppress
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from netkiln.data.column_names import find_column, match_name
-from netkiln.data.streams import Block
-from netkiln.data.tables.table import is_mixed
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, listing
-from netkiln.findings import Finding, Findings
 from netkiln.v1.jobs_pb2 import BatchPrediction, CreateJobRequest, Job, JobResult, Piece
+from netkiln_core.formats.column_names import find_column, match_name
+from netkiln_core.formats.findings import Finding, Findings
+from netkiln_core.formats.streams import Block
+from netkiln_core.formats.tables.table import is_mixed
 from netkiln_core.store.files import draft, file_system
 from netkiln_core.store.history import job_folder
 from netkiln_core.store.jobs import result_file

@@ -5,20 +5,20 @@ from itertools import islice
 
 import numpy as np
 
-from netkiln.data.labels import Labels
-from netkiln.data.splits import EVALUATION
-from netkiln.data.tables.readings import by_own_conventions
 from netkiln.errors import refuse_bad_rows
-from netkiln.inference.features import Asked
-from netkiln.inference.kinds import features_of
-from netkiln.inference.sessions import Session, place
+from netkiln.files.splits import EVALUATION
 from netkiln.protocol.names import ModelRef
 from netkiln.v1.jobs_pb2 import Evaluation, Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.labels import Labels
+from netkiln_core.formats.tables.readings import by_own_conventions
+from netkiln_core.kinds.base.pipeline import Asked
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session, place
+from netkiln_core.scoring.metrics import label_result, number_result
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs import sequence_scoring
 from netkiln_workers.jobs.scoring import Scoring
-from netkiln_workers.metrics import label_result, number_result
 from netkiln_workers.problems import corpus, series
 from netkiln_workers.problems.source_table import evaluation_table
 from netkiln_workers.problems.targets import read_targets

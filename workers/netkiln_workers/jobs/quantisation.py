@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from netkiln.data.splits import CALIBRATION
 from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError
-from netkiln.inference.features import Inputs
-from netkiln.inference.sessions import Session
+from netkiln.files.splits import CALIBRATION
 from netkiln.protocol.version_files import GRAPH_FILE
 from netkiln.v1.jobs_pb2 import Job, JobResult
+from netkiln_core.kinds.base.pipeline import Inputs
+from netkiln_core.runtime.sessions import Session
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.scoring import Scoring
 

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from netkiln.errors import InvalidInput
-from netkiln.inference import image_arrays
-from netkiln.inference.features import Asked, Inputs
-from netkiln.inference.kinds import features_of
-from netkiln.inference.sessions import Session
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Quantisation
+from netkiln_core.formats.media import image_arrays
+from netkiln_core.kinds.base.pipeline import Asked, Inputs
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session
+from netkiln_core.scoring.metrics import label_result
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.metrics import label_result
 from netkiln_workers.training.progress import Pace
 
 BATCH_ROWS = 64

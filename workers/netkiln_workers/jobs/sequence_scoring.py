@@ -6,22 +6,22 @@ from itertools import islice
 
 import numpy as np
 
-from netkiln.data.labels import Labels
-from netkiln.data.splits import EVALUATION
-from netkiln.data.tables.columns import aligned
 from netkiln.errors import InvalidInput
-from netkiln.inference.features import Asked, Features, Inputs
-from netkiln.inference.kinds import features_of
-from netkiln.inference.prompts import Writer
-from netkiln.inference.sessions import Session
-from netkiln.inference.table_features import TextFeatures
+from netkiln.files.splits import EVALUATION
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
+from netkiln_core.formats.labels import Labels
+from netkiln_core.kinds.base.alignment import aligned
+from netkiln_core.kinds.base.column_pipeline import TextFeatures
+from netkiln_core.kinds.base.pipeline import Asked, Features, Inputs
+from netkiln_core.kinds.registry import features_of
+from netkiln_core.runtime.sessions import Session
+from netkiln_core.runtime.writer import Writer
+from netkiln_core.scoring.metrics import label_result, text_metrics
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.metrics import label_result, text_metrics
 from netkiln_workers.problems.media import media_rows
 from netkiln_workers.problems.source_table import evaluation_table
 from netkiln_workers.problems.targets import read_targets

@@ -8,9 +8,9 @@ import torch
 
 from netkiln.errors import FailedPrecondition, NetkilnError
 from netkiln.specs import TrainingSpec
-from netkiln.sweeps import Candidate, candidates_of, likeness
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobResult, Sweep, Trial
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.planning.sweeps import Candidate, candidates_of, likeness
 from netkiln_core.store import workers
 from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt

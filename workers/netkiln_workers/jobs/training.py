@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from netkiln.data.guesses import left_out, naming_guess
-from netkiln.data.plans import plan
 from netkiln.protocol.version_files import WEIGHTS_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
+from netkiln_core.kinds.base.guesses import left_out, naming_guess
+from netkiln_core.planning.plans import plan
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import export
 from netkiln_workers.problems import corpus, images, ratings, sequences, series, table, texts

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from netkiln.layouts import Shape
 from netkiln.specs import Cnn, Mlp, Perceptron
+from netkiln_core.sizing.layouts import Shape
 from netkiln_workers.networks.cnn import cnn
 from netkiln_workers.networks.mlp import mlp, perceptron
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from netkiln.layouts import Placed, Shape, features, laid_out
 from netkiln.specs import Cnn
+from netkiln_core.sizing.layouts import Placed, Shape, features, laid_out
 from netkiln_workers.networks.parts import Dense, Dropout, activation, ending
 
 _LANES = 8  # A CPU pools this many channels at once, and any left over one by one.

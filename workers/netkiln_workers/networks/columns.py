@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.inference.table_rows import width
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import InputColumn
+from netkiln_core.kinds.table.encoding import width
 
 _MAX_ONE_HOT = 50
 _VECTOR_WIDTHS = {"category": 16, "text": 64}

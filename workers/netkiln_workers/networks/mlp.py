@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from netkiln.layouts import Shape
 from netkiln.specs import Mlp, Perceptron
+from netkiln_core.sizing.layouts import Shape
 from netkiln_workers.networks.parts import Dense, Dropout, activation, ending
 
 

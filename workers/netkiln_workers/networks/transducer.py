@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from netkiln.inference.stepping import PADDING
-from netkiln.layouts import Shape, laid_out
 from netkiln.specs import Cnn, Rnn
+from netkiln_core.runtime.stepping import PADDING
+from netkiln_core.sizing.layouts import Shape, laid_out
 from netkiln_workers.networks.cnn import maps
 from netkiln_workers.networks.parts import Dropout, LastHidden, Readout, ending
 from netkiln_workers.networks.rnn import Stack, state_shape

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.costs import Cost, recurrent_cost, total
-from netkiln.inference.sessions import Session
-from netkiln.inference.vocabulary import Tokens
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.runtime.sessions import Session
+from netkiln_core.runtime.vocabulary import Tokens
+from netkiln_core.sizing.costs import Cost, recurrent_cost, total
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature
 from netkiln_workers.networks.rnn import LanguageModel, state_shape

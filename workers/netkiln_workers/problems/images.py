@@ -6,14 +6,14 @@ from collections import OrderedDict
 import numpy as np
 from torch import nn
 
-from netkiln.costs import cost
-from netkiln.data.labels import Labels
-from netkiln.data.splits import TRAINING
-from netkiln.data.tables.parsing import number_rows
 from netkiln.errors import refuse_bad_rows
-from netkiln.inference import image_arrays
+from netkiln.files.splits import TRAINING
 from netkiln.specs import Augmentation, Cnn, Layer, Mlp, Perceptron, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.labels import Labels
+from netkiln_core.formats.media import image_arrays
+from netkiln_core.formats.tables.parsing import number_rows
+from netkiln_core.sizing.costs import cost
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
 from netkiln_workers.problems import targets as target_columns

@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from netkiln.data.class_folders import FolderSource
-from netkiln.data.media_tables import MediaTable, MediaTables
-from netkiln.data.sources import open_source
-from netkiln.data.splits import choose_media_part
-from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, OverLimit, listing
-from netkiln.inference import audio, image_files
-from netkiln.inference.image_arrays import file_format
-from netkiln.inference.sequence_features import steps_of
+from netkiln.files.folders import FolderSource
+from netkiln.files.sources import open_source
+from netkiln.files.splits import choose_media_part
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Evaluation, Training
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.media import audio, image_files
+from netkiln_core.formats.media.image_arrays import file_format
+from netkiln_core.formats.media_tables import MediaTable, MediaTables
+from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.sequences.pipeline import steps_of
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.devices import check_fits
 

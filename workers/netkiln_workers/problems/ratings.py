@@ -6,12 +6,12 @@ from io import BytesIO
 import numpy as np
 from torch import nn
 
-from netkiln.costs import Cost
-from netkiln.data.labels import Labels, Matcher
-from netkiln.inference.table_rows import learn_column
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import FACTORS_FILE
 from netkiln.specs import Factors, TrainingSpec
+from netkiln_core.formats.labels import Labels, Matcher
+from netkiln_core.kinds.table.encoding import learn_column
+from netkiln_core.sizing.costs import Cost
 from netkiln_workers.networks.factors import Factorisation
 from netkiln_workers.problems import targets as target_columns
 from netkiln_workers.problems.problem import Order, Problem, placed

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.costs import Cost, cost, recurrent_cost, total
-from netkiln.data.splits import TRAINING
-from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing
-from netkiln.inference.sequence_features import padded, step_shape
-from netkiln.inference.vocabulary import Tokens
+from netkiln.files.splits import TRAINING
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.sequences.pipeline import padded, step_shape
+from netkiln_core.runtime.vocabulary import Tokens
+from netkiln_core.sizing.costs import Cost, cost, recurrent_cost, total
 from netkiln_workers.export import Signature, export
 from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape

@@ -6,18 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from netkiln.costs import recurrent_cost
-from netkiln.data.tables.columns import aligned
-from netkiln.data.tables.readings import by_own_conventions
-from netkiln.data.tables.roles import describe_column
-from netkiln.data.tables.table import Table
-from netkiln.data.tables.times import share_of_times
 from netkiln.errors import InvalidInput
-from netkiln.inference import series
-from netkiln.inference.series import Series
-from netkiln.inference.sessions import Session
-from netkiln.inference.time_grid import Timeline, find_grid
-from netkiln.inference.time_texts import time_texts
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import RECENT_FILE
@@ -25,9 +14,20 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.tables.readings import by_own_conventions
+from netkiln_core.formats.tables.roles import describe_column
+from netkiln_core.formats.tables.table import Table
+from netkiln_core.formats.tables.times import share_of_times
+from netkiln_core.kinds.base.alignment import aligned
+from netkiln_core.kinds.forecast import series
+from netkiln_core.kinds.forecast.series import Series
+from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
+from netkiln_core.kinds.forecast.time_texts import time_texts
+from netkiln_core.runtime.sessions import Session
+from netkiln_core.scoring.metrics import errors
+from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.export import Signature, some_rows
-from netkiln_workers.metrics import errors
 from netkiln_workers.networks.rnn import Forecaster
 from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.problems.source_table import enter_table, evaluation_table, with_learnt_readings

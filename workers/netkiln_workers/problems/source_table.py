@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from netkiln.data.tables.hints import evaluation_hints
-from netkiln.data.tables.readings import learn_readings
-from netkiln.data.tables.table import Table
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Evaluation
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.tables.hints import evaluation_hints
+from netkiln_core.formats.tables.readings import learn_readings
+from netkiln_core.formats.tables.table import Table
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.problems.problem import Order
 

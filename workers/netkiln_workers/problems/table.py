@@ -6,14 +6,14 @@ from copy import deepcopy
 import numpy as np
 from torch import nn
 
-from netkiln.costs import Cost, cost, total
-from netkiln.data.column_names import plain_name
-from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing, refuse_bad_rows
-from netkiln.inference.table_rows import ROLES, RowEncoder, learn_column
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Ensemble, Mlp, Perceptron, TrainingSpec
 from netkiln.v1.models_pb2 import InputColumn, Manifest
+from netkiln_core.formats.column_names import plain_name
+from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.table.encoding import ROLES, RowEncoder, learn_column
+from netkiln_core.sizing.costs import Cost, cost, total
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
 from netkiln_workers.networks.columns import Columns

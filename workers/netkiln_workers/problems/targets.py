@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netkiln.data.labels import Labels, other_spellings
-from netkiln.data.tables.parsing import label_column, note_spellings, number_column
-from netkiln.data.tables.table import Table
 from netkiln.errors import InvalidInput, listing
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.labels import Labels, other_spellings
+from netkiln_core.formats.tables.parsing import label_column, note_spellings, number_column
+from netkiln_core.formats.tables.table import Table
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.classify import classifier

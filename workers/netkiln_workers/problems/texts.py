@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.costs import Cost, recurrent_cost
-from netkiln.inference.vocabulary import Tokens
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.runtime.vocabulary import Tokens
+from netkiln_core.sizing.costs import Cost, recurrent_cost
 from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks.counts import WithCounts
 from netkiln_workers.networks.rnn import TextReader

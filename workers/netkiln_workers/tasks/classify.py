@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.data.labels import Labels, Matcher
 from netkiln.errors import InvalidInput, listing
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import JobResult
-from netkiln_workers.metrics import label_metrics, label_result
+from netkiln_core.formats.labels import Labels, Matcher
+from netkiln_core.scoring.metrics import label_metrics, label_result
 from netkiln_workers.tasks import Task
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from netkiln.protocol.tensors import Array
-from netkiln_workers.metrics import errors
+from netkiln_core.scoring.metrics import errors
 from netkiln_workers.tasks import Task
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
-from netkiln_workers.metrics import errors, number_result
+from netkiln_core.scoring.metrics import errors, number_result
 from netkiln_workers.tasks import Task
 
 

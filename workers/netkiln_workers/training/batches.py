@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from netkiln.inference.vocabulary import padded_length
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
+from netkiln_core.runtime.vocabulary import padded_length
 
 # A network's input, and the targets.
 Batch = tuple[Any, Tensor]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
-from netkiln.costs import Cost, check_size
 from netkiln.errors import FailedPrecondition, OverLimit
 from netkiln.specs import TrainingSpec
+from netkiln_core.sizing.costs import Cost, check_size
 from netkiln_core.system.machine import free_memory_bytes
 
 

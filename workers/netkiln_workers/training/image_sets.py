@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from netkiln.data.labels import Labels
-from netkiln.data.selection import Selection
-from netkiln.inference import drawings, image_arrays
-from netkiln.layouts import Shape
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
+from netkiln_core.formats.labels import Labels
+from netkiln_core.formats.media import drawings, image_arrays
+from netkiln_core.formats.selection import Selection
+from netkiln_core.sizing.layouts import Shape
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.cache import Cache
 from netkiln_workers.training.streaming import RowFile, Rows

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.layouts import Shape
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Augmentation
+from netkiln_core.sizing.layouts import Shape
 from netkiln_workers.training.image_sets import sample
 from netkiln_workers.training.streaming import Rows
 

@@ -7,9 +7,9 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
-from netkiln.pictures import thumbnail
 from netkiln.protocol.version_files import MISTAKES_FILE
 from netkiln.v1.models_pb2 import Manifest, ModelDetails
+from netkiln_core.formats.media.thumbnails import thumbnail
 from netkiln_workers.tasks import Task
 from netkiln_workers.training.step import Member
 

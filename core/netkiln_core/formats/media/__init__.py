@@ -1,0 +1,1 @@
+"""Decodes images, videos and sounds."""

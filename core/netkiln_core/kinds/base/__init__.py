@@ -1,0 +1,1 @@
+"""The interface that every kind implements, and the parts that several kinds share."""

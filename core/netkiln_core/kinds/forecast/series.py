@@ -1,0 +1,196 @@
+"""Turns a table into series on a regular grid of times. A time without a row is a gap, held as NaN."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from netkiln.errors import InvalidInput, refuse_bad_rows
+from netkiln.protocol.tensors import Array
+from netkiln.v1.models_pb2 import Manifest, SeriesFormat
+from netkiln_core.formats.tables import zones
+from netkiln_core.formats.tables.parsing import note_rows, number_column
+from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.forecast.calendars import Calendar, Calendars
+from netkiln_core.kinds.forecast.time_grid import HOUR_S, Timeline, grid_steps
+from netkiln_core.kinds.forecast.time_texts import time_texts
+
+MAX_STEPS_PER_ROW = 50
+
+
+class Series(NamedTuple):
+    name: str
+    steps: Array
+    """Grid steps, rising, up to the last that has a target."""
+    values: Array
+    """A column for each target, and then for each other input."""
+    future: Array
+    """The grid steps of the rows after that, which ask for a forecast."""
+    calendar: Calendar
+    timeline: Timeline
+    """Of all its rows, in order."""
+
+    def ends(self) -> tuple[int, int]:
+        """Its first and last open step."""
+        first, last = self.calendar.open_steps(self.steps[[0, -1]]).tolist()
+        return first, last
+
+    def steps_ahead(self) -> Array:
+        """For each future row, from 1."""
+        return self.calendar.open_steps(self.future) - self.ends()[1]
+
+
+class LaidOut(NamedTuple):
+    """All series end to end, with room for a window before each and a horizon after."""
+
+    grid: Array
+    steps: Array
+    """Each row's grid step."""
+    owners: Array
+    """Each row's series."""
+
+
+def columns_of(manifest: Manifest) -> list[str]:
+    spec = manifest.spec
+    return [*spec.time_column, *filter(None, [spec.series_column]), *spec.target, *spec.inputs]
+
+
+def rows_by_series(table: Table, manifest: Manifest) -> dict[str, Array]:
+    if not manifest.spec.series_column:
+        return {"": np.arange(len(table))}
+    coded = pc.dictionary_encode(table[manifest.spec.series_column])
+    codes = coded.indices.to_numpy()
+    groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return dict(zip(coded.dictionary.to_pylist(), groups, strict=True))
+
+
+def has_target(table: Table, manifest: Manifest) -> Array:
+    """A flag for each row."""
+    return np.asarray(~np.isnan([number_column(table, name) for name in manifest.spec.target]).all(axis=0))
+
+
+def read_series(table: Table, manifest: Manifest) -> list[Series]:
+    """A series without any target has no steps."""
+    refuse_bad_rows(table.name, table.faults)
+    spec, format = manifest.spec, manifest.series
+    values = np.stack([number_column(table, name) for name in (*spec.target, *spec.inputs)], axis=1)
+    timeline, calendars = Timeline.of(table, manifest), Calendars(format.calendars)
+    all_steps, valued = grid_steps(timeline.moments(format), format), has_target(table, manifest)
+    is_closed, is_future = np.zeros((2, len(table)), bool)
+    found = []
+    for name, rows in rows_by_series(table, manifest).items():
+        if format.unit == "row":
+            all_steps[rows] = np.arange(len(rows))
+        is_closed[rows] = ~calendars[name].is_open(all_steps[rows])
+        rows = rows[~is_closed[rows]]
+        rows = rows[np.argsort(all_steps[rows], kind="stable")]
+        steps, own_values, own_timeline = all_steps[rows], values[rows], timeline.of_rows(rows)
+        last_valued = _last_with_value(steps, valued[rows])
+        is_future[rows] = steps > last_valued
+        if (repeats := np.flatnonzero(np.diff(steps) == 0)).size:
+            if not _is_clock_change(own_timeline, repeats, format):
+                odd = (one for one in repeats[:, None] if not _is_clock_change(own_timeline, one, format))
+                place = next(odd, repeats)[0]
+                raise _repeated_time(table, manifest, rows[place : place + 2], steps[place], timeline)
+            steps, own_values = _merged(steps, own_values, repeats)
+        past = steps <= last_valued
+        found.append(Series(name, steps[past], own_values[past], steps[~past], calendars[name], own_timeline))
+    is_after_all_values = all_steps > _last_with_value(all_steps, valued)
+    _note_unused(table, manifest, is_closed & (valued | is_after_all_values), is_future)
+    return found
+
+
+def _last_with_value(steps: Array, valued: Array) -> int:
+    """Earlier than any step, if none has a value."""
+    return int(steps[valued].max(initial=np.iinfo(np.int64).min))
+
+
+def _note_unused(table: Table, manifest: Manifest, is_closed: Array, is_future: Array) -> None:
+    if is_closed.any():
+        message = "A row is left out, because training hardly ever had a value at that time of the week."
+        note_rows(table, manifest.spec.time_column[0], is_closed, "CLOSED_TIME", message)
+    for name in manifest.spec.inputs if is_future.any() else ():
+        message = f"A forecast reads {name!r} only from the past, so its value in a future row is not used."
+        note_rows(table, name, is_future & ~np.isnan(number_column(table, name)), "FUTURE_INPUT_UNUSED", message)
+
+
+def _is_clock_change(timeline: Timeline, repeats: Array, format: SeriesFormat) -> bool:
+    """Whether each step that comes twice lies in the hour that is repeated when clocks go back."""
+    times = timeline.times
+    comes_thrice, has_one_offset = np.diff(repeats) == 1, times.offset_s[repeats] == times.offset_s[repeats + 1]
+    if format.unit != "seconds" or format.step > HOUR_S or comes_thrice.any() or has_one_offset.any():
+        return False
+    return zones.are_repeated_by_clock_changes(times.local_s[repeats])
+
+
+def _repeated_time(table: Table, manifest: Manifest, rows: Array, step: int, timeline: Timeline) -> InvalidInput:
+    [time] = time_texts(np.array([step]), timeline.of_rows(rows[:1]), manifest.series)
+    hint = "" if manifest.spec.series_column else " If they belong to different series, set series_column."
+    return InvalidInput(
+        "REPEATED_TIME",
+        f"Rows {rows[0] + 1:,} and {rows[1] + 1:,} of {table.name} both fall on {time}. Keep one row for each "
+        f"time.{hint}",
+    )
+
+
+def _merged(steps: Array, values: Array, repeats: Array) -> tuple[Array, Array]:
+    """Each repeated step gets the mean of its two rows."""
+    first, second = values[repeats], values[repeats + 1]
+    values[repeats] = (np.fmin(first, second) + np.fmax(first, second)) / 2
+    return np.delete(steps, repeats + 1), np.delete(values, repeats + 1, axis=0)
+
+
+def dense(series: Series, first: int, count: int, format: SeriesFormat) -> Array:
+    """`count` open steps from `first`: the values, and then where the step after each lies in its cycles."""
+    grid = np.full((count, series.values.shape[1]), np.nan)
+    places = series.calendar.open_steps(series.steps) - first
+    inside = (places >= 0) & (places < count)
+    grid[places[inside]] = series.values[inside]
+    moments = format.origin + format.step * series.calendar.grid_steps(first + 1 + np.arange(count))
+    if format.clock == "elapsed":  # People keep to the clock, so the cycles do too.
+        moments += zones.offsets_at(moments, series.timeline.zone)
+    angles = [2 * np.pi * turns * (moments / period % 1) for period in format.periods for turns in (1, 2)]
+    return np.column_stack([grid, *map(np.sin, angles), *map(np.cos, angles)])
+
+
+def laid_out(found: list[Series], manifest: Manifest) -> LaidOut:
+    window, horizon = manifest.spec.window, manifest.spec.horizon
+    ends = [series.ends() for series in found]
+    rows, spanned = sum(len(series.steps) for series in found), sum(last - first + 1 for first, last in ends)
+    if spanned > MAX_STEPS_PER_ROW * rows + 10_000:
+        raise InvalidInput(
+            "IRREGULAR_TIMES",
+            f"The {rows:,} rows are spread over {spanned:,} steps of time. Resample them to a regular step.",
+        )
+    grids, steps = [], []
+    for series, (first, last) in zip(found, ends, strict=True):
+        open_steps = np.arange(first - window, last + 1 + horizon)
+        grids.append(dense(series, first - window, len(open_steps), manifest.series))
+        steps.append(series.calendar.grid_steps(open_steps))
+    owners = np.repeat(np.arange(len(found)), list(map(len, steps)))
+    return LaidOut(np.concatenate(grids), np.concatenate(steps), owners)
+
+
+def origins(grid: Array, owners: Array, manifest: Manifest) -> Array:
+    """The rows of a laid-out grid that are worth forecasting: each has a target, and one in the window before it."""
+    known = ~np.isnan(grid[:, : len(manifest.spec.target)]).all(axis=1)
+    rows = np.flatnonzero(known)
+    return np.asarray(rows[1:][(np.diff(rows) <= manifest.spec.window) & (np.diff(owners[rows]) == 0)])
+
+
+def forecast_times(series: Series, manifest: Manifest) -> list[str]:
+    """For each step of the horizon. If the series has future rows, a step that none of them asks for is empty."""
+    horizon, format = manifest.spec.horizon, manifest.series
+    if (ahead := series.steps_ahead()).max(initial=0) > horizon:
+        [time] = time_texts(series.future[-1:], series.timeline, format)
+        which = f" of {series.name!r}" if series.name else ""
+        raise InvalidInput(
+            "TOO_FAR_AHEAD",
+            f"The row{which} for {time} has no target, so it asks for a forecast {ahead[-1]:,} steps ahead, but the "
+            f"model's horizon is {horizon:,}. Leave out such rows, or train with horizon={ahead[-1]}.",
+        )
+    steps = series.calendar.grid_steps(series.ends()[1] + 1 + np.arange(horizon))
+    is_asked = np.isin(steps, series.future) | (not len(series.future))
+    return [
+        text if asked else "" for text, asked in zip(time_texts(steps, series.timeline, format), is_asked, strict=True)
+    ]

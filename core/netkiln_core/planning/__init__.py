@@ -1,0 +1,1 @@
+"""Turns a job's request into the kind of model and the specs to train."""

@@ -1,0 +1,1 @@
+"""The shapes and costs of networks, worked out without building them."""

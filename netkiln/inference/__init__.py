@@ -1,1 +1,0 @@
-"""From raw input to answers, without torch. Training, evaluation and serving all call this one code."""
