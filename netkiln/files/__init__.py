@@ -1,1 +1,1 @@
-"""Opens the files that users bring: archives, arrays and text. The CLI reads local files with the same code as a server."""
+"""Opens the files that users bring: archives, arrays and text. The CLI and the servers share this code."""

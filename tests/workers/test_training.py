@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from netkiln.specs import Augmentation, TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_core.runtime.sessions import Session
-from netkiln_workers import export
+from netkiln_workers.recipes.images.transforms import warp
+from netkiln_workers.training import export
 from netkiln_workers.training.batches import RowBatches, resident, split_rows
-from netkiln_workers.training.images import warp
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, stop_after, submit, train, work_on
 from tests.support.samples import (

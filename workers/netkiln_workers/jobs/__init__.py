@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.jobs.batch import predict_batch
+from netkiln_workers.jobs.batch.job import predict_batch
 from netkiln_workers.jobs.evaluation import evaluate
 from netkiln_workers.jobs.quantisation import quantise
 from netkiln_workers.jobs.sweep import run_sweep

@@ -19,11 +19,11 @@ from netkiln_core.scoring.metrics import label_result, number_result
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs import sequence_scoring
 from netkiln_workers.jobs.scoring import Scoring
-from netkiln_workers.problems import corpus, series
-from netkiln_workers.problems.source_table import evaluation_table
-from netkiln_workers.problems.targets import read_targets
+from netkiln_workers.recipes import forecast, language
+from netkiln_workers.recipes.source_table import evaluation_table
+from netkiln_workers.recipes.targets import read_targets
 
-_BY_TASK = {"generate": corpus.evaluate, "forecast": series.evaluate, "transduce": sequence_scoring.evaluate}
+_BY_TASK = {"generate": language.evaluate, "forecast": forecast.evaluate, "transduce": sequence_scoring.evaluate}
 _RUN_ROWS = 128
 
 

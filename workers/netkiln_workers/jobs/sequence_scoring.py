@@ -22,9 +22,9 @@ from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.writer import Writer
 from netkiln_core.scoring.metrics import label_result, text_metrics
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.problems.media import media_rows
-from netkiln_workers.problems.source_table import evaluation_table
-from netkiln_workers.problems.targets import read_targets
+from netkiln_workers.recipes.sequences.media import media_rows
+from netkiln_workers.recipes.source_table import evaluation_table
+from netkiln_workers.recipes.targets import read_targets
 
 _ROWS = 64
 Batches = Iterator[tuple[Sequence[int], Inputs]]

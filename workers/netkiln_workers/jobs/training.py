@@ -12,25 +12,27 @@ from netkiln.v1.jobs_pb2 import Job, JobResult, Training
 from netkiln_core.kinds.base.guesses import left_out, naming_guess
 from netkiln_core.planning.plans import plan
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.export import export
-from netkiln_workers.problems import corpus, images, ratings, sequences, series, table, texts
-from netkiln_workers.problems.problem import Order, Problem
+from netkiln_workers.recipes import forecast, language, ratings, table, text
+from netkiln_workers.recipes.images import recipe as images
+from netkiln_workers.recipes.images.mistakes import mistakes_file
+from netkiln_workers.recipes.sequences import recipe as sequences
 from netkiln_workers.training.devices import Device, choose_device, join_ranks
 from netkiln_workers.training.ensembles import joined, new_members, together, train_members
-from netkiln_workers.training.mistakes import mistakes_file
+from netkiln_workers.training.export import export
+from netkiln_workers.training.problem import Order, Problem
 from netkiln_workers.training.step import Member
 from netkiln_workers.training.tuning import tuned
 from netkiln_workers.training.validation import held_out
 from netkiln_workers.training.warm_start import Earlier, weights_file
 
 PROBLEMS = {
-    "corpus": corpus.prepare,
+    "corpus": language.prepare,
     "images": images.prepare,
     "ratings": ratings.prepare,
     "sequences": sequences.prepare,
-    "series": series.prepare,
+    "series": forecast.prepare,
     "table": table.prepare,
-    "texts": texts.prepare,
+    "texts": text.prepare,
 }
 
 

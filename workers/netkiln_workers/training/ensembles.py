@@ -10,10 +10,10 @@ from netkiln.protocol.tensors import Array
 from netkiln.specs import Ensemble, TrainingSpec
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.initialisation import initialise
-from netkiln_workers.problems.problem import Problem
 from netkiln_workers.training.batches import RowBatches
 from netkiln_workers.training.devices import Device
 from netkiln_workers.training.loop import fit
+from netkiln_workers.training.problem import Problem
 from netkiln_workers.training.stacking import can_stack
 from netkiln_workers.training.step import Member, Trainer
 from netkiln_workers.training.validation import outputs_of

@@ -20,8 +20,8 @@ import torch
 
 from netkiln.specs import TrainingSpec
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.problems.problem import Problem
 from netkiln_workers.training.devices import Device
+from netkiln_workers.training.problem import Problem
 from netkiln_workers.training.step import Member, Trainer
 
 _FEWEST_STEPS, _MOST_WEIGHTS = 1000, 20_000_000  # Otherwise the trials would cost more than they gain.

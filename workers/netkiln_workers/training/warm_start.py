@@ -13,7 +13,7 @@ from netkiln.protocol.version_files import WEIGHTS_FILE
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.parts import Readout
-from netkiln_workers.problems.problem import Problem
+from netkiln_workers.training.problem import Problem
 
 
 def weights_file(members: Sequence[nn.Module], head: nn.Module) -> bytes:

@@ -9,7 +9,7 @@ from netkiln_core.formats.tables.hints import evaluation_hints
 from netkiln_core.formats.tables.readings import learn_readings
 from netkiln_core.formats.tables.table import Table
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.problems.problem import Order
+from netkiln_workers.training.problem import Order
 
 
 def training_table(order: Order, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:

@@ -12,10 +12,10 @@ from netkiln.v1.jobs_pb2 import Training
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.system.machine import free_memory_bytes
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.export import Signature
 from netkiln_workers.tasks import Task
 from netkiln_workers.training.batches import Batch, Batches, resident
 from netkiln_workers.training.devices import Device, free_bytes
+from netkiln_workers.training.export import Signature
 from netkiln_workers.training.streaming import RowFile, Rows, Streamed
 
 

@@ -14,16 +14,16 @@ from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.media import image_arrays
 from netkiln_core.formats.tables.parsing import number_rows
 from netkiln_core.sizing.costs import cost
-from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
-from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem, placed
-from netkiln_workers.problems.source_table import enter_table, training_table
+from netkiln_workers.recipes import targets as target_columns
+from netkiln_workers.recipes.images.image_sets import ImageSet, load_image_set, measured
+from netkiln_workers.recipes.images.transforms import Standardise, warp
+from netkiln_workers.recipes.source_table import enter_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
-from netkiln_workers.training.image_sets import ImageSet, load_image_set, measured
-from netkiln_workers.training.images import Standardise, warp
+from netkiln_workers.training.export import Signature, some_rows
+from netkiln_workers.training.problem import Order, Problem, placed
 from netkiln_workers.training.streaming import Rows
 
 _FIRST_CHANNELS = {"cpu": 32, "cuda": 64}

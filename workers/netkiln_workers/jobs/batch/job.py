@@ -22,9 +22,9 @@ from netkiln_core.store.jobs import result_file
 from netkiln_core.store.roots import Roots
 from netkiln_core.system.machine import cpu_count
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.batch import formats
-from netkiln_workers.batch.answers import Answerer, Columns
-from netkiln_workers.batch.shards import Input
+from netkiln_workers.jobs.batch import formats
+from netkiln_workers.jobs.batch.answers import Answerer, Columns
+from netkiln_workers.jobs.batch.shards import Input
 
 # What a crash may cost, against about 0.2 s to start a shard.
 SHARD_S = 8

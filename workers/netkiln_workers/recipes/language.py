@@ -15,13 +15,13 @@ from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.export import Signature
 from netkiln_workers.networks.rnn import LanguageModel, state_shape
-from netkiln_workers.problems.problem import Order, Problem
 from netkiln_workers.tasks.generate import Generate, per_character
 from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
+from netkiln_workers.training.export import Signature
+from netkiln_workers.training.problem import Order, Problem
 
 MAX_VALIDATION_CHARACTERS = 10_000
 _VALIDATION_LANE_TOKENS = 1000

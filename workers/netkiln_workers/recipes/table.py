@@ -14,15 +14,15 @@ from netkiln_core.formats.column_names import plain_name
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.table.encoding import ROLES, RowEncoder, learn_column
 from netkiln_core.sizing.costs import Cost, cost, total
-from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks import build_network
 from netkiln_workers.networks.columns import Columns
-from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem, placed
-from netkiln_workers.problems.source_table import enter_table, training_table
+from netkiln_workers.recipes import targets as target_columns
+from netkiln_workers.recipes.source_table import enter_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
+from netkiln_workers.training.export import Signature, some_rows
+from netkiln_workers.training.problem import Order, Problem, placed
 
 FOLDS = 8
 _FEWEST_ROWS_TO_VALIDATE = 40

@@ -19,19 +19,19 @@ from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.sequences.pipeline import padded, step_shape
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, cost, recurrent_cost, total
-from netkiln_workers.export import Signature, export
 from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape
-from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.corpus import Served, step_signature
-from netkiln_workers.problems.media import decoded, media_rows
-from netkiln_workers.problems.problem import Order, Problem
-from netkiln_workers.problems.source_table import enter_table, with_learnt_readings
+from netkiln_workers.recipes import targets as target_columns
+from netkiln_workers.recipes.language import Served, step_signature
+from netkiln_workers.recipes.sequences.media import decoded, media_rows
+from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce
 from netkiln_workers.training.batches import Batch, RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
+from netkiln_workers.training.export import Signature, export
+from netkiln_workers.training.problem import Order, Problem
 
 MAX_TARGET_TOKENS = 512
 _WORK = 12  # Times the usual budget, since a decoder has much more to learn than a classifier.

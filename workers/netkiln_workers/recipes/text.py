@@ -9,15 +9,15 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost
-from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks.counts import WithCounts
 from netkiln_workers.networks.rnn import TextReader
-from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem
-from netkiln_workers.problems.source_table import enter_table, training_table
+from netkiln_workers.recipes import targets as target_columns
+from netkiln_workers.recipes.source_table import enter_table, training_table
 from netkiln_workers.training.batches import Batch, RowBatches, resident, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
+from netkiln_workers.training.export import Signature, some_rows
+from netkiln_workers.training.problem import Order, Problem
 
 _TRUSTS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5)
 

@@ -27,15 +27,15 @@ from netkiln_core.runtime.sessions import Session
 from netkiln_core.scoring.metrics import errors
 from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.export import Signature, some_rows
 from netkiln_workers.networks.rnn import Forecaster
-from netkiln_workers.problems.problem import Order, Problem
-from netkiln_workers.problems.source_table import enter_table, evaluation_table, with_learnt_readings
-from netkiln_workers.problems.targets import no_targets
+from netkiln_workers.recipes.source_table import enter_table, evaluation_table, with_learnt_readings
+from netkiln_workers.recipes.targets import no_targets
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
+from netkiln_workers.training.export import Signature, some_rows
+from netkiln_workers.training.problem import Order, Problem
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Augmentation
 from netkiln_core.sizing.layouts import Shape
-from netkiln_workers.training.image_sets import sample
+from netkiln_workers.recipes.images.image_sets import sample
 from netkiln_workers.training.streaming import Rows
 
 

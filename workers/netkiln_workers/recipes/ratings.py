@@ -13,14 +13,14 @@ from netkiln_core.formats.labels import Labels, Matcher
 from netkiln_core.kinds.table.encoding import learn_column
 from netkiln_core.sizing.costs import Cost
 from netkiln_workers.networks.factors import Factorisation
-from netkiln_workers.problems import targets as target_columns
-from netkiln_workers.problems.problem import Order, Problem, placed
-from netkiln_workers.problems.source_table import training_table
-from netkiln_workers.problems.table import encoded, signature
+from netkiln_workers.recipes import targets as target_columns
+from netkiln_workers.recipes.source_table import training_table
+from netkiln_workers.recipes.table import encoded, signature
 from netkiln_workers.tasks.regress import Rate
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
+from netkiln_workers.training.problem import Order, Problem, placed
 
 
 def prepare(order: Order, spec: TrainingSpec) -> Problem:
