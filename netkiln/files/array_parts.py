@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from netkiln.errors import InvalidInput, listing
 from netkiln.files.archives import check_size
-from netkiln.files.arrays import StoredArray
+from netkiln.files.arrays import StoredArray, is_one_hot
 from netkiln.files.splits import EVALUATION, choose_part, role, words
 from netkiln.v1.datasets_pb2 import Dataset, Part
-from netkiln_core.formats.labels import Labels, is_one_hot
 
 _IMAGE_WORDS = {"x", "image", "images", "data"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
@@ -19,9 +18,6 @@ _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 class ArrayPart(NamedTuple):
     images: StoredArray | None
     labels: StoredArray | None
-
-    def read_labels(self) -> Labels | None:
-        return Labels.of(self.labels.read(), self.labels.name) if self.labels else None
 
 
 class ArraySource:

@@ -82,3 +82,9 @@ class StoredArray:
             chunk[:] = np.frombuffer(file.read(len(chunk)), np.uint8, len(chunk))
         array = content.view(self.dtype).reshape(shape, order="F" if self.column_major else "C")
         return array.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+def is_one_hot(array: Array) -> bool:
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        return False
+    return bool(((array == 0) | (array == 1)).all() and (array.sum(axis=1) == 1).all())

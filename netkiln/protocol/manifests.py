@@ -1,7 +1,5 @@
 """Questions about a version's manifest that the SDK, the service and the workers all ask."""
 
-from collections.abc import Sequence
-
 from netkiln.errors import InvalidInput
 from netkiln.v1.models_pb2 import Manifest
 
@@ -9,11 +7,6 @@ from netkiln.v1.models_pb2 import Manifest
 def reads_documents(manifest: Manifest) -> bool:
     """Whether it was trained on text or a table, and takes neither images nor other media, and was not imported."""
     return bool(manifest.task) and not (manifest.HasField("image") or manifest.medium)
-
-
-def shape_fits(declared: Sequence[int], shape: Sequence[int]) -> bool:
-    """In `declared`, -1 stands for any size."""
-    return len(declared) == len(shape) and all(n in (-1, m) for n, m in zip(declared, shape, strict=True))
 
 
 def check_asked(manifest: Manifest, model: object, embedding: bool, top: int) -> None:

@@ -94,3 +94,8 @@ def shaped(flat: Array, shape: Sequence[int]) -> Array:
             f"A tensor of shape {list(shape)} needs {math.prod(shape):,} elements, but has {flat.size:,}.",
         )
     return flat.reshape(tuple(shape))
+
+
+def shape_fits(declared: Sequence[int], shape: Sequence[int]) -> bool:
+    """In `declared`, -1 stands for any size."""
+    return len(declared) == len(shape) and all(n in (-1, m) for n, m in zip(declared, shape, strict=True))

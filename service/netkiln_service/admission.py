@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from netkiln.errors import InvalidInput, listing
 from netkiln.files.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_part
-from netkiln.protocol.manifests import reads_documents, shape_fits
+from netkiln.protocol.manifests import reads_documents
 from netkiln.protocol.names import ModelRef, check_name
+from netkiln.protocol.tensors import shape_fits
 from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training

@@ -18,13 +18,15 @@ from netkiln.files.sources import open_source
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.description import describe
-from netkiln_core.formats.tables.hints import NO_HINTS, evaluation_hints
+from netkiln_core.formats.tables.documents import read_table
+from netkiln_core.formats.tables.hints import NO_HINTS
 from netkiln_core.formats.tables.parsing import number_column
 from netkiln_core.formats.tables.readings import learn_readings
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table, cells
 from netkiln_core.formats.tables.times import times
 from netkiln_core.kinds.base.alignment import aligned
+from netkiln_core.kinds.base.table_hints import evaluation_hints
 from netkiln_core.planning.plans import plan
 from tests.support.checks import refused
 from tests.support.samples import saved, zipped
@@ -44,7 +46,7 @@ def written(rows, **options):
 
 def read(content, hints=NO_HINTS):
     with open_source(io.BytesIO(content.encode() if isinstance(content, str) else content), "t.csv", 1 << 24) as source:
-        return source.read_table(hints)
+        return read_table(source, hints)
 
 
 def workbook():

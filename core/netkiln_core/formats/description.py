@@ -8,11 +8,12 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.files.array_parts import ArrayPart
-from netkiln.files.documents import DocumentSource, describe_table
+from netkiln.files.documents import DocumentSource
 from netkiln.files.folders import FolderSource
 from netkiln.files.sources import open_source
 from netkiln.protocol.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
+from netkiln_core.formats.class_folders import classes_by_part, folder_labels
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.media import image_arrays, image_files
 from netkiln_core.formats.media.image_arrays import file_format
@@ -32,9 +33,11 @@ def describe(file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> D
     with open_source(file, name, max_bytes, encoding) as source:
         dataset = Dataset(name=name, format=source.format, description_format=DESCRIPTION_FORMAT)
         if isinstance(source, DocumentSource):
-            dataset.parts.append(source.describe())
+            from netkiln_core.formats.tables.documents import describe_document
+
+            dataset.parts.append(describe_document(source))
             dataset.encoding = source.encoding
-            dataset.warnings.extend(source.findings.warnings())
+            dataset.warnings.extend(source.warnings)
         elif isinstance(source, FolderSource):
             dataset.MergeFrom(_folder(source, max_bytes))
         else:
@@ -45,6 +48,8 @@ def describe(file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> D
 def _folder(source: FolderSource, max_bytes: int) -> Dataset:
     media, dataset = MediaTables(source, max_bytes), Dataset(encoding=source.encoding)
     for name, found in media.tables.items():
+        from netkiln_core.formats.tables.documents import describe_table
+
         part = dataset.tables.add()
         part.CopyFrom(describe_table(found.table))
         part.name, part.element_type = name, media.medium(found)
@@ -83,9 +88,9 @@ def _deep_range_of_named(media: MediaTables, found: MediaTable) -> Sequence[floa
 
 
 def _audio_parts(source: FolderSource) -> list[Part]:
-    groups = source.group(member.path for member in source.members(audio=True))
+    groups = classes_by_part(source.name, (member.path for member in source.members(audio=True)))
     return [
-        _finish(Part(name=name, rows=len(paths), element_type="audio"), source.labels(paths), (), ())
+        _finish(Part(name=name, rows=len(paths), element_type="audio"), folder_labels(source.name, paths), (), ())
         for name, paths in groups.items()
     ]
 
@@ -106,14 +111,16 @@ def _folder_parts(source: FolderSource) -> list[Part]:
                 content, file_format(_THUMBNAIL_SHAPE, deep_ranges[path] or ()), repr(path)
             )
     parts = []
-    for split, classes in source.group(shapes).items():
+    for split, classes in classes_by_part(source.name, shapes).items():
         paths = list(classes)
         found = np.array([shapes[path] for path in paths])
         typical = [found[:, 0].max(), *np.median(found[:, 1:], axis=0)]
         part = Part(name=split, rows=len(paths), row_shape=map(int, typical), element_type="file")
         part.deep_range.extend(_joined([deep_ranges[path] for path in paths]))
         shown = [row for row, path in enumerate(paths) if path in thumbnails][:PREVIEW_ROWS]
-        parts.append(_finish(part, source.labels(classes), shown, [thumbnails[paths[row]] for row in shown]))
+        parts.append(
+            _finish(part, folder_labels(source.name, classes), shown, [thumbnails[paths[row]] for row in shown])
+        )
     return parts
 
 
@@ -133,7 +140,7 @@ def _array_part(split: str, stored: ArrayPart) -> Part:
             step = -(-max(shape[1:]) // _THUMBNAIL_SHAPE[2])
             head = head[:, : 3 if shape[0] >= 3 else 1, ::step, ::step].astype(float)
             thumbnails = list(((head - black) * (255 / (white - black))).round().astype(np.uint8))
-    return _finish(part, stored.read_labels(), range(len(thumbnails)), thumbnails)
+    return _finish(part, Labels.of_stored(stored.labels), range(len(thumbnails)), thumbnails)
 
 
 def _finish(part: Part, labels: Labels | None, rows: Sequence[int], thumbnails: Sequence[Array]) -> Part:

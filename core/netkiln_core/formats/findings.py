@@ -32,6 +32,10 @@ class Findings:
         self._found: dict[tuple[str, str], Finding] = {}
         self.extend(findings)
 
+    @classmethod
+    def from_warnings(cls, warnings: Iterable[ResultWarning]) -> "Findings":
+        return cls(Finding(warning.reason, warning.message) for warning in warnings)
+
     def __iter__(self) -> Iterator[Finding]:
         return iter(self._found.values())
 

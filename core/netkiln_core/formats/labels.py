@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit, listing
+from netkiln.files.arrays import StoredArray, is_one_hot
 from netkiln.protocol.limits import MAX_CLASSES
 from netkiln.protocol.tensors import Array
 
@@ -93,6 +94,10 @@ class Labels(NamedTuple):
         classes = in_order(texts)
         return cls(classes, Labels(texts, codes).codes_in(classes))
 
+    @classmethod
+    def of_stored(cls, stored: StoredArray | None) -> "Labels | None":
+        return cls.of(stored.read(), stored.name) if stored else None
+
     def codes_in(self, classes: Iterable[str]) -> Array:
         """Each row's position in another list of classes, or -1."""
         return np.array(list(map(Matcher(classes).position, self.classes)), np.int64)[self.codes]
@@ -110,12 +115,6 @@ def check_some_known(found: Sequence[str], data: str, classes: Sequence[str], mo
         raise InvalidInput(
             "LABELS_MISMATCH", f"{data} has the labels {listing(found)}, but {model} knows only {listing(classes)}."
         )
-
-
-def is_one_hot(array: Array) -> bool:
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
-        return False
-    return bool(((array == 0) | (array == 1)).all() and (array.sum(axis=1) == 1).all())
 
 
 def in_order(labels: Iterable[str]) -> list[str]:

@@ -54,8 +54,10 @@ class MediaTables:
         """By their paths, without the ending."""
 
     def _naming_files(self, document: DocumentSource) -> MediaTable | None:
+        from netkiln_core.formats.tables.documents import read_table
+
         try:
-            table = document.table
+            table = read_table(document)
         except InvalidInput:
             if document.name.lower().endswith(".txt") or self._has_classes():
                 return None

@@ -17,6 +17,7 @@ from netkiln.protocol.limits import CHUNK_BYTES
 from netkiln.protocol.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ImageFormat
+from netkiln_core.formats.class_folders import classes_by_part, folder_labels
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.media import image_arrays, image_files
 
@@ -103,11 +104,11 @@ class Selection:
         """Hands `put` a row's number and some NCHW images. Arrays keep their units; files become 0 to 255."""
         with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
             if isinstance(source, FolderSource):
-                paths = source.group(member.path for member in source.members())[self.part.name]
+                paths = classes_by_part(source.name, (member.path for member in source.members()))[self.part.name]
                 positions = {path: row for row, path in enumerate(paths)}
                 for path, content in map(source.read, (one for one in source.members() if one.path in positions)):
                     put(positions[path], image_files.decode(content, format, repr(path))[None])
-                return source.labels(paths)
+                return folder_labels(source.name, paths)
             stored, rows = self._stored(source), self.part.rows
             step = max(1, 4 * CHUNK_BYTES * rows // stored.size_bytes)
             for number, block in enumerate(stored.blocks(0, rows, step)):
@@ -127,6 +128,8 @@ class Selection:
         stored = self.label_dataset
         with open(stored.id) as file, open_source(file, stored.name, max_bytes, stored.encoding) as source:
             if isinstance(source, DocumentSource):
-                return source.labels()
+                from netkiln_core.formats.tables.documents import first_column_as_labels, read_table
+
+                return first_column_as_labels(read_table(source))
             assert isinstance(source, ArraySource)
-            return source.parts[self.label_part.name].read_labels()
+            return Labels.of_stored(source.parts[self.label_part.name].labels)

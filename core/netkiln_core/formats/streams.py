@@ -19,6 +19,7 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ColumnReading
 from netkiln_core.formats.media_tables import MediaTable, MediaTables
 from netkiln_core.formats.tables import reader
+from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.hints import Hints
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.text_blocks import TextBlocks, can_stream
@@ -61,7 +62,7 @@ def stream_of(source: Source, *, named_inputs: list[str], hints: Hints, whole: b
     source.settle_encoding()
     if source.format == "text" and can_stream(source.start(), source.encoding) and not whole:
         return _Text(TextBlocks(source.file, source.name, source.encoding, hints))
-    return _Whole(source.read_table(hints), whole)
+    return _Whole(read_table(source, hints), whole)
 
 
 def files_block(name: str, files: list[tuple[str, bytes]], end: int) -> Block:

@@ -14,6 +14,7 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.readings import by_own_conventions
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table
@@ -113,7 +114,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
 
 
 def _with_readings(order: Order, spec: TrainingSpec) -> Table:
-    table, names = order.attempt.document(order.work.dataset).table, spec.time_column
+    table, names = read_table(order.attempt.document(order.work.dataset)), spec.time_column
     is_dated = len(names) == 1 and share_of_times(table[names[0]], names[0]) > 0.5
     roles = dict.fromkeys(spec.inputs, "number") | dict.fromkeys(names, "date" if is_dated else "number")
     return with_learnt_readings(order, table, spec, roles)

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Evaluation
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.hints import evaluation_hints
+from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.readings import learn_readings
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.base.table_hints import evaluation_hints
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.problem import Order
 
 
 def training_table(order: Order, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
     """`roles` are those of the inputs."""
-    return with_learnt_readings(order, order.attempt.document(order.work.dataset).table, spec, roles)
+    return with_learnt_readings(order, read_table(order.attempt.document(order.work.dataset)), spec, roles)
 
 
 def with_learnt_readings(order: Order, table: Table, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
@@ -34,4 +35,4 @@ def enter_table(order: Order, table: Table, manifest: Manifest) -> None:
 
 
 def evaluation_table(attempt: Attempt, work: Evaluation, manifest: Manifest) -> Table:
-    return attempt.document(work.dataset).read_table(evaluation_hints(manifest))
+    return read_table(attempt.document(work.dataset), evaluation_hints(manifest))

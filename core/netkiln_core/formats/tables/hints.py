@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netkiln.v1.models_pb2 import Manifest
-
 
 class Hints(NamedTuple):
     names: Sequence[str] = ()
@@ -24,12 +22,3 @@ class Hints(NamedTuple):
 
 
 NO_HINTS = Hints()
-
-
-def evaluation_hints(manifest: Manifest) -> Hints:
-    return Hints(() if manifest.headerless else manifest.columns[:], manifest.headerless)
-
-
-def prediction_hints(manifest: Manifest) -> Hints:
-    text_column = next(iter(manifest.spec.inputs), "prompt") if manifest.HasField("vocabulary") else ""
-    return evaluation_hints(manifest)._replace(tolerant=True, text_column=text_column)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit, listing
-from netkiln.protocol.manifests import shape_fits
-from netkiln.protocol.tensors import HELD_AS, Array, cast
+from netkiln.protocol.tensors import HELD_AS, Array, cast, shape_fits
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.media import image_arrays, image_files

@@ -13,8 +13,8 @@ from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln.protocol.names import check_encoding
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import TableFile
-from netkiln_core.formats.tables.hints import prediction_hints
 from netkiln_core.kinds.base.pipeline import FILE_INPUT, Given, as_texts
+from netkiln_core.kinds.base.table_hints import prediction_hints
 
 if TYPE_CHECKING:
     from netkiln_core.formats.tables.table import Table
@@ -41,12 +41,14 @@ def given_table(given: Given, manifest: Manifest) -> "Table":
 
 
 def _read(file: TableFile, manifest: Manifest) -> "Table":
+    from netkiln_core.formats.tables.documents import read_table
+
     name = file.name or "The table"
     with open_source(BytesIO(file.data), name, 4 * MAX_MESSAGE_BYTES, check_encoding(file.encoding)) as source:
         if not isinstance(source, DocumentSource):
             raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
         source.loaded(manifest.encoding)
-    table = source.read_table(prediction_hints(manifest)._replace(as_rows=file.as_rows))
+    table = read_table(source, prediction_hints(manifest)._replace(as_rows=file.as_rows))
     return replace(table, is_ordered=False) if file.unordered else table
 
 

@@ -12,10 +12,11 @@ from netkiln.files.folders import MAX_FILE_BYTES, is_media_name
 from netkiln.files.sources import Source, open_source
 from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
-from netkiln_core.formats.tables.hints import prediction_hints
 from netkiln_core.formats.tables.readings import Evidence
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.base.table_hints import prediction_hints
 from netkiln_core.store.roots import Roots, changed, fingerprint
 from netkiln_workers.attempt import Attempt
 
@@ -45,7 +46,7 @@ class Input:
             if not isinstance(source, DocumentSource):
                 return
             source.settle_encoding(self._manifest.encoding)
-            evidence, findings = Evidence(), source.findings
+            evidence, findings = Evidence(), Findings.from_warnings(source.warnings)
             for block in self._stream_of(source).read(0, None):
                 self._attempt.tick()
                 evidence.add(aligned(block))

@@ -16,6 +16,7 @@ from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Evaluation, Training
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.class_folders import classes_by_part
 from netkiln_core.formats.media import audio, image_files
 from netkiln_core.formats.media.image_arrays import file_format
 from netkiln_core.formats.media_tables import MediaTable, MediaTables
@@ -51,7 +52,9 @@ def media_rows(
         if part.columns:
             found = tables.tables[part.name]
         else:
-            classes = source.group(one.path for one in source.members(audio=medium == "audio"))[part.name]
+            classes = classes_by_part(source.name, (one.path for one in source.members(audio=medium == "audio")))[
+                part.name
+            ]
             columns = [pa.array(list(classes)), pa.array(list(classes.values()))]
             found = MediaTable(Table(dataset.name, ["path", "label"], columns), "", "path")
         yield MediaRows(found.table, found.column, medium, tables.contents(found, found.table), part.deep_range)

@@ -15,6 +15,7 @@ from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.sequences.pipeline import padded, step_shape
 from netkiln_core.runtime.vocabulary import Tokens
@@ -107,7 +108,7 @@ def _read(order: Order, spec: TrainingSpec) -> tuple[Table, list[Array], Manifes
         table = replace(table, columns=[one.take(kept) for one in table.columns])
         sources = [found[row] for row in kept]
     else:
-        table, spec = attempt.document(work.dataset).table, spec.filled(window=128)
+        table, spec = read_table(attempt.document(work.dataset)), spec.filled(window=128)
         texts = table[spec.inputs[0]].to_pylist()
         tokens = Tokens(earlier.vocabulary) if earlier else _vocabulary(texts, spec, fold=True)
         sources = [one[: spec.window] if len(one) else np.zeros(1, np.int64) for one in tokens.encode_each(texts)]
