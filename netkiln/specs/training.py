@@ -12,7 +12,7 @@ from netkiln.specs.presets import laid_over, presets
 from netkiln.v1 import specs_pb2
 
 MAX_HORIZON = 1000
-Columns = Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int) else v)]
+ColumnNames = Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | int) else v)]
 Role = Literal["number", "category", "date", "text", "id"]
 
 
@@ -111,13 +111,13 @@ class TrainingSpec(Spec):
     """How a CNN's maps lie in memory: `channels_last` or `channels_first`."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Threads for each step on a CPU."""
-    target: Columns = ()
+    target: ColumnNames = ()
     """The columns to predict, each by name or by position from 1. `regress` and `forecast` take several."""
-    inputs: Columns = ()
+    inputs: ColumnNames = ()
     """The columns to predict from; for `rate`, the user's and the item's. Found if left out."""
     roles: dict[Text, Role] = Field(default={})
     """For columns that are not what they seem: `number`, `category`, `date`, `text`, or `id` to leave one out."""
-    time_column: Columns = ()
+    time_column: ColumnNames = ()
     """The column that orders a series; or its year, month, day and hour columns. Found if left out."""
     series_column: Text | None = None
     """The column that says which series a row belongs to."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 
 from netkiln.errors import NotFound, Unavailable
-from netkiln_core.store import Store, litter, workers
+from netkiln_core.store import Store, orphaned_files, workers
 from netkiln_core.store.database import now
 from netkiln_core.store.history import find_job, record, record_death
 from netkiln_core.store.tables import jobs
@@ -90,9 +90,9 @@ class Dispatcher:
 
     def _tidy(self) -> None:
         store = self._store
-        while not self._stopped.wait(min(TIDY_EVERY_S, store.settings.keep_days * litter.DAY_S)):
+        while not self._stopped.wait(min(TIDY_EVERY_S, store.settings.keep_days * orphaned_files.DAY_S)):
             try:
-                litter.tidy(store.database, store.artifacts, store.settings.keep_days)
+                orphaned_files.tidy(store.database, store.artifacts, store.settings.keep_days)
             except Exception as error:
                 log.warning("Old files cannot be removed just now: %s", error)
 

@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from netkiln.v1.jobs_pb2 import BatchPrediction, Job
 from netkiln_core.formats.tables import text_blocks
-from netkiln_core.store import litter
+from netkiln_core.store import orphaned_files
 from netkiln_core.store.leases import Lease
 from tests.support.checks import refused
 from tests.support.jobs import claim, create, predict, served, to_the_end, train, work_on
@@ -189,9 +189,9 @@ def test_only_what_nothing_needs_is_cleaned_up(store, shared, model, monkeypatch
     store.jobs.resume(live.id)
     staged = store.models.stage(served(store, model)[0], {"model.onnx": b"never published"})
     store.artifacts.put("models/unknown/model.onnx", BytesIO(b"of a version that this database has not heard of"))
-    litter.tidy(store.database, store.artifacts, 30)
+    orphaned_files.tidy(store.database, store.artifacts, 30)
     assert len(store.artifacts.names("jobs")) == 2 and store.artifacts.names(staged.folder)
-    litter.tidy(store.database, store.artifacts, -1)
+    orphaned_files.tidy(store.database, store.artifacts, -1)
     assert store.artifacts.names("jobs") == [live.id] and len(store.artifacts.names("models")) == 2
     assert [event.message for event in store.jobs.events(ended.id, 0)[0]] == ["Cancelled."]
     assert output_of(store, live) == output_of(store, store.jobs.resume(ended.id))

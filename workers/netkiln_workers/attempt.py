@@ -53,7 +53,7 @@ class Attempt:
             raise Stopping
         self.beat()
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def with_retries(self, call: Callable[[], T]) -> T:
         """Waits out a database outage."""
         while True:
             try:
@@ -95,12 +95,12 @@ class Attempt:
             self.warn(warning.reason, warning.message)
 
     def dataset(self, id: str) -> Dataset:
-        dataset = self.patiently(lambda: self.store.datasets.described(id))
+        dataset = self.with_retries(lambda: self.store.datasets.described(id))
         self.warn_of(dataset.warnings)
         return dataset
 
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
-        selection = self.patiently(lambda: self.store.datasets.select(work, roles))
+        selection = self.with_retries(lambda: self.store.datasets.select(work, roles))
         self.warn_of(selection.label_dataset.warnings)
         return selection
 
@@ -108,22 +108,22 @@ class Attempt:
         """Without a format, rows stay as they are stored."""
         open, limit = self.store.datasets.open, self.store.settings.max_data_bytes
         if format is None:
-            return self.patiently(lambda: selection.load_array(open, limit))
-        return self.patiently(lambda: selection.load_images(open, format, limit, self.tick))
+            return self.with_retries(lambda: selection.load_array(open, limit))
+        return self.with_retries(lambda: selection.load_images(open, format, limit, self.tick))
 
     def document(self, id: str) -> DocumentSource:
-        dataset, file = self.dataset(id), self.patiently(lambda: self.store.datasets.open(id))
+        dataset, file = self.dataset(id), self.with_retries(lambda: self.store.datasets.open(id))
         with file, open_source(file, dataset.name, self.store.settings.max_data_bytes, dataset.encoding) as source:
             assert isinstance(source, DocumentSource)
             return source.loaded()
 
     def publish(self, result: JobResult, manifest: Manifest, files: Mapping[str, bytes], promote: bool) -> None:
-        self.patiently(self.lease.renew)  # A cancelled job should leave no files behind.
+        self.with_retries(self.lease.renew)  # A cancelled job should leave no files behind.
         result.warnings.extend(self.warnings)
         manifest.warnings.extend(self.warnings)
-        staged = self.patiently(lambda: self.store.models.stage(manifest, files))
+        staged = self.with_retries(lambda: self.store.models.stage(manifest, files))
         try:
-            self.patiently(lambda: self.lease.succeed(result, staged, promote))
+            self.with_retries(lambda: self.lease.succeed(result, staged, promote))
         finally:
             self.store.models.discard(staged.folder)
 
@@ -131,4 +131,4 @@ class Attempt:
         """`commit` makes an output appear as the job ends. If the database then fails, only the ending is repeated."""
         result.warnings.extend(self.warnings)
         once = cache(commit)
-        self.patiently(lambda: self.lease.succeed(result, then=once))
+        self.with_retries(lambda: self.lease.succeed(result, then=once))

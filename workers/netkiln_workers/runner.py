@@ -27,13 +27,13 @@ def run(attempt: Attempt) -> None:
     """A cause that the user can mend fails the job. Any other ends only this attempt."""
     lease = attempt.lease
     try:
-        job = attempt.patiently(lambda: attempt.store.jobs.for_worker(lease.job_id))
+        job = attempt.with_retries(lambda: attempt.store.jobs.for_worker(lease.job_id))
         try:
             RUNNERS[str(job.WhichOneof("work"))](attempt, job)
         finally:
             attempt.settle()
     except Stopping:
-        attempt.patiently(lease.give_back)
+        attempt.with_retries(lease.give_back)
     except LeaseLost:
         raise
     except Exception as error:
@@ -41,11 +41,13 @@ def run(attempt: Attempt) -> None:
         if attempt.rank and isinstance(error, NetkilnError):
             return  # The first process meets the same, and reports it.
         if failure:
-            attempt.patiently(lambda: lease.fail(failure))
+            attempt.with_retries(lambda: lease.fail(failure))
         else:
             log.exception("Unexpected error.")
             what = getattr(error, "strerror", None) or type(error).__name__
-            attempt.patiently(lambda: lease.died(f"it hit an error ({what}); see {lease.job_id} in the worker's log"))
+            attempt.with_retries(
+                lambda: lease.died(f"it hit an error ({what}); see {lease.job_id} in the worker's log")
+            )
 
 
 def _as_failure(error: Exception) -> NetkilnError | None:

@@ -33,7 +33,7 @@ def candidates_of(sweep: Sweep) -> list[Candidate]:
             raise InvalidInput("BAD_SPEC", f"The axis {axis.key!r} needs either values, or a low below a high.")
         if axis.key in ("start_from", "device", "devices") or [one.key for one in axes].count(axis.key) > 1:
             raise InvalidInput("BAD_SPEC", f"{axis.key!r} is varied twice, or must be the same for a whole sweep.")
-    size, chance = math.prod(len(axis.values) for axis in axes), random.Random(seed := base.get("seed", 0))
+    size, rng = math.prod(len(axis.values) for axis in axes), random.Random(seed := base.get("seed", 0))
     count, restarts = min(sweep.trials or size or DEFAULT_TRIALS, size or math.inf), sweep.restarts or 1
     if not 0 < count * restarts <= MAX_TRIALS or restarts < 0:
         raise OverLimit(
@@ -42,10 +42,10 @@ def candidates_of(sweep: Sweep) -> list[Candidate]:
     choices = [list(map(messages.to_dict, axis.values)) for axis in axes]
     if 0 < size <= 100 * MAX_TRIALS:
         points = list(product(*choices))
-        points = points if count == size else chance.sample(points, int(count))
+        points = points if count == size else rng.sample(points, int(count))
     else:
         points = [
-            tuple(chance.choice(own) if own else _drawn(axis, chance) for axis, own in zip(axes, choices, strict=True))
+            tuple(rng.choice(own) if own else _drawn(axis, rng) for axis, own in zip(axes, choices, strict=True))
             for _ in range(int(count))
         ]
     found = []
@@ -56,11 +56,11 @@ def candidates_of(sweep: Sweep) -> list[Candidate]:
     return found
 
 
-def _drawn(axis: Axis, chance: random.Random) -> float:
+def _drawn(axis: Axis, rng: random.Random) -> float:
     if axis.low > 0 and axis.high >= 10 * axis.low:
-        value = math.exp(chance.uniform(math.log(axis.low), math.log(axis.high)))
+        value = math.exp(rng.uniform(math.log(axis.low), math.log(axis.high)))
     else:
-        value = chance.uniform(axis.low, axis.high)
+        value = rng.uniform(axis.low, axis.high)
     return round(value) if axis.whole else min(max(float(f"{value:.3g}"), axis.low), axis.high)
 
 

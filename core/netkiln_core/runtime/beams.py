@@ -17,12 +17,12 @@ def beam_search(stepper: Stepper, streams: Sequence[Stream], beams: int, tick: C
     limits = np.array([stream.max_tokens for stream in streams])[:, None]
     while not (ended | np.isinf(scores)).all():
         tick()
-        beliefs, state = stepper.session.run(
+        log_probabilities, state = stepper.session.run(
             {"tokens": tokens[..., -1].reshape(1, -1), "state": state, "memory": memory}
         )
-        beliefs = beliefs.reshape(count, beams, -1)
-        beliefs[..., 0], beliefs[ended] = -np.inf, np.where(np.arange(end + 1) == end, 0, -np.inf)
-        totals = (scores[..., None] + beliefs).reshape(count, -1)
+        log_probabilities = log_probabilities.reshape(count, beams, -1)
+        log_probabilities[..., 0], log_probabilities[ended] = -np.inf, np.where(np.arange(end + 1) == end, 0, -np.inf)
+        totals = (scores[..., None] + log_probabilities).reshape(count, -1)
         best = np.argpartition(-totals, beams - 1, axis=1)[:, :beams]
         parents, drawn = np.divmod(best, end + 1)
         tokens = np.concatenate([tokens[rows, parents], drawn[..., None]], axis=2)

@@ -93,8 +93,8 @@ class Session:
         binding.bind_output(self._outputs[0], "cpu")
         binding.bind_output(self._outputs[1], self.device)
         self._session.run_with_iobinding(binding)
-        beliefs, state = binding.get_outputs()
-        return beliefs.numpy(), state
+        log_probabilities, state = binding.get_outputs()
+        return log_probabilities.numpy(), state
 
     def to_host(self, state: Any) -> Array:
         return np.asarray(state if isinstance(state, np.ndarray) else state.numpy())

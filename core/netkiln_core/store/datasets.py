@@ -17,7 +17,7 @@ from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, Quantisation, Training
 from netkiln_core.formats.description import DESCRIPTION_FORMAT, describe
 from netkiln_core.formats.selection import Selection
-from netkiln_core.store import litter
+from netkiln_core.store import orphaned_files
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database, now, page, timestamp
 from netkiln_core.store.inputs import refuse_if_needed
@@ -48,16 +48,16 @@ class DatasetStore:
         # A folder of its own, so that deleting an earlier copy at this moment cannot take the new one's file.
         folder = f"datasets/{id}-{secrets.token_hex(4)}"
         with self._database.write() as connection:
-            litter.enter(connection, folder)
+            orphaned_files.enter(connection, folder)
         try:
             file.seek(0)
             self._artifacts.put(f"{folder}/data", file)
             with suppress(IntegrityError), self._database.write() as connection:  # The same may arrive twice at once.
-                litter.keep(connection, folder)
+                orphaned_files.keep(connection, folder)
                 row = {"id": id, "path": f"{folder}/data", "description": description, "created": now(connection)}
                 connection.execute(datasets.insert().values(row))
         finally:
-            litter.remove(self._database, self._artifacts, folder)
+            orphaned_files.remove(self._database, self._artifacts, folder)
         return self.get(id)
 
     def get(self, id: str) -> Dataset:
@@ -95,8 +95,8 @@ class DatasetStore:
             path = find_dataset(connection, id, lock=True).path.removesuffix("/data")
             refuse_if_needed(connection, [id])
             connection.execute(datasets.delete().where(datasets.c.id == id))
-            litter.enter(connection, path)
-        litter.remove(self._database, self._artifacts, path)
+            orphaned_files.enter(connection, path)
+        orphaned_files.remove(self._database, self._artifacts, path)
 
 
 def find_dataset(connection: Connection, id: str, *, lock: bool = False) -> Any:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, func, select
 from netkiln.errors import NotFound
 from netkiln.v1.jobs_pb2 import JobError, JobEvent, Progress
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.store import litter
+from netkiln_core.store import orphaned_files
 from netkiln_core.store.database import now, timestamp
 from netkiln_core.store.tables import events, jobs
 
@@ -69,7 +69,7 @@ def record(connection: Connection, row: Any, detail: str | Progress | ResultWarn
     if state not in LIVE and row.parent:
         _part_ended(connection, find_job(connection, row.parent), state, changes.get("error"))
     elif state not in LIVE:
-        litter.enter(connection, job_folder(row.id))
+        orphaned_files.enter(connection, job_folder(row.id))
         for part in parts_of(connection, row.id, jobs.c.state.in_(LIVE)):
             record(connection, part, "Cancelled with its job.", state="CANCELLED")
 

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from netkiln.errors import AlreadyExists, FailedPrecondition, OverLimit
 from netkiln.protocol.names import DATASET_ID, ModelRef, check_request_id
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobEvent
-from netkiln_core.store import litter, workers
+from netkiln_core.store import orphaned_files, workers
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database, now, page, timestamp
 from netkiln_core.store.datasets import find_dataset
@@ -127,7 +127,7 @@ class JobStore:
             if row.state not in LIVE:
                 inputs = select(job_inputs.c.input).where(job_inputs.c.job_id == id).order_by(job_inputs.c.input)
                 _lock_inputs(connection, connection.execute(inputs).scalars().all())
-                litter.strike_off(connection, job_folder(id))
+                orphaned_files.strike_off(connection, job_folder(id))
                 parts = parts_of(connection, id, jobs.c.state != "SUCCEEDED")
                 for one, state in [(row, "WAITING" if parts else "QUEUED"), *((part, "QUEUED") for part in parts)]:
                     record(
@@ -147,7 +147,7 @@ class JobStore:
                 raise FailedPrecondition("IN_USE", f"Job {id} is {shown(state).lower()}. Cancel it first.")
             connection.execute(jobs.delete().where((jobs.c.id == id) | (jobs.c.parent == id)))
             for folder in (folders := [job_folder(id), f"results/{id}"]):
-                litter.enter(connection, folder)
+                orphaned_files.enter(connection, folder)
         for folder in folders:  # They stay entered, since an attempt that was cut off may yet write there.
             self._artifacts.delete(folder)
 

@@ -17,7 +17,7 @@ from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
 from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.store import litter
+from netkiln_core.store import orphaned_files
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.bundles import write_bundle
 from netkiln_core.store.database import Database, now, page, timestamp
@@ -55,7 +55,7 @@ class ModelStore:
         manifest.format = FORMAT
         folder = f"models/{secrets.token_hex(12)}"
         with self._database.write() as connection:
-            litter.enter(connection, folder)
+            orphaned_files.enter(connection, folder)
         try:
             for name, content in {**files, MANIFEST_FILE: manifest_json(manifest)}.items():
                 self._artifacts.put(f"{folder}/{name}", BytesIO(content))
@@ -67,7 +67,7 @@ class ModelStore:
     def discard(self, folder: str) -> None:
         """Unless it is a version's. What cannot be removed now will be later."""
         with suppress(Unavailable):
-            litter.remove(self._database, self._artifacts, folder)
+            orphaned_files.remove(self._database, self._artifacts, folder)
 
     def add(self, name: str, staged: Staged, promote: bool, request_id: str) -> ModelVersion:
         """Publishes a version that no job made. A repeated `request_id` gives the first one's version."""
@@ -182,14 +182,14 @@ class ModelStore:
                 connection.execute(aliases.delete().where(aliases.c.name == ref.name))
             connection.execute(versions.delete().where(*chosen))
             for row in rows:
-                litter.enter(connection, row.folder)
+                orphaned_files.enter(connection, row.folder)
         for row in rows:
             self.discard(row.folder)
 
 
 def publish(connection: Connection, name: str, staged: Staged, promote: bool, **origin: str | None) -> Published:
     """Gives staged files the next number."""
-    litter.keep(connection, staged.folder)
+    orphaned_files.keep(connection, staged.folder)
     insert = (
         (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(models).values(name=name, last_version=1)
     )

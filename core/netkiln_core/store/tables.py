@@ -136,8 +136,10 @@ aliases = _alias_table("aliases", None)
 # Where each alias pointed before its last change.
 previous_aliases = _alias_table("previous_aliases", "CASCADE")
 
-# Artifacts that may be removed; see litter.py.
-litter = Table("litter", metadata, Column("path", Text, primary_key=True), Column("since", Double, nullable=False))
+# Artifacts that may be removed; see orphaned_files.py. Existing databases call this table "litter".
+orphaned_files = Table(
+    "litter", metadata, Column("path", Text, primary_key=True), Column("since", Double, nullable=False)
+)
 
 workers = Table(
     "workers",

@@ -39,9 +39,9 @@ def parsed(form: pb.ModelInferRequest, raw: list[bytes]) -> Parsed:
 
 
 class Inference:
-    def __init__(self, catalog: Catalog, max_detours: int) -> None:
+    def __init__(self, catalog: Catalog, max_async_tasks: int) -> None:
         self._catalog = catalog
-        self.predictor = Predictor(self, catalog, max_detours)
+        self.predictor = Predictor(self, catalog, max_async_tasks)
         self.ModelInfer = DirectMethod(self.predictor.answer)
 
     def parse(self, message: bytes) -> Parsed:

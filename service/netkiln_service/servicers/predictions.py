@@ -21,9 +21,9 @@ from netkiln_service.serving.predictor import Parsed, Predictor
 
 
 class Predictions:
-    def __init__(self, catalog: Catalog, max_detours: int) -> None:
+    def __init__(self, catalog: Catalog, max_async_tasks: int) -> None:
         self._catalog = catalog
-        self.Predict = DirectMethod(Predictor(self, catalog, max_detours).answer)
+        self.Predict = DirectMethod(Predictor(self, catalog, max_async_tasks).answer)
 
     def parse(self, message: bytes) -> Parsed:
         request, raw = pb.PredictRequest.FromString(message), []

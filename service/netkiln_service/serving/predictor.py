@@ -67,9 +67,9 @@ class Dialect(Protocol):
 
 
 class Predictor:
-    def __init__(self, dialect: Dialect, catalog: Catalog, max_detours: int) -> None:
-        self._dialect, self._catalog, self._max_detours = dialect, catalog, max_detours
-        self._detours: set[asyncio.Task[None]] = set()
+    def __init__(self, dialect: Dialect, catalog: Catalog, max_async_tasks: int) -> None:
+        self._dialect, self._catalog, self._max_async_tasks = dialect, catalog, max_async_tasks
+        self._async_tasks: set[asyncio.Task[None]] = set()
         # By a message's size: the known starts, each with the model's name, the form's key and the elements' size.
         self._starts: dict[int, list[tuple[bytes, str, Any, int]]] = {}
 
@@ -91,7 +91,7 @@ class Predictor:
         name, form, raw, tail = request
         if not model:
             if not (route := self._catalog.routes.get(name)):
-                self._detour(self._load_first(request, caller), caller)
+                self._run_async(self._load_first(request, caller), caller)
                 return None
             model = route.pick()
         key = self, form.SerializeToString()
@@ -127,11 +127,13 @@ class Predictor:
         check_asked(model.manifest, model.ref, asked.embedding, asked.top)
         transduces = model.manifest.task == "transduce"
         if model.generator and asked.embedding and not transduces:
-            self._detour(self._embed_texts(model, request, given, caller), caller)
+            self._run_async(self._embed_texts(model, request, given, caller), caller)
             return
         if model.generator and not transduces:
             wanted, write = self._dialect.generation(form, given)
-            self._detour(_generate(model.generator.generate(wanted), lambda reply: write(reply) + tail, caller), caller)
+            self._run_async(
+                _generate(model.generator.generate(wanted), lambda reply: write(reply) + tail, caller), caller
+            )
             return
         known = model.known_forms.get(key)
         encode = known[1].encode if known else self._dialect.encoder(form, model)
@@ -152,11 +154,11 @@ class Predictor:
                 return reply + tail
 
             if transduces:
-                self._detour(self._transduce(model, request, inputs, asked, finish, caller), caller)
+                self._run_async(self._transduce(model, request, inputs, asked, finish, caller), caller)
                 return
             plan = model.plan(inputs, encode, asked.embedding)
             if plan.rows > model.batcher.max_rows:
-                self._detour(_in_pieces(model, inputs, plan, finish, caller), caller)
+                self._run_async(_in_pieces(model, inputs, plan, finish, caller), caller)
                 return
             if len(key[1]) <= _MAX_FORM_BYTES:
                 in_order = len(raw) == 1 or [name for name, _ in given] == list(inputs)
@@ -168,7 +170,7 @@ class Predictor:
             enqueue(await asyncio.to_thread(prepare))
 
         if model.features.is_slow(sum(map(len, raw)), given, asked):
-            self._detour(prepare_on_thread(), caller)
+            self._run_async(prepare_on_thread(), caller)
         else:
             enqueue(prepare())
 
@@ -191,19 +193,19 @@ class Predictor:
         rows = await asyncio.to_thread(model.generator.embeddings, as_texts(given[0][1], "The text"))
         caller.succeed(self._dialect.embeddings(request.form, model, rows) + request.tail)
 
-    def _detour(self, work: Coroutine[Any, Any, None], caller: Caller) -> None:
+    def _run_async(self, work: Coroutine[Any, Any, None], caller: Caller) -> None:
         """For a request that has to wait for something before it can join a batch."""
-        if len(self._detours) >= self._max_detours:
+        if len(self._async_tasks) >= self._max_async_tasks:
             work.close()
             raise overloaded()
 
         def done(task: asyncio.Task[None]) -> None:
-            self._detours.discard(task)
+            self._async_tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
                 caller.fail(error)
 
         task = asyncio.create_task(work)
-        self._detours.add(task)
+        self._async_tasks.add(task)
         task.add_done_callback(done)
 
 

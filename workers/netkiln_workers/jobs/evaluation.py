@@ -30,9 +30,9 @@ _RUN_ROWS = 128
 def evaluate(attempt: Attempt, job: Job) -> None:
     work, store = job.evaluation, attempt.store
     ref = ModelRef.parse(work.model)
-    manifest = attempt.patiently(lambda: store.models.get(ref)).manifest
+    manifest = attempt.with_retries(lambda: store.models.get(ref)).manifest
     if manifest.medium or attempt.dataset(work.dataset).parts[0].element_type == "cell":
-        session = Session(attempt.patiently(lambda: store.models.graph(ref)))
+        session = Session(attempt.with_retries(lambda: store.models.graph(ref)))
         result = _BY_TASK.get(manifest.task, sequence_scoring.evaluate if manifest.medium else _on_table)(
             attempt, work, manifest, session
         )

@@ -24,8 +24,8 @@ class Scoring:
     def __init__(self, attempt: Attempt, work: Evaluation | Quantisation, roles: Sequence[str]) -> None:
         self._attempt, models = attempt, attempt.store.models
         self.ref = ModelRef.parse(work.model)
-        self.manifest = attempt.patiently(lambda: models.get(self.ref)).manifest
-        self.graph = attempt.patiently(lambda: models.graph(self.ref))
+        self.manifest = attempt.with_retries(lambda: models.get(self.ref)).manifest
+        self.graph = attempt.with_retries(lambda: models.graph(self.ref))
         self._features = features_of(self.manifest, partial(models.read, self.ref))
         self._selection = attempt.select(work, roles)
         attempt.report(f"Running {self.ref} on {self._selection.part.rows:,} rows from {self._selection}.")

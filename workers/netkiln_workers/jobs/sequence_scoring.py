@@ -34,7 +34,7 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
     """A row whose file cannot be used counts as wholly wrong."""
     read = partial(attempt.store.models.read, ModelRef.parse(work.model))
     features, writer = features_of(manifest, read), Writer(manifest) if manifest.state_shape else None
-    stepper = writer and writer.stepper(Session(attempt.patiently(lambda: read(DECODER_FILE))))
+    stepper = writer and writer.stepper(Session(attempt.with_retries(lambda: read(DECODER_FILE))))
     answers: dict[int, object] = {}
     errors: dict[int, str] = {}
 

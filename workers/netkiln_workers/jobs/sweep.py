@@ -30,7 +30,7 @@ def run_sweep(attempt: Attempt, job: Job) -> None:
     candidates = candidates_of(job.sweep)
     if job.parent:
         return attempt.succeed(_run_trials(attempt, job, candidates))
-    parts = attempt.patiently(lambda: attempt.store.jobs.parts(job.id))
+    parts = attempt.with_retries(lambda: attempt.store.jobs.parts(job.id))
     latest = {trial.number: trial for part in parts for trial in part.result.trials}
     board = sorted(latest.values(), key=_rank)
     if parts and board[0].error:
@@ -46,7 +46,7 @@ def run_sweep(attempt: Attempt, job: Job) -> None:
     for request, group in zip(requests, groups, strict=True):
         request.sweep.numbers[:], request.sweep.share = group, shares[0]
     message = f"Training {len(numbers):,} trials for {shares[0]:.0%} of their epochs, in {len(groups):,} parts."
-    return attempt.patiently(lambda: attempt.lease.hand_over(requests, message))
+    return attempt.with_retries(lambda: attempt.lease.hand_over(requests, message))
 
 
 def _shares(work: Sweep, trials: int) -> list[float]:
@@ -58,8 +58,8 @@ def _shares(work: Sweep, trials: int) -> list[float]:
 
 def _rank(trial: Trial) -> tuple[float, ...]:
     metrics = dict(trial.metrics)
-    badness = next((metrics[name] for name in ("log_loss", "nats_per_char", "rmse") if name in metrics), 0)
-    return bool(trial.error), -trial.share, -metrics.get("accuracy", 0), badness, trial.number
+    validation_loss = next((metrics[name] for name in ("log_loss", "nats_per_char", "rmse") if name in metrics), 0)
+    return bool(trial.error), -trial.share, -metrics.get("accuracy", 0), validation_loss, trial.number
 
 
 def _groups(attempt: Attempt, candidates: Sequence[Candidate], numbers: Sequence[int]) -> list[list[int]]:
@@ -73,7 +73,7 @@ def _groups(attempt: Attempt, candidates: Sequence[Candidate], numbers: Sequence
         with attempt.store.database.read() as connection:
             return sum(worker.slots for worker in workers.alive(connection))
 
-    size = min(MAX_STACK, math.ceil(len(numbers) / max(1, attempt.patiently(slots))))
+    size = min(MAX_STACK, math.ceil(len(numbers) / max(1, attempt.with_retries(slots))))
     return [group[start : start + size] for group in alike.values() for start in range(0, len(group), size)]
 
 
@@ -131,5 +131,5 @@ def _publish(attempt: Attempt, job: Job, parts: Sequence[Job], board: Sequence[T
     best = next(part.result for part in parts if part.id == board[0].job)
     result.MergeFrom(JobResult(rows=best.rows, metrics=best.metrics, per_class=best.per_class))
     attempt.warn_of(best.warnings)
-    attempt.patiently(lambda: attempt.lease.report(f"Trial {board[0].number} did best.", manifest.spec))
+    attempt.with_retries(lambda: attempt.lease.report(f"Trial {board[0].number} did best.", manifest.spec))
     attempt.publish(result, manifest, files, work.promote)

@@ -19,7 +19,7 @@ from netkiln_workers.recipes.sequences import recipe as sequences
 from netkiln_workers.training.devices import Device, choose_device, join_ranks
 from netkiln_workers.training.ensembles import joined, new_members, together, train_members
 from netkiln_workers.training.export import export
-from netkiln_workers.training.problem import Order, Problem
+from netkiln_workers.training.problem import Problem, TrainingContext
 from netkiln_workers.training.step import Member
 from netkiln_workers.training.tuning import tuned
 from netkiln_workers.training.validation import held_out
@@ -70,7 +70,7 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     device = choose_device(asked, kind)
     torch.manual_seed(asked.seed)
     with naming_guess(specs[0], asked.task):
-        problem = PROBLEMS[kind](Order(attempt, work, device, before), resolved or asked)
+        problem = PROBLEMS[kind](TrainingContext(attempt, work, device, before), resolved or asked)
     attempt.warn_of(left_out(dataset, specs[0], problem.spec, problem.manifest))
     if not resolved:
         problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
@@ -91,7 +91,7 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     problem.spec = problem.spec.but(**choices)
     members = [one._replace(spec=one.spec.but(**choices)) for one in members]
     if not attempt.rank:
-        attempt.patiently(lambda: attempt.lease.report(_summary(problem, members), problem.spec.to_message()))
+        attempt.with_retries(lambda: attempt.lease.report(_summary(problem, members), problem.spec.to_message()))
     join_ranks(attempt.rank, attempt.ranks, attempt.meeting, device)
     return SetUp(problem, members, device)
 

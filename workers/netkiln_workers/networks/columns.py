@@ -88,7 +88,7 @@ class _OneHot(nn.Module):
         return (rows.index_select(-1, self.places) == self.codes).float()
 
 
-class Columns(nn.Module):
+class RowEmbedding(nn.Module):
     """With `bins` of 0, this is the textbook's coding: standardised numbers and one-hot categories."""
 
     def __init__(self, columns: Sequence[InputColumn], rows: Array, bins: int, standardise: bool) -> None:
@@ -116,7 +116,7 @@ class Columns(nn.Module):
         self.width += sum(small.values())
         self.softened = bool(bins) and standardise
 
-    def anew(self) -> "Columns":
+    def anew(self) -> "RowEmbedding":
         """A copy with other initial weights."""
         copy = deepcopy(self)
         for weights in copy.parameters():

@@ -27,8 +27,8 @@ class WithCounts(nn.Module):
         seen = counts.sum(1, keepdim=True) > 0
         # Smoothed in proportion to each class's share, so that a rare class does not claim every rare word.
         counts += seen * classes * (counts.sum(0) + 1) / (counts.sum() + classes)
-        beliefs = (counts / counts.sum(0)).log()
-        self.evidence = nn.Buffer(torch.where(seen, beliefs - beliefs.mean(1, keepdim=True), 0))
+        log_probabilities = (counts / counts.sum(0)).log()
+        self.evidence = nn.Buffer(torch.where(seen, log_probabilities - log_probabilities.mean(1, keepdim=True), 0))
         self.trust = nn.Buffer(torch.zeros(()))
 
     def _grams(self, tokens: Tensor) -> Tensor:

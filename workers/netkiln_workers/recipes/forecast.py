@@ -36,14 +36,14 @@ from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
 from netkiln_workers.training.export import Signature, some_rows
-from netkiln_workers.training.problem import Order, Problem
+from netkiln_workers.training.problem import Problem, TrainingContext
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    device, before = order.device, order.earlier
-    table = _with_readings(order, spec)
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    device, before = context.device, context.earlier
+    table = _with_readings(context, spec)
     spec, manifest, found = _read(table, spec)
-    enter_table(order, table, manifest)
+    enter_table(context, table, manifest)
     if before:
         manifest.series.periods[:] = before.series.periods
     targets, values = len(spec.target), found[0].values.shape[1]
@@ -113,11 +113,11 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     )
 
 
-def _with_readings(order: Order, spec: TrainingSpec) -> Table:
-    table, names = read_table(order.attempt.document(order.work.dataset)), spec.time_column
+def _with_readings(context: TrainingContext, spec: TrainingSpec) -> Table:
+    table, names = read_table(context.attempt.document(context.work.dataset)), spec.time_column
     is_dated = len(names) == 1 and share_of_times(table[names[0]], names[0]) > 0.5
     roles = dict.fromkeys(spec.inputs, "number") | dict.fromkeys(names, "date" if is_dated else "number")
-    return with_learnt_readings(order, table, spec, roles)
+    return with_learnt_readings(context, table, spec, roles)
 
 
 def _find_grid(table: Table, manifest: Manifest) -> None:
@@ -192,7 +192,7 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
     if not found:
         raise no_targets(table, spec.target)
     if format.unit != "row":
-        with attempt.patiently(lambda: attempt.store.models.open(ModelRef.parse(work.model), RECENT_FILE)) as file:
+        with attempt.with_retries(lambda: attempt.store.models.open(ModelRef.parse(work.model), RECENT_FILE)) as file:
             recent = dict(np.load(file))
         for number, one in enumerate(found):
             own = recent["names"] == one.name

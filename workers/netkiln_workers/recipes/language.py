@@ -21,7 +21,7 @@ from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature
-from netkiln_workers.training.problem import Order, Problem
+from netkiln_workers.training.problem import Problem, TrainingContext
 
 MAX_VALIDATION_CHARACTERS = 10_000
 _VALIDATION_LANE_TOKENS = 1000
@@ -89,8 +89,8 @@ class Served(nn.Module):
         return scores.log_softmax(dim=2), state
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    attempt, work, device, earlier = order
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    attempt, work, device, earlier = context
     source = attempt.document(work.dataset)
     text = source.text
     spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)) * (len(text) >= 2000))
@@ -131,9 +131,9 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
 
 def step_signature(tokens: Array, state_shape: Sequence[int]) -> Signature:
     def example(rows: int, steps: int) -> dict[str, Array]:
-        chance = np.random.default_rng(rows)
-        places = chance.integers(len(tokens), size=rows) + np.arange(steps)[:, None]
-        state = chance.uniform(-0.5, 0.5, tuple(state_shape)).astype(np.float32).repeat(rows, axis=1)
+        rng = np.random.default_rng(rows)
+        places = rng.integers(len(tokens), size=rows) + np.arange(steps)[:, None]
+        state = rng.uniform(-0.5, 0.5, tuple(state_shape)).astype(np.float32).repeat(rows, axis=1)
         return {"tokens": tokens[places % len(tokens)], "state": state}
 
     by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
@@ -190,8 +190,10 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
     state, nats = np.zeros(manifest.state_shape, np.float32).repeat(lanes, axis=1), 0.0
     for chunk in np.array_split(places.reshape(lanes, -1).T, -(-len(places) // 2048)):
         attempt.tick()
-        beliefs, state = session.run({"tokens": np.ascontiguousarray(inputs.take(chunk, mode="clip")), "state": state})
-        own = np.take_along_axis(beliefs, targets.take(chunk, mode="clip")[..., None], axis=2)[..., 0]
+        log_probabilities, state = session.run(
+            {"tokens": np.ascontiguousarray(inputs.take(chunk, mode="clip")), "state": state}
+        )
+        own = np.take_along_axis(log_probabilities, targets.take(chunk, mode="clip")[..., None], axis=2)[..., 0]
         nats -= float(own[chunk < len(targets)].sum(dtype=float))
     unknown = Counter(text[place] for place in np.flatnonzero(targets == 0).tolist())
     return JobResult(rows=len(text), metrics=per_character(nats, len(text)), unknown_labels=unknown)

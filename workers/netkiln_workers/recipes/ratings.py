@@ -20,18 +20,18 @@ from netkiln_workers.tasks.regress import Rate
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
-from netkiln_workers.training.problem import Order, Problem, placed
+from netkiln_workers.training.problem import Problem, TrainingContext, placed
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    table, device = training_table(order, spec, {}), order.device
-    ratings, known = target_columns.training_targets(order.attempt, table, spec)
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    table, device = training_table(context, spec, {}), context.device
+    ratings, known = target_columns.training_targets(context.attempt, table, spec)
     assert not isinstance(ratings, Labels)
     columns = [learn_column(table, name, "category", every_value=True) for name in spec.inputs]
-    for column, before in zip(columns, order.earlier.table if order.earlier else (), strict=False):
+    for column, before in zip(columns, context.earlier.table if context.earlier else (), strict=False):
         old = Matcher(before.values, loose_zeros=True)
         column.values[:] = [*before.values, *(value for value in column.values if old.position(value) < 0)]
-    rows, manifest = encoded(order, table, columns)
+    rows, manifest = encoded(context, table, columns)
     rows, (users, items) = rows[known], (len(column.values) for column in columns)
     manifest.outputs.add(name="values", datatype="FP64", shape=[-1, 1])
 
@@ -54,7 +54,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
         spec,
         lambda: Factorisation(network, users, items),
         task,
-        RowBatches(placed(rows, ratings, order), split, spec, device.torch),
+        RowBatches(placed(rows, ratings, context), split, spec, device.torch),
         manifest,
         signature(rows, manifest),
         target_columns.summary(ratings, spec, inputs, split, table.name),

@@ -10,28 +10,28 @@ from netkiln_core.formats.tables.readings import learn_readings
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.base.table_hints import evaluation_hints
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.training.problem import Order
+from netkiln_workers.training.problem import TrainingContext
 
 
-def training_table(order: Order, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
+def training_table(context: TrainingContext, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
     """`roles` are those of the inputs."""
-    return with_learnt_readings(order, read_table(order.attempt.document(order.work.dataset)), spec, roles)
+    return with_learnt_readings(context, read_table(context.attempt.document(context.work.dataset)), spec, roles)
 
 
-def with_learnt_readings(order: Order, table: Table, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
+def with_learnt_readings(context: TrainingContext, table: Table, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
     target_role = {"classify": "category", "transduce": "text"}.get(spec.task or "", "number")
     roles = {**roles, **dict.fromkeys(spec.target, target_role)}
     parsed = {name: role for name, role in roles.items() if role != "text"}
-    return learn_readings(table, parsed, order.earlier.readings if order.earlier else ())
+    return learn_readings(table, parsed, context.earlier.readings if context.earlier else ())
 
 
-def enter_table(order: Order, table: Table, manifest: Manifest) -> None:
+def enter_table(context: TrainingContext, table: Table, manifest: Manifest) -> None:
     """Once all its columns have been read: records how, and warns of what that came across."""
     manifest.columns.extend(table.names)
     manifest.headerless = not table.has_header
     manifest.readings.extend(one for one in table.readings.values() if one.role != "category" or one.true_spelling)
-    manifest.encoding = order.attempt.dataset(order.work.dataset).encoding
-    order.attempt.warn_of(table.findings.warnings())
+    manifest.encoding = context.attempt.dataset(context.work.dataset).encoding
+    context.attempt.warn_of(table.findings.warnings())
 
 
 def evaluation_table(attempt: Attempt, work: Evaluation, manifest: Manifest) -> Table:

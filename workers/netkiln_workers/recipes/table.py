@@ -15,33 +15,33 @@ from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.table.encoding import ROLES, RowEncoder, learn_column
 from netkiln_core.sizing.costs import Cost, cost, total
 from netkiln_workers.networks import build_network
-from netkiln_workers.networks.columns import Columns
+from netkiln_workers.networks.columns import RowEmbedding
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.source_table import enter_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, some_rows
-from netkiln_workers.training.problem import Order, Problem, placed
+from netkiln_workers.training.problem import Problem, TrainingContext, placed
 
 FOLDS = 8
 _FEWEST_ROWS_TO_VALIDATE = 40
 _MOST_ROWS_FOR_FOLDS = 300_000
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    roles = {plain_name(one.name): one.role for one in order.earlier.table} if order.earlier else {}
-    table = training_table(order, spec, {name: roles.get(plain_name(name), spec.roles[name]) for name in spec.inputs})
-    device = order.device
-    targets, known = target_columns.training_targets(order.attempt, table, spec)
-    columns = _columns(order, table, spec)
-    rows, manifest = encoded(order, table, columns)
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    roles = {plain_name(one.name): one.role for one in context.earlier.table} if context.earlier else {}
+    table = training_table(context, spec, {name: roles.get(plain_name(name), spec.roles[name]) for name in spec.inputs})
+    device = context.device
+    targets, known = target_columns.training_targets(context.attempt, table, spec)
+    columns = _columns(context, table, spec)
+    rows, manifest = encoded(context, table, columns)
     rows, outputs = rows[known], target_columns.output_count(targets)
 
     spec = _with_network(spec.but(roles=spec.roles | {one.name: one.role for one in columns}), *rows.shape)
     network = spec.network
     assert isinstance(network, Mlp | Perceptron)
-    stem = Columns(columns, rows, getattr(network, "bins", 0), spec.standardise is not False)
+    stem = RowEmbedding(columns, rows, getattr(network, "bins", 0), spec.standardise is not False)
     size = total(cost(network, (stem.width,), outputs), Cost(sum(one.numel() for one in stem.parameters()), 0, 0))
     spec = _with_methods(spec, len(rows), size, device)
     check_memory(spec, size, 0, device)
@@ -52,30 +52,30 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     groups = target_columns.strata(targets)
     split = split_rows(groups, spec.validation_fraction or 0, spec.seed)
     task = target_columns.task_for(targets, split[0], spec, manifest)
-    batches = RowBatches(placed(rows, target_columns.as_array(targets), order), split, spec, device.torch, groups)
+    batches = RowBatches(placed(rows, target_columns.as_array(targets), context), split, spec, device.torch, groups)
     inputs = _roles_text(columns, [name for name in table.names if name not in (*spec.inputs, *spec.target)])
     summary = target_columns.summary(targets, spec, inputs, split, table.name)
     return Problem(spec, build, task, batches, manifest, signature(rows, manifest), summary)
 
 
-def _columns(order: Order, table: Table, spec: TrainingSpec) -> list[InputColumn]:
-    if not order.earlier:
+def _columns(context: TrainingContext, table: Table, spec: TrainingSpec) -> list[InputColumn]:
+    if not context.earlier:
         # By name too, so that the order of a file's columns does not change the weights.
         names = sorted(spec.inputs, key=lambda name: (ROLES.index(spec.roles[name]), plain_name(name)))
         return [learn_column(table, name, spec.roles[name]) for name in names]
-    columns = list(deepcopy(order.earlier.table))
+    columns = list(deepcopy(context.earlier.table))
     if len(spec.inputs) != len(columns):
         raise InvalidInput("BAD_SPEC", f"{spec.start_from} has {len(columns)} inputs. Leave spec.inputs out.")
-    renamed = dict(zip(order.earlier.spec.inputs, spec.inputs, strict=True))
+    renamed = dict(zip(context.earlier.spec.inputs, spec.inputs, strict=True))
     for column in columns:
         column.name = column.name if column.name in spec.inputs else renamed[column.name]
     return columns
 
 
-def encoded(order: Order, table: Table, columns: list[InputColumn]) -> tuple[Array, Manifest]:
-    rows, errors = RowEncoder(columns, warns=bool(order.earlier)).encode(table)
+def encoded(context: TrainingContext, table: Table, columns: list[InputColumn]) -> tuple[Array, Manifest]:
+    rows, errors = RowEncoder(columns, warns=bool(context.earlier)).encode(table)
     refuse_bad_rows(table.name, errors, "A column's role is guessed from most of its cells, unless roles sets it.")
-    enter_table(order, table, manifest := Manifest(table=columns))
+    enter_table(context, table, manifest := Manifest(table=columns))
     places = {name: place for place, name in enumerate(table.names)}
     for column in sorted(columns, key=lambda column: places[column.name]):
         manifest.inputs.add(name=column.name, datatype="FP64" if column.role == "number" else "BYTES", shape=[-1])

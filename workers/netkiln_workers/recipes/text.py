@@ -17,14 +17,14 @@ from netkiln_workers.training.batches import Batch, RowBatches, resident, split_
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, some_rows
-from netkiln_workers.training.problem import Order, Problem
+from netkiln_workers.training.problem import Problem, TrainingContext
 
 _TRUSTS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5)
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    attempt, _, device, earlier = order
-    table, [column] = training_table(order, spec, {}), spec.inputs
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    attempt, _, device, earlier = context
+    table, [column] = training_table(context, spec, {}), spec.inputs
     targets, known = target_columns.training_targets(attempt, table, spec)
     texts, outputs = table[column].filter(known).to_pylist(), target_columns.output_count(targets)
     spec = spec.filled(validation_fraction=min(0.05, 2000 / len(texts)), tokens="subwords", window=512)
@@ -45,7 +45,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     assert isinstance(network, Rnn)
     check_memory(spec, size, tokens.nbytes, device)
 
-    enter_table(order, table, manifest := Manifest(vocabulary=vocabulary.vocabulary))
+    enter_table(context, table, manifest := Manifest(vocabulary=vocabulary.vocabulary))
     manifest.inputs.add(name=column, datatype="BYTES", shape=[-1])
     task = target_columns.task_for(targets, split[0], spec, manifest)
 

@@ -23,7 +23,7 @@ class Task(ABC):
         """Metrics, from what `kept` gave."""
 
     @abstractmethod
-    def badness(self, outputs: Array, targets: Array) -> float:
+    def validation_loss(self, outputs: Array, targets: Array) -> float:
         """What validation chooses by."""
 
     def result(self, outputs: Array, targets: Array) -> JobResult:

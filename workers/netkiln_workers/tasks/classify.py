@@ -69,7 +69,7 @@ class Classify(Task):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return label_metrics(outputs, targets)
 
-    def badness(self, outputs: Array, targets: Array) -> float:
+    def validation_loss(self, outputs: Array, targets: Array) -> float:
         losses = -np.log(outputs[np.arange(len(targets)), targets].clip(1e-15))
         return float(
             np.average(losses, weights=None if self._weights is None else self._weights.cpu().numpy()[targets])

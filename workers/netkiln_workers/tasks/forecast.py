@@ -25,5 +25,5 @@ class Forecast(Task):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
 
-    def badness(self, outputs: Array, targets: Array) -> float:
+    def validation_loss(self, outputs: Array, targets: Array) -> float:
         return self.score(outputs, targets)["rmse"]

@@ -32,5 +32,5 @@ class Generate(Task):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return per_character(-float(outputs.sum(dtype=float)), max(1, int(self._characters[targets].sum())))
 
-    def badness(self, outputs: Array, targets: Array) -> float:
+    def validation_loss(self, outputs: Array, targets: Array) -> float:
         return self.score(outputs, targets)["nats_per_char"]

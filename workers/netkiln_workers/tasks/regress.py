@@ -43,7 +43,7 @@ class Regress(Task):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
 
-    def badness(self, outputs: Array, targets: Array) -> float:
+    def validation_loss(self, outputs: Array, targets: Array) -> float:
         return float(np.mean(self.misses(outputs, targets) ** 2))
 
     def misses(self, outputs: Array, targets: Array) -> Array:

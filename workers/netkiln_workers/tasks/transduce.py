@@ -20,10 +20,10 @@ class Transduce(Generate):
 
     def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """If each token is the likeliest after the right ones, greedy decoding gives the whole text."""
-        beliefs = (outputs.gather(2, targets[..., None])[..., 0] * (targets > 0)).sum(1)
+        log_probabilities = (outputs.gather(2, targets[..., None])[..., 0] * (targets > 0)).sum(1)
         exact = ((outputs.argmax(2) == targets) | (targets == 0)).all(1)
         characters = torch.from_numpy(self._characters[targets.cpu().numpy()]) * (targets > 0).cpu()
-        return torch.stack([beliefs, exact], dim=1), characters.sum(1)
+        return torch.stack([log_probabilities, exact], dim=1), characters.sum(1)
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         nats = -float(outputs[:, 0].sum(dtype=float))

@@ -95,19 +95,19 @@ class RowBatches:
         return replace(self, split=(np.sort(dealt[~held]), np.sort(dealt[held])))
 
     def order(self, epoch: int, steps: int, size: int) -> Tensor:
-        chance = np.random.default_rng([self.spec.seed, epoch])
+        rng = np.random.default_rng([self.spec.seed, epoch])
         if self.emphasis is None:
-            rows = np.resize(chance.permutation(self.training), steps * size)
+            rows = np.resize(rng.permutation(self.training), steps * size)
         else:  # At even strides along the running total, so that no row is left out by chance.
-            marks = (np.arange(steps * size) + chance.random()) * (self.emphasis.sum() / (steps * size))
-            rows = chance.permutation(self.training.take(self.emphasis.cumsum().searchsorted(marks), mode="clip"))
+            marks = (np.arange(steps * size) + rng.random()) * (self.emphasis.sum() / (steps * size))
+            rows = rng.permutation(self.training.take(self.emphasis.cumsum().searchsorted(marks), mode="clip"))
         if self.lengths is not None:  # Only roughly, or each row would always meet the same others.
             rows = rows[
                 np.argsort(
-                    (self.lengths[rows] / self.lengths.mean(axis=0)).sum(axis=1) * chance.uniform(1, 1.3, len(rows))
+                    (self.lengths[rows] / self.lengths.mean(axis=0)).sum(axis=1) * rng.uniform(1, 1.3, len(rows))
                 )
             ]
-            rows = chance.permutation(rows.reshape(steps, size))
+            rows = rng.permutation(rows.reshape(steps, size))
         return torch.from_numpy(rows.reshape(steps, size))
 
     def shuffle(self, epoch: int) -> None:

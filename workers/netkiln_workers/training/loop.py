@@ -51,7 +51,7 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, judg
             progress.epoch, progress.epochs, progress.loss = epoch + 1, trainer.epochs, min(loss, 1e30)
             progress.metrics.update(trainer.task.score(*outputs) if outputs else {})
             attempt.later(partial(attempt.write, progress))
-            if outputs and trainer.patience and _is_stale(trainer, trainer.task.badness(*outputs), epoch):
+            if outputs and trainer.patience and _is_stale(trainer, trainer.task.validation_loss(*outputs), epoch):
                 _check_loss(trainer, loss, last=True)
                 break
     if run + 1 < runs and first < trainer.steps:

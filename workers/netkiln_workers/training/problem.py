@@ -19,7 +19,7 @@ from netkiln_workers.training.export import Signature
 from netkiln_workers.training.streaming import RowFile, Rows, Streamed
 
 
-class Order(NamedTuple):
+class TrainingContext(NamedTuple):
     """What a problem is prepared from, besides the spec."""
 
     attempt: Attempt
@@ -48,10 +48,10 @@ class Problem:
     """More files for the version."""
 
 
-def placed(inputs: Rows, targets: Array, order: Order) -> Callable[[Tensor], Batch]:
+def placed(inputs: Rows, targets: Array, context: TrainingContext) -> Callable[[Tensor], Batch]:
     """Gives the function that fetches rows: from the device if they fit there, and otherwise from where they are."""
-    room = min(free_bytes(order.device), free_memory_bytes()) // 2
-    if inputs.nbytes <= (order.attempt.store.settings.data_memory_bytes or room):
-        return resident(inputs.whole() if isinstance(inputs, RowFile) else inputs, targets, order.device.torch)
-    order.attempt.report(f"The rows take {inputs.nbytes / 1e6:,.0f} MB, so they are streamed to the device.")
-    return Streamed(inputs, targets, order.device.torch)
+    room = min(free_bytes(context.device), free_memory_bytes()) // 2
+    if inputs.nbytes <= (context.attempt.store.settings.data_memory_bytes or room):
+        return resident(inputs.whole() if isinstance(inputs, RowFile) else inputs, targets, context.device.torch)
+    context.attempt.report(f"The rows take {inputs.nbytes / 1e6:,.0f} MB, so they are streamed to the device.")
+    return Streamed(inputs, targets, context.device.torch)

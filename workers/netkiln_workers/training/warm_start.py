@@ -32,8 +32,8 @@ class Earlier(NamedTuple):
     @classmethod
     def read(cls, attempt: Attempt, name: str) -> "Earlier":
         models, ref = attempt.store.models, ModelRef.parse(name)
-        content = attempt.patiently(lambda: models.read(ref, WEIGHTS_FILE))
-        return cls(name, attempt.patiently(lambda: models.get(ref)).manifest, safetensors.torch.load(content))
+        content = attempt.with_retries(lambda: models.read(ref, WEIGHTS_FILE))
+        return cls(name, attempt.with_retries(lambda: models.get(ref)).manifest, safetensors.torch.load(content))
 
     @torch.no_grad()
     def load_into(self, members: Sequence[nn.Module], head: nn.Module, problem: Problem) -> str:

@@ -15,7 +15,7 @@ from netkiln_core.kinds.base.class_checks import MAX_WHOLE_CLASSES, check_classe
 from netkiln_core.kinds.base.guesses import naming_guess
 
 Kind = Literal["images", "corpus", "texts", "table", "ratings", "series", "sequences"]
-Columns = dict[str, Column]
+ColumnsByName = dict[str, Column]
 _CALENDAR = ("year", "month", "day", "hour", "minute")
 _RATING_NAMES = (
     r"(user|customer|member|reviewer|reader|listener)(id|name)?|uid",
@@ -163,7 +163,7 @@ def _holds_ratings(others: Sequence[Column], spec: TrainingSpec) -> bool:
     return is_rating and len(used) == 2 and all(_called(pattern, used) for pattern in _RATING_NAMES[:2])
 
 
-def _ratings(file: str, columns: Columns, spec: TrainingSpec) -> TrainingSpec:
+def _ratings(file: str, columns: ColumnsByName, spec: TrainingSpec) -> TrainingSpec:
     """What neither the spec nor the names settle goes by the usual order: user, item, rating."""
     given = [*(spec.inputs or (None, None)), *(spec.target or [None])]
     if len(given) != 3 or len(columns) < 3:
@@ -177,7 +177,7 @@ def _ratings(file: str, columns: Columns, spec: TrainingSpec) -> TrainingSpec:
     return spec.but(task="rate", inputs=(user, item), target=(rating,))
 
 
-def _series(file: str, columns: Columns, spec: TrainingSpec) -> TrainingSpec:
+def _series(file: str, columns: ColumnsByName, spec: TrainingSpec) -> TrainingSpec:
     free = [name for name in columns if name not in (*spec.target, *spec.inputs, spec.series_column)]
     calendar = list(takewhile(bool, (match_name(part, free) or "" for part in _CALENDAR)))
     dates = [name for name in free if columns[name].role == "date"]

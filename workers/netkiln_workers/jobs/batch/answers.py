@@ -23,7 +23,7 @@ from netkiln_core.runtime.stepping import step_example
 from netkiln_core.runtime.writer import Writer
 from netkiln_workers.attempt import Attempt
 
-Columns = dict[str, Any]
+OutputColumns = dict[str, Any]
 # Inputs of this size stay in the processor's cache, and a GPU needs many times more to be busy.
 _RUN_BYTES, _MOST_RUN_ROWS, _GPU_FACTOR = 256 << 10, 256, 16
 _PREPARED_BYTES, _MOST_TEXTS = 64 << 20, 64
@@ -32,10 +32,10 @@ _PREPARED_BYTES, _MOST_TEXTS = 64 << 20, 64
 class Answerer:
     def __init__(self, attempt: Attempt, work: BatchPrediction, threads: int) -> None:
         models, ref = attempt.store.models, ModelRef.parse(work.model)
-        self.manifest = manifest = attempt.patiently(lambda: models.get(ref)).manifest
+        self.manifest = manifest = attempt.with_retries(lambda: models.get(ref)).manifest
         self._work, self._tick, self._asked = work, attempt.tick, Asked(embedding=work.embedding, top=work.top)
-        self.features = attempt.patiently(lambda: features_of(manifest, partial(models.read, ref)))
-        graph, state_shape = attempt.patiently(lambda: models.graph(ref)), manifest.state_shape
+        self.features = attempt.with_retries(lambda: features_of(manifest, partial(models.read, ref)))
+        graph, state_shape = attempt.with_retries(lambda: models.graph(ref)), manifest.state_shape
         self._continues = manifest.task == "generate"
         trial = step_example(state_shape, 64) if self._continues else self.features.examples(64)
         graph = with_embedding(graph) if work.embedding and not self._continues else graph
@@ -51,7 +51,7 @@ class Answerer:
         self._writer, self._steps = Writer(manifest) if state_shape else None, self.session
         if manifest.task == "transduce":
             self._steps = Session(
-                attempt.patiently(lambda: models.read(ref, DECODER_FILE)), self.session.device, threads
+                attempt.with_retries(lambda: models.read(ref, DECODER_FILE)), self.session.device, threads
             )
 
     def aligned(self, block: Block) -> Table:
@@ -62,7 +62,7 @@ class Answerer:
             return block.table
         return self.features.aligned(block.table, self._asked, spared=self._work.keep)
 
-    def answer(self, block: Block) -> Columns:
+    def answer(self, block: Block) -> OutputColumns:
         """With `error` last. What there is to warn of goes into the findings of the block's table."""
         block = block._replace(table=with_readings(self.aligned(block), block.readings))
         if self.manifest.HasField("series"):
@@ -145,7 +145,7 @@ class Answerer:
             raise InvalidInput("WRONG_SHAPE", "The model's outputs cannot be told apart by row.")
         return [first, *inputs.more_outputs, *rest]
 
-    def _columns(self, outputs: list[Array]) -> Columns:
+    def _columns(self, outputs: list[Array]) -> OutputColumns:
         manifest = self.manifest
         if not manifest.task:
             names = ["prediction", *(info.name for info in manifest.outputs[1:])]
@@ -166,7 +166,7 @@ class Answerer:
         several = first.ndim > 1 and first.shape[1] > 1
         return {"prediction": _struct(first, manifest.spec.target) if several else pa.array(first.ravel()), **embedding}
 
-    def _forecast(self, table: Table) -> Columns:
+    def _forecast(self, table: Table) -> OutputColumns:
         """As online, the rows are the steps ahead of each series."""
         forecast, times, names, *embedding = self._run(self.features.from_table(table, self._asked))
         owners, steps = np.nonzero(times != "")

@@ -13,13 +13,13 @@ from pyarrow import csv, parquet
 
 from netkiln.files.text import cell_text
 from netkiln_core.formats.tables.table import cells, whole
-from netkiln_workers.jobs.batch.answers import Columns
+from netkiln_workers.jobs.batch.answers import OutputColumns
 
 _FORMULA, _NUMBER = r"^(\s*[=+\-@＝＋－＠]|[\t\r])", r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"  # noqa: RUF001
 _ROW_GROUP_BYTES = 32 << 20
 
 
-def encode(columns: Columns, format: str) -> bytes:
+def encode(columns: OutputColumns, format: str) -> bytes:
     """A column is an Arrow array, or a list of JSON values. The result holds its own length."""
     if format == "jsonl":
         content = _json_lines(columns)
@@ -78,7 +78,7 @@ def _plain(value: Any) -> str:
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
-def _json_lines(columns: Columns) -> bytes:
+def _json_lines(columns: OutputColumns) -> bytes:
     def values(column: Any) -> Any:
         if isinstance(column, list):  # orjson cannot write every number that JSON can hold.
             return [one if isinstance(one, str) else orjson.Fragment(json.dumps(one)) for one in column]
@@ -101,7 +101,7 @@ def _array(column: Any) -> Any:
 
 def _flat(table: Any) -> Any:
     """For CSV. A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe first."""
-    columns: Columns = {}
+    columns: OutputColumns = {}
     for name, column in zip(table.column_names, map(whole, table.columns), strict=True):
         if pa.types.is_struct(column.type) and name in ("prediction", "probabilities"):
             prefix = "probability" if name == "probabilities" else name

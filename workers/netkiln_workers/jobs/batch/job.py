@@ -23,7 +23,7 @@ from netkiln_core.store.roots import Roots
 from netkiln_core.system.machine import cpu_count
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.batch import formats
-from netkiln_workers.jobs.batch.answers import Answerer, Columns
+from netkiln_workers.jobs.batch.answers import Answerer, OutputColumns
 from netkiln_workers.jobs.batch.shards import Input
 
 # What a crash may cost, against about 0.2 s to start a shard.
@@ -40,13 +40,13 @@ class _Answered(NamedTuple):
 
 def predict_batch(attempt: Attempt, job: Job) -> None:
     work = job.batch
-    if not (parts := [] if job.parent else attempt.patiently(lambda: attempt.store.jobs.parts(job.id))):
+    if not (parts := [] if job.parent else attempt.with_retries(lambda: attempt.store.jobs.parts(job.id))):
         answerer = Answerer(attempt, work, threads=1)
         source = Input(attempt, work, answerer.manifest)
         shards = [list(work.plan.pieces)] if job.parent else _shards(source, answerer, work)
         if len(shards) > 1:
             requests = [_shard_request(work, pieces) for pieces in shards]
-            return attempt.patiently(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
+            return attempt.with_retries(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
         pieces = shards[0] if shards else []
         findings = Findings(Finding(one.reason, one.message) for piece in pieces for one in piece.warnings)
         job.result.CopyFrom(_answer_shard(attempt, job, answerer, source.blocks(pieces), findings))
@@ -83,7 +83,7 @@ def _shard_request(work: BatchPrediction, pieces: Sequence[Piece]) -> CreateJobR
     return request
 
 
-def _row_columns(answerer: Answerer, work: BatchPrediction, block: Block) -> Columns:
+def _row_columns(answerer: Answerer, work: BatchPrediction, block: Block) -> OutputColumns:
     table, answers = block.table, answerer.answer(block)
     wanted = table.names if "*" in work.keep or table.names == ["path"] else work.keep
     kept = {name: _kept(block, name) for name in (find_column(one, table.names, table.name, "keep") for one in wanted)}

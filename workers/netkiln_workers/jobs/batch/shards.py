@@ -31,7 +31,7 @@ class Input:
     def pieces(self) -> list[Piece]:
         """Whole files. Among images, other files are passed over."""
         if not self._work.uri:
-            dataset = self._attempt.patiently(lambda: self._attempt.store.datasets.get(self._work.dataset))
+            dataset = self._attempt.with_retries(lambda: self._attempt.store.datasets.get(self._work.dataset))
             return [Piece(name=dataset.name, encoding=dataset.encoding, warnings=dataset.warnings)]
         if fingerprint(found := self._roots.find(self._work.uri)) != self._work.plan.fingerprint:
             raise changed(self._work.uri)
@@ -107,7 +107,7 @@ class Input:
         opened = (
             self._roots.open(piece.place, piece.stamp)
             if piece.place
-            else self._attempt.patiently(lambda: store.datasets.open(self._work.dataset))
+            else self._attempt.with_retries(lambda: store.datasets.open(self._work.dataset))
         )
         with opened as file, open_source(file, piece.name, store.settings.max_data_bytes, piece.encoding) as source:
             yield source

@@ -83,7 +83,7 @@ def load_image_set(attempt: Attempt, selection: Selection, shape: Shape) -> Imag
         (folder / "format").write_bytes(found.format.SerializeToString())
 
     how = _CACHE_FORMAT, selection.label_dataset.id, selection.part.name, shape
-    folder = attempt.patiently(lambda: Cache(store).folder(selection.dataset.id, how, write))
+    folder = attempt.with_retries(lambda: Cache(store).folder(selection.dataset.id, how, write))
     with np.load(folder / "facts.npz") as facts:
         labels, difficulty = Labels(facts["classes"].tolist(), facts["codes"]), float(facts["difficulty"])
     measured_format = ImageFormat.FromString((folder / "format").read_bytes())

@@ -23,7 +23,7 @@ from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, some_rows
-from netkiln_workers.training.problem import Order, Problem, placed
+from netkiln_workers.training.problem import Problem, TrainingContext, placed
 from netkiln_workers.training.streaming import Rows
 
 _FIRST_CHANNELS = {"cpu": 32, "cuda": 64}
@@ -33,10 +33,10 @@ _WARPS = {"rotate_degrees": 10.0, "scale": 0.1, "shift": 0.07}
 _SHIFTS = {"rotate_degrees": 0.0, "scale": 0.0, "shift": 0.05}
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    manifest, device = Manifest(), order.device
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    manifest, device = Manifest(), context.device
     (images, labels, format, difficulty), source = (
-        _from_table(order, spec, manifest) if spec.target else _from_files(order, spec)
+        _from_table(context, spec, manifest) if spec.target else _from_files(context, spec)
     )
     manifest.image.CopyFrom(format)
     shape, classes = images.shape[1:], len(labels.classes)
@@ -47,7 +47,7 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     check_memory(spec, cost(network, shape, classes), 0, device)
     split = split_rows(labels.codes, spec.validation_fraction or 0, spec.seed)
     stem = Standardise(images, split[0], bool(spec.standardise))
-    fetch, augment = placed(images, labels.codes, order), warp(spec.augmentation, shape, device.torch)
+    fetch, augment = placed(images, labels.codes, context), warp(spec.augmentation, shape, device.torch)
     manifest.inputs.add(name="image", datatype="FP32", shape=[-1, *shape])
     axes = {"image": {0: "rows"}, "probabilities": {0: "rows"}}
     return Problem(
@@ -61,18 +61,18 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     )
 
 
-def _from_files(order: Order, spec: TrainingSpec) -> tuple[ImageSet, str]:
-    selection = order.attempt.select(order.work, TRAINING)
-    return load_image_set(order.attempt, selection, selection.image_shape(spec.image_shape)), str(selection)
+def _from_files(context: TrainingContext, spec: TrainingSpec) -> tuple[ImageSet, str]:
+    selection = context.attempt.select(context.work, TRAINING)
+    return load_image_set(context.attempt, selection, selection.image_shape(spec.image_shape)), str(selection)
 
 
-def _from_table(order: Order, spec: TrainingSpec, manifest: Manifest) -> tuple[ImageSet, str]:
-    table = training_table(order, spec, dict.fromkeys(spec.inputs, "number"))
-    labels, known = target_columns.training_targets(order.attempt, table, spec)
+def _from_table(context: TrainingContext, spec: TrainingSpec, manifest: Manifest) -> tuple[ImageSet, str]:
+    table = training_table(context, spec, dict.fromkeys(spec.inputs, "number"))
+    labels, known = target_columns.training_targets(context.attempt, table, spec)
     assert isinstance(labels, Labels)
     pixels, errors = number_rows(table, spec.inputs)
     refuse_bad_rows(table.name, errors)
-    enter_table(order, table, manifest)
+    enter_table(context, table, manifest)
     shape = image_arrays.flat_shape(len(spec.inputs), spec.image_shape or "", table.name)
     images = np.ascontiguousarray(image_arrays.as_nchw(pixels[known], shape, table.name), np.float32)
     return measured(images, labels, *image_arrays.value_range(images, table.name)), table.name

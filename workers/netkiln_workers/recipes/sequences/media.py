@@ -44,7 +44,7 @@ def media_rows(
 ) -> Iterator[MediaRows]:
     """Class folders come as a table with the columns path and label."""
     datasets, limit = attempt.store.datasets, attempt.store.settings.max_data_bytes
-    dataset, file = attempt.dataset(work.dataset), attempt.patiently(lambda: datasets.open(work.dataset))
+    dataset, file = attempt.dataset(work.dataset), attempt.with_retries(lambda: datasets.open(work.dataset))
     part = choose_media_part(dataset, work.split, roles, from_table)
     with file, open_source(file, dataset.name, limit, dataset.encoding) as source:
         assert isinstance(source, FolderSource)

@@ -32,26 +32,26 @@ from netkiln_workers.training.batches import Batch, RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory
 from netkiln_workers.training.export import Signature, export
-from netkiln_workers.training.problem import Order, Problem
+from netkiln_workers.training.problem import Problem, TrainingContext
 
 MAX_TARGET_TOKENS = 512
 _WORK = 12  # Times the usual budget, since a decoder has much more to learn than a classifier.
 
 
-def prepare(order: Order, spec: TrainingSpec) -> Problem:
-    table, sources, manifest, spec = _read(order, spec)
-    writes, device = spec.task == "transduce", order.device
+def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
+    table, sources, manifest, spec = _read(context, spec)
+    writes, device = spec.task == "transduce", context.device
     task: Task
     if writes:
         texts = table[spec.target[0]].to_pylist()
-        sources, tokens, wanted = _with_texts(order, spec, sources, texts, manifest)
+        sources, tokens, wanted = _with_texts(context, spec, sources, texts, manifest)
         groups, outputs = np.zeros(len(sources), np.int64), len(tokens) + 1
     else:
-        labels, known = target_columns.training_targets(order.attempt, table, spec)
+        labels, known = target_columns.training_targets(context.attempt, table, spec)
         sources, groups = [one for one, flag in zip(sources, known, strict=True) if flag], target_columns.strata(labels)
         wanted, outputs = list(groups[:, None]), target_columns.output_count(labels)
     lengths = np.array([list(map(len, sources)), list(map(len, wanted))]).T
-    spec, size = _resolved(spec, manifest, lengths, outputs, order)
+    spec, size = _resolved(spec, manifest, lengths, outputs, context)
     network, split = spec.network, split_rows(groups, spec.validation_fraction or 0, spec.seed)
     assert isinstance(network, Rnn)
     check_memory(spec, size, sum(one.nbytes for one in sources), device)
@@ -93,9 +93,9 @@ def prepare(order: Order, spec: TrainingSpec) -> Problem:
     )
 
 
-def _read(order: Order, spec: TrainingSpec) -> tuple[Table, list[Array], Manifest, TrainingSpec]:
+def _read(context: TrainingContext, spec: TrainingSpec) -> tuple[Table, list[Array], Manifest, TrainingSpec]:
     """The rows that can be used, and each one's input as steps."""
-    attempt, work, _, earlier = order
+    attempt, work, _, earlier = context
     manifest = Manifest()
     if attempt.dataset(work.dataset).format == "image-folders":
         if earlier:
@@ -114,8 +114,8 @@ def _read(order: Order, spec: TrainingSpec) -> tuple[Table, list[Array], Manifes
         sources = [one[: spec.window] if len(one) else np.zeros(1, np.int64) for one in tokens.encode_each(texts)]
         manifest.vocabulary.CopyFrom(tokens.vocabulary)
     if spec.target:
-        table = with_learnt_readings(order, table, spec, {})
-        enter_table(order, table, manifest)
+        table = with_learnt_readings(context, table, spec, {})
+        enter_table(context, table, manifest)
     return table, sources, manifest, spec
 
 
@@ -127,11 +127,11 @@ def _vocabulary(texts: Sequence[str], spec: TrainingSpec, fold: bool) -> Tokens:
 
 
 def _with_texts(
-    order: Order, spec: TrainingSpec, sources: list[Array], texts: list[str], manifest: Manifest
+    context: TrainingContext, spec: TrainingSpec, sources: list[Array], texts: list[str], manifest: Manifest
 ) -> tuple[list[Array], Tokens, list[Array]]:
     """A text gets a space before it, so that its first word is spelt like any other, and the end token after."""
     texts = [f" {text}" if text else "" for text in texts]
-    tokens = Tokens(order.earlier.target_vocabulary) if order.earlier else _vocabulary(texts, spec, fold=False)
+    tokens = Tokens(context.earlier.target_vocabulary) if context.earlier else _vocabulary(texts, spec, fold=False)
     manifest.target_vocabulary.CopyFrom(tokens.vocabulary)
     encoded = tokens.encode_each(texts)
     kept = [row for row, one in enumerate(encoded) if 0 < len(one) < MAX_TARGET_TOKENS]
@@ -139,7 +139,7 @@ def _with_texts(
     if not kept:
         raise InvalidInput("LABELS_MISSING", f"All rows {problem}.")
     if len(kept) < len(texts):
-        order.attempt.warn("ROWS_LEFT_OUT", f"{len(texts) - len(kept):,} rows {problem}, and are left out.")
+        context.attempt.warn("ROWS_LEFT_OUT", f"{len(texts) - len(kept):,} rows {problem}, and are left out.")
     return [sources[row] for row in kept], tokens, [np.append(encoded[row], len(tokens)) for row in kept]
 
 
@@ -175,12 +175,12 @@ def _front(network: Rnn, manifest: Manifest, on_gpu: bool) -> Any:
 
 
 def _resolved(
-    spec: TrainingSpec, manifest: Manifest, lengths: Array, outputs: int, order: Order
+    spec: TrainingSpec, manifest: Manifest, lengths: Array, outputs: int, context: TrainingContext
 ) -> tuple[TrainingSpec, Cost]:
     network, (steps, words), on_gpu = (
         spec.network or Rnn(),
         lengths.mean(axis=0).round().astype(int).tolist(),
-        order.device.is_gpu,
+        context.device.is_gpu,
     )
     assert isinstance(network, Rnn)
     hidden = (512 if on_gpu else 256) if outputs > 1000 else 128
@@ -197,16 +197,16 @@ def _resolved(
         size = total(size, recurrent_cost(network.but(hidden=hidden // 2, layers=1), width, steps))
     spec = spec.filled(clip_norm=1.0, label_smoothing=0.1, validation_fraction=min(0.05, 1000 / len(lengths)))
     work = size.multiplications / (_WORK if outputs > 1000 else 3)
-    spec = with_schedule(spec, len(lengths), work, order.device, epochs=(2, 20), adam_rate=3e-3)
+    spec = with_schedule(spec, len(lengths), work, context.device, epochs=(2, 20), adam_rate=3e-3)
     return spec.but(network=network.filled(dropout=0.1 if (spec.epochs or 0) > 5 else 0.0)), size
 
 
 def _signature(sources: Sequence[Array], manifest: Manifest, output: str) -> Signature:
     def example(rows: int, steps: int) -> dict[str, Array]:
-        chance = np.random.default_rng(rows)
+        rng = np.random.default_rng(rows)
         steps = {"image": 1, "video": min(steps, 9)}.get(manifest.medium, steps)
-        lengths = [steps, *chance.integers(1, steps + 1, rows - 1)]
-        some = [sources[row] for row in chance.integers(len(sources), size=rows).tolist()]
+        lengths = [steps, *rng.integers(1, steps + 1, rows - 1)]
+        some = [sources[row] for row in rng.integers(len(sources), size=rows).tolist()]
         some = [one[np.arange(length) % len(one)] for one, length in zip(some, lengths, strict=True)]
         if manifest.medium:
             return {"source": padded(some, manifest)}

@@ -10,18 +10,18 @@ from sqlalchemy import Connection, select
 
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database, now
-from netkiln_core.store.tables import events, jobs, litter
+from netkiln_core.store.tables import events, jobs, orphaned_files
 
 DAY_S = 86400
 
 
 def enter(connection: Connection, path: str) -> None:
     strike_off(connection, path)
-    connection.execute(litter.insert().values(path=path, since=now(connection)))
+    connection.execute(orphaned_files.insert().values(path=path, since=now(connection)))
 
 
 def strike_off(connection: Connection, path: str) -> bool:
-    return bool(connection.execute(litter.delete().where(litter.c.path == path)).rowcount)
+    return bool(connection.execute(orphaned_files.delete().where(orphaned_files.c.path == path)).rowcount)
 
 
 def keep(connection: Connection, path: str) -> None:
@@ -32,7 +32,7 @@ def keep(connection: Connection, path: str) -> None:
 def remove(database: Database, artifacts: Artifacts, path: str, *where: Any) -> None:
     """Unless it has been struck off. The entry stays locked meanwhile, and stays if this process dies."""
     with database.write() as connection:
-        if not connection.execute(litter.delete().where(litter.c.path == path, *where)).rowcount:
+        if not connection.execute(orphaned_files.delete().where(orphaned_files.c.path == path, *where)).rowcount:
             return
         artifacts.delete(path)
         if path.startswith("jobs/"):  # Its parts have lost their work, and its history is cut to how it ended.
@@ -45,9 +45,9 @@ def remove(database: Database, artifacts: Artifacts, path: str, *where: Any) -> 
 def tidy(database: Database, artifacts: Artifacts, keep_days: float) -> None:
     with database.read() as connection:
         time = now(connection)
-        old = (litter.c.since < time - keep_days * DAY_S) | (
-            (litter.c.since < time - DAY_S) & ~litter.c.path.startswith("jobs/")
+        old = (orphaned_files.c.since < time - keep_days * DAY_S) | (
+            (orphaned_files.c.since < time - DAY_S) & ~orphaned_files.c.path.startswith("jobs/")
         )
-        paths = connection.execute(select(litter.c.path).where(old)).scalars().all()
+        paths = connection.execute(select(orphaned_files.c.path).where(old)).scalars().all()
     for path in paths:
         remove(database, artifacts, path, old)
