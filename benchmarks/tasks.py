@@ -23,8 +23,8 @@ from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import to_tensor
 from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.predictions_pb2 import GenerateRequest, PredictRequest
-from netkiln_core.kinds.base.pipeline import Asked
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.pipeline import Options
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.writer import Writer
 from netkiln_core.store import Store
@@ -105,7 +105,7 @@ def bare(store, ref, tensors):
     if manifest.task == "generate":
         writer, prompts = Writer(manifest), [tensors["text_input"][0].decode()]
         return partial(writer.texts, writer.stepper(session), prompts, GenerateRequest(), lambda: None)
-    inputs = features_of(manifest, read).prepare(list(tensors.items()), Asked())
+    inputs = pipeline_of(manifest, read).encode(list(tensors.items()), Options())
     rows = len(next(iter(inputs.values())))
     blocks = [{name: one[at : at + 256] for name, one in inputs.items()} for at in range(0, rows, 256)]
     if manifest.task != "transduce":

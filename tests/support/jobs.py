@@ -12,8 +12,8 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
 from netkiln.v1.predictions_pb2 import TableFile
 from netkiln_core.formats.findings import Findings
-from netkiln_core.kinds.base.pipeline import FILE_INPUT, Asked
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.pipeline import FILE_INPUT, Options
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.store.leases import Lease
 from netkiln_service.admission import admit
@@ -82,8 +82,8 @@ def served(store, job):
 def predict(store, job, **columns):
     manifest, session = served(store, job)
     given = [(name, np.array([str(one).encode() for one in values], object)) for name, values in columns.items()]
-    inputs = features_of(manifest, lambda name: file_of(store, job, name)).prepare(given, Asked())
-    return [*session.run(inputs), *inputs.more_outputs]
+    inputs = pipeline_of(manifest, lambda name: file_of(store, job, name)).encode(given, Options())
+    return [*session.run(inputs), *inputs.side_outputs]
 
 
 def ask(store, job, data, name="new.csv"):
@@ -92,10 +92,10 @@ def ask(store, job, data, name="new.csv"):
     as_rows = isinstance(data, list)
     content = json_array(data) if as_rows else data.encode() if isinstance(data, str) else data
     file = TableFile(name=name, data=content, as_rows=as_rows).SerializeToString()
-    features = features_of(manifest, lambda name: file_of(store, job, name))
-    inputs = features.prepare([(FILE_INPUT, np.array([file], object))], Asked())
+    pipeline = pipeline_of(manifest, lambda name: file_of(store, job, name))
+    inputs = pipeline.encode([(FILE_INPUT, np.array([file], object))], Options())
     warnings = {warning.reason: warning.message for warning in (inputs.findings or Findings()).warnings()}
-    return Answer(session.run(inputs)[0], inputs.more_outputs, dict(inputs.errors), warnings)
+    return Answer(session.run(inputs)[0], inputs.side_outputs, dict(inputs.errors), warnings)
 
 
 def reasons(job):

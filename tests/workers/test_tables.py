@@ -7,8 +7,8 @@ from sklearn import metrics as reference
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables.reader import from_records
-from netkiln_core.kinds.base.pipeline import Asked
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.pipeline import Options
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.kinds.table.encoding import RowEncoder
 from netkiln_core.scoring.metrics import label_result, number_result
 from tests.support.jobs import evaluate, file_of, history, predict, served, train
@@ -112,8 +112,8 @@ def test_ratings_and_top_items_agree_and_newcomers_get_answers(store, ensemble):
     assert job.resolved_spec.task == "rate"
     values = predict(store, job, user=[0, 0, "new", 0, "new"], movie=["m6", "m3", "m6", "new", "new"])[0][:, 0]
     np.testing.assert_allclose(values, [5, 1, 3, 3, 3], atol=0.7)
-    features = features_of(served(store, job)[0], lambda name: file_of(store, job, name))
-    items, scores = features.prepare([("user", np.array([0, 999]))], Asked(top=12)).more_outputs
+    pipeline = pipeline_of(served(store, job)[0], lambda name: file_of(store, job, name))
+    items, scores = pipeline.encode([("user", np.array([0, 999]))], Options(top=12)).side_outputs
     assert set(items[0, :5]) == {f"m{n}" for n in range(0, 30, 6)} and list(items[0, 10:]) == ["", ""]
     for user, own, rated in zip([0, 999], items[:, :10], scores[:, :10], strict=True):
         np.testing.assert_allclose(predict(store, job, user=[user] * 10, movie=own)[0][:, 0], rated, atol=1e-4)

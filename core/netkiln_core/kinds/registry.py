@@ -1,23 +1,23 @@
-"""Which features a version has."""
+"""Which pipeline a version has."""
 
 from collections.abc import Callable
 
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.base.column_pipeline import SeriesFeatures, TextFeatures
-from netkiln_core.kinds.base.pipeline import Features, ImageFeatures
-from netkiln_core.kinds.sequences.pipeline import MediaFeatures
+from netkiln_core.kinds.base.column_pipeline import ForecastPipeline, TextPipeline
+from netkiln_core.kinds.base.pipeline import ImagePipeline, Pipeline
+from netkiln_core.kinds.sequences.pipeline import MediaPipeline
 
 
-def features_of(manifest: Manifest, read: Callable[[str], bytes]) -> Features:
+def pipeline_of(manifest: Manifest, read: Callable[[str], bytes]) -> Pipeline:
     """`read` gives one of the version's files."""
     if manifest.medium:
-        return MediaFeatures(manifest)
+        return MediaPipeline(manifest)
     if manifest.HasField("image") or not manifest.columns:
-        return ImageFeatures(manifest) if manifest.HasField("image") else Features(manifest)
+        return ImagePipeline(manifest) if manifest.HasField("image") else Pipeline(manifest)
     if manifest.HasField("series"):
-        return SeriesFeatures(manifest)
+        return ForecastPipeline(manifest)
     if manifest.HasField("vocabulary"):
-        return TextFeatures(manifest)
+        return TextPipeline(manifest)
     from netkiln_core.kinds.table import pipeline  # It imports Arrow.
 
-    return pipeline.RatingFeatures(manifest, read) if manifest.task == "rate" else pipeline.RowFeatures(manifest)
+    return pipeline.RatingsPipeline(manifest, read) if manifest.task == "rate" else pipeline.TablePipeline(manifest)

@@ -9,7 +9,7 @@ from netkiln.errors import NetkilnError
 from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE, SERVED_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session, with_embedding
 from netkiln_core.runtime.stepping import step_example
 from netkiln_core.runtime.writer import Writer
@@ -64,12 +64,12 @@ def _check_arrays(files: dict[str, bytes]) -> None:
 def _try(manifest: Manifest, files: dict[str, bytes]) -> None:
     """Loads and runs it as serving will."""
     TrainingSpec.parse(manifest.spec)
-    features, graph = features_of(manifest, files.__getitem__), files[GRAPH_FILE]
+    pipeline, graph = pipeline_of(manifest, files.__getitem__), files[GRAPH_FILE]
     if manifest.state_shape:
         attends = Writer(manifest).attends
         Session(files[DECODER_FILE] if attends else graph).run(step_example(manifest.state_shape, 1, attends))
         if not attends:
             return
-    [answers] = Session(with_embedding(graph) if manifest.embedding_size else graph).run(features.examples(2))
+    [answers] = Session(with_embedding(graph) if manifest.embedding_size else graph).run(pipeline.examples(2))
     if manifest.classes and answers.shape != (2, len(manifest.classes)):
         raise ValueError("the graph has another number of classes")

@@ -12,7 +12,7 @@ from netkiln.errors import InvalidInput, NetkilnError
 from netkiln.protocol.tensors import Array
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
-from netkiln_core.kinds.base.pipeline import Asked, Given
+from netkiln_core.kinds.base.pipeline import Given, Options
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode
@@ -74,7 +74,7 @@ class Inference:
             raise InvalidInput("BAD_TENSOR", "Shared memory is not supported. Send the tensors in the request.")
         return form.inputs
 
-    def asked(self, form: pb.ModelInferRequest, model: ServedModel) -> Asked:
+    def asked(self, form: pb.ModelInferRequest, model: ServedModel) -> Options:
         return inference_tensors.asked(form, model)
 
     def encoder(self, form: pb.ModelInferRequest, model: ServedModel) -> Encode:

@@ -11,7 +11,7 @@ from netkiln.protocol.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.kinds.base.pipeline import DEFAULT_TOP, Asked
+from netkiln_core.kinds.base.pipeline import DEFAULT_TOP, Options
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.wire import field_start, tensor_encoder
@@ -40,7 +40,7 @@ def take_contents(request: pb.ModelInferRequest) -> list[bytes]:
     return raw
 
 
-def asked(form: pb.ModelInferRequest, model: ServedModel) -> Asked:
+def asked(form: pb.ModelInferRequest, model: ServedModel) -> Options:
     """A trained model's embedding is only sent if it is asked for by name."""
     names = {output.name for output in form.outputs}
     top = form.parameters["top"].int64_param if "top" in form.parameters else 0
@@ -48,10 +48,10 @@ def asked(form: pb.ModelInferRequest, model: ServedModel) -> Asked:
         top = 0
     elif len(form.inputs) == 1 or names & {"items", "ratings"}:
         top = top or DEFAULT_TOP
-    return Asked(strict=True, embedding=bool(model.manifest.task) and "embedding" in names, top=top)
+    return Options(strict=True, embedding=bool(model.manifest.task) and "embedding" in names, top=top)
 
 
-def _outputs(manifest: Manifest, asked: Asked) -> list[TensorInfo]:
+def _outputs(manifest: Manifest, asked: Options) -> list[TensorInfo]:
     infos = [*manifest.outputs]
     infos += [TensorInfo(name="items", datatype="BYTES"), TensorInfo(name="ratings", datatype="FP64")] * bool(asked.top)
     return infos + [TensorInfo(name="embedding", datatype="FP32")] * asked.embedding

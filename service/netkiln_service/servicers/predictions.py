@@ -10,7 +10,7 @@ from google.protobuf.struct_pb2 import Struct
 from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import predictions_pb2 as pb
-from netkiln_core.kinds.base.pipeline import FILE_INPUT, Asked, Given, as_texts
+from netkiln_core.kinds.base.pipeline import FILE_INPUT, Given, Options, as_texts
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import prediction_replies
 from netkiln_service.serving import transduction
@@ -75,10 +75,10 @@ class Predictions:
             tensor.datatype = tensor.datatype or "FP32"
         return form.tensors
 
-    def asked(self, form: pb.PredictRequest, model: ServedModel) -> Asked:
+    def asked(self, form: pb.PredictRequest, model: ServedModel) -> Options:
         if form.beams > 1 and not model.generator:
             raise InvalidInput("WRONG_TASK", f"{model.ref} writes no text, so it takes no beams.")
-        return Asked(embedding=form.embedding, top=form.top)
+        return Options(embedding=form.embedding, top=form.top)
 
     encoder = staticmethod(prediction_replies.encoder)
     with_errors = staticmethod(prediction_replies.with_errors)

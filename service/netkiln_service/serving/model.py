@@ -9,7 +9,7 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import DECODER_FILE
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session, place, with_embedding
 from netkiln_core.runtime.stepping import step_example
 from netkiln_core.runtime.writer import Writer
@@ -31,7 +31,7 @@ class ServedModel:
         settings, graph = store.settings, store.models.graph(ref)
         self.ref = ref
         self.manifest = store.models.get(ref).manifest
-        self.features = features = features_of(self.manifest, partial(store.models.read, ref))
+        self.pipeline = pipeline = pipeline_of(self.manifest, partial(store.models.read, ref))
         # onnxruntime keeps the file, and the weights packed for its kernels.
         self.size_bytes = 2 * len(graph) + _SESSION_BYTES
         state_shape, writer = self.manifest.state_shape, Writer(self.manifest) if self.manifest.state_shape else None
@@ -44,7 +44,7 @@ class ServedModel:
             return session
 
         graph = with_embedding(graph) if self.manifest.embedding_size and not is_stepped else graph
-        steps = session = loaded(graph, partial(step_example, state_shape) if is_stepped else features.examples)
+        steps = session = loaded(graph, partial(step_example, state_shape) if is_stepped else pipeline.examples)
         if writer and writer.attends:
             steps = loaded(
                 decoder := store.models.read(ref, DECODER_FILE), partial(step_example, state_shape, attends=True)
@@ -53,7 +53,7 @@ class ServedModel:
         self.device = session.device
 
         def run(inputs: Mapping[str, Array], embedding: bool) -> list[Array]:
-            features.check_values(inputs)
+            pipeline.check_values(inputs)
             return session.run(inputs, embedding)
 
         observe = metrics.Observer(ref, self.device)

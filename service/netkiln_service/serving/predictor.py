@@ -19,7 +19,7 @@ from netkiln.protocol.manifests import check_asked
 from netkiln.protocol.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.kinds.base.pipeline import Asked, Given, Inputs, as_texts
+from netkiln_core.kinds.base.pipeline import Given, Inputs, Options, as_texts
 from netkiln_service.serving import transduction
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
 from netkiln_service.serving.callers import Caller, OnStream, check_deadline
@@ -49,10 +49,10 @@ class Dialect(Protocol):
     def tensors(self, form: Any) -> Sequence[Any]:
         """Each has a name, a datatype and a shape."""
 
-    def asked(self, form: Any, model: ServedModel) -> Asked: ...
+    def asked(self, form: Any, model: ServedModel) -> Options: ...
 
     def encoder(self, form: Any, model: ServedModel) -> Encode:
-        """It is given the graph's first output, then any that the features add, and then any embedding."""
+        """It is given the graph's first output, then any that the pipeline add, and then any embedding."""
 
     def with_errors(self, reply: bytes, errors: Mapping[int, str]) -> bytes:
         """For a request that is not strict."""
@@ -140,13 +140,13 @@ class Predictor:
 
         def prepare() -> Inputs:
             check_deadline(caller)
-            inputs = model.features.prepare(given, asked)
+            inputs = model.pipeline.encode(given, asked)
             refuse_bad_rows("the input", inputs.errors if asked.strict or not model.manifest.task else {})
             return inputs
 
         def enqueue(inputs: Inputs) -> None:
             def finish(outputs: Sequence[Array]) -> Any:
-                reply = encode([outputs[0], *inputs.more_outputs, *outputs[1:]])
+                reply = encode([outputs[0], *inputs.side_outputs, *outputs[1:]])
                 if inputs.errors:
                     reply = self._dialect.with_errors(reply, inputs.errors)
                 if inputs.findings:
@@ -169,13 +169,13 @@ class Predictor:
         async def prepare_on_thread() -> None:
             enqueue(await asyncio.to_thread(prepare))
 
-        if model.features.is_slow(sum(map(len, raw)), given, asked):
+        if model.pipeline.is_slow(sum(map(len, raw)), given, asked):
             self._run_async(prepare_on_thread(), caller)
         else:
             enqueue(prepare())
 
     async def _transduce(
-        self, model: ServedModel, request: Parsed, inputs: Inputs, asked: Asked, finish: Encode, caller: Caller
+        self, model: ServedModel, request: Parsed, inputs: Inputs, asked: Options, finish: Encode, caller: Caller
     ) -> None:
         settings, write = self._dialect.generation(request.form, [("text_input", np.array([b""], object))])
         if isinstance(caller, OnStream) and len(next(iter(inputs.values()))) == 1 and not asked.embedding:
@@ -211,7 +211,7 @@ class Predictor:
 
 async def _in_pieces(model: ServedModel, inputs: Inputs, whole: Plan, encode: Encode, caller: Caller) -> None:
     """One piece at a time, so that other requests get their turn in between."""
-    model.features.check_values(inputs)  # Here, so that a message counts rows from the request's first.
+    model.pipeline.check_values(inputs)  # Here, so that a message counts rows from the request's first.
     pieces = []
     for start in range(0, whole.rows, model.batcher.max_rows):
         check_deadline(caller)

@@ -9,7 +9,7 @@ import numpy as np
 from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
-from netkiln_core.kinds.base.pipeline import Asked, Inputs
+from netkiln_core.kinds.base.pipeline import Inputs, Options
 from netkiln_service.serving.model import ServedModel
 
 # More rows than this fill a batch by themselves, and are decoded apart from the streams.
@@ -25,7 +25,7 @@ async def stream(
             what = f"{model.manifest.medium}, as media" if model.manifest.medium else "text, as the prompt"
             raise InvalidInput("WRONG_INPUTS", f"{model.ref} takes {what}.")
         given = [("", np.array([request.media or request.prompt.encode()], object))]
-        inputs = await asyncio.to_thread(model.features.prepare, given, Asked())
+        inputs = await asyncio.to_thread(model.pipeline.encode, given, Options())
     refuse_bad_rows("the input", inputs.errors)
     [[memory]] = await model.outputs(inputs)
     async with aclosing(model.generator.generate(request, memory)) as replies:

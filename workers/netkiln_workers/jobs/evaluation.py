@@ -12,8 +12,8 @@ from netkiln.v1.jobs_pb2 import Evaluation, Job, JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables.readings import by_own_conventions
-from netkiln_core.kinds.base.pipeline import Asked
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.pipeline import Options
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session, place
 from netkiln_core.scoring.metrics import label_result, number_result
 from netkiln_workers.attempt import Attempt
@@ -50,14 +50,14 @@ def _on_arrays(attempt: Attempt, job: Job) -> JobResult:
 
 
 def _on_table(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
-    features = features_of(manifest, partial(attempt.store.models.read, ModelRef.parse(work.model)))
+    pipeline = pipeline_of(manifest, partial(attempt.store.models.read, ModelRef.parse(work.model)))
     names = tuple(manifest.spec.target)
-    table = by_own_conventions(features.aligned(evaluation_table(attempt, work, manifest), Asked(), also=names))
+    table = by_own_conventions(pipeline.aligned(evaluation_table(attempt, work, manifest), Options(), also=names))
     targets, known = read_targets(attempt, table, names, manifest.task)
     pieces = []
-    for first, inputs in features.in_blocks(table):
+    for first, inputs in pipeline.in_blocks(table):
         refuse_bad_rows(table.name, {first + row: error for row, error in inputs.errors.items()})
-        features.check_values(inputs)
+        pipeline.check_values(inputs)
         for start in range(0, len(next(iter(inputs.values()))), _RUN_ROWS):
             attempt.tick()
             pieces.append(session.run({name: rows[start : start + _RUN_ROWS] for name, rows in inputs.items()})[0])

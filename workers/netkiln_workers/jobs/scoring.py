@@ -1,4 +1,4 @@
-"""Runs a version over a job's images or arrays, with the features and the runtime that serve it."""
+"""Runs a version over a job's images or arrays, with the pipeline and the runtime that serve it."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,8 +10,8 @@ from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Quantisation
 from netkiln_core.formats.media import image_arrays
-from netkiln_core.kinds.base.pipeline import Asked, Inputs
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.pipeline import Inputs, Options
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.scoring.metrics import label_result
 from netkiln_workers.attempt import Attempt
@@ -26,7 +26,7 @@ class Scoring:
         self.ref = ModelRef.parse(work.model)
         self.manifest = attempt.with_retries(lambda: models.get(self.ref)).manifest
         self.graph = attempt.with_retries(lambda: models.graph(self.ref))
-        self._features = features_of(self.manifest, partial(models.read, self.ref))
+        self._pipeline = pipeline_of(self.manifest, partial(models.read, self.ref))
         self._selection = attempt.select(work, roles)
         attempt.report(f"Running {self.ref} on {self._selection.part.rows:,} rows from {self._selection}.")
         format = self.manifest.image if self.manifest.HasField("image") else None
@@ -36,12 +36,12 @@ class Scoring:
         self.all_rows = np.arange(len(self._rows))
 
     def batches(self, rows: Array) -> Iterator[Inputs]:
-        features, size = self._features, 1 if self.manifest.unbatched_because else BATCH_ROWS
+        pipeline, size = self._pipeline, 1 if self.manifest.unbatched_because else BATCH_ROWS
         for start in range(0, len(rows), size):
             self._attempt.tick()
             batch = self._rows[rows[start : start + size]]
             batch = image_arrays.to_units(batch, self.manifest.image) if self._selection.has_files else batch
-            features.check_values(inputs := features.prepare([("", batch)], Asked()))
+            pipeline.check_values(inputs := pipeline.encode([("", batch)], Options()))
             yield inputs
 
     def outputs(self, session: Session, rows: Array) -> Array:

@@ -15,9 +15,9 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.formats.labels import Labels
 from netkiln_core.kinds.base.alignment import aligned
-from netkiln_core.kinds.base.column_pipeline import TextFeatures
-from netkiln_core.kinds.base.pipeline import Asked, Features, Inputs
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.column_pipeline import TextPipeline
+from netkiln_core.kinds.base.pipeline import Inputs, Options, Pipeline
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.writer import Writer
 from netkiln_core.scoring.metrics import label_result, text_metrics
@@ -33,7 +33,7 @@ Batches = Iterator[tuple[Sequence[int], Inputs]]
 def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
     """A row whose file cannot be used counts as wholly wrong."""
     read = partial(attempt.store.models.read, ModelRef.parse(work.model))
-    features, writer = features_of(manifest, read), Writer(manifest) if manifest.state_shape else None
+    pipeline, writer = pipeline_of(manifest, read), Writer(manifest) if manifest.state_shape else None
     stepper = writer and writer.stepper(Session(attempt.with_retries(lambda: read(DECODER_FILE))))
     answers: dict[int, object] = {}
     errors: dict[int, str] = {}
@@ -50,15 +50,15 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
             answers.update(zip(rows, texts or found, strict=True))
             errors.update({rows[row]: error for row, error in inputs.errors.items()})
 
-    if isinstance(features, TextFeatures):
+    if isinstance(pipeline, TextPipeline):
         names = [*manifest.spec.inputs, *manifest.spec.target]
         table = aligned(evaluation_table(attempt, work, manifest), manifest, names)
-        run(_texts(features, table[table.names[0]].to_pylist()))
+        run(_texts(pipeline, table[table.names[0]].to_pylist()))
     else:
         with media_rows(attempt, work, EVALUATION, bool(manifest.spec.target)) as rows:
             by_name = manifest.spec.target and rows.table.names != ["path", "label"]
             table = aligned(rows.table, manifest, manifest.spec.target) if by_name else rows.table
-            run(_files(features, rows.files))
+            run(_files(pipeline, rows.files))
     attempt.warn_of(table.findings.warnings())
     target = table.names[-1]
     if writer:
@@ -85,12 +85,12 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
     return result
 
 
-def _texts(features: TextFeatures, texts: Sequence[str]) -> Batches:
+def _texts(pipeline: TextPipeline, texts: Sequence[str]) -> Batches:
     by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     for start in range(0, len(texts), _ROWS):
-        yield (rows := by_length[start : start + _ROWS]), features.from_texts([texts[row] for row in rows])
+        yield (rows := by_length[start : start + _ROWS]), pipeline.encode_texts([texts[row] for row in rows])
 
 
-def _files(features: Features, files: Iterator[tuple[int, bytes]]) -> Batches:
+def _files(pipeline: Pipeline, files: Iterator[tuple[int, bytes]]) -> Batches:
     while some := dict(islice(files, _ROWS)):
-        yield list(some), features.prepare([("", np.array(list(some.values()), object))], Asked())
+        yield list(some), pipeline.encode([("", np.array(list(some.values()), object))], Options())

@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit, listing
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.base.pipeline import MAX_DECODED_BYTES, Asked, Features, Given, Inputs, as_texts
+from netkiln_core.kinds.base.pipeline import MAX_DECODED_BYTES, Given, Inputs, Options, Pipeline, as_texts
 from netkiln_core.kinds.base.table_input import may_be_packed
 from netkiln_core.runtime.vocabulary import Tokens
 
@@ -17,30 +17,30 @@ if TYPE_CHECKING:
 _QUICK_BYTES = 2000
 
 
-class ColumnFeatures(Features):
+class ColumnPipeline(Pipeline):
     """Its tensors are a table's columns."""
 
-    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
+    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
         return size_bytes > _QUICK_BYTES or may_be_packed(given)
 
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
-        return self.from_any_table(given, asked)
+    def encode(self, given: Given, options: Options) -> Inputs:
+        return self.encode_given_table(given, options)
 
 
-class TextFeatures(ColumnFeatures):
+class TextPipeline(ColumnPipeline):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._tokens, [self._column] = Tokens(manifest.vocabulary), self.columns
 
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
+    def encode(self, given: Given, options: Options) -> Inputs:
         if len(given) == 1 and given[0][0] in ("", "text_input", self._column):
-            return self.from_texts(as_texts(given[0][1], self._column))
-        return super().prepare(given, asked)
+            return self.encode_texts(as_texts(given[0][1], self._column))
+        return super().encode(given, options)
 
-    def from_table(self, table: "Table", asked: Asked) -> Inputs:
-        return self.from_texts(table[self._column].to_pylist())
+    def encode_table(self, table: "Table", options: Options) -> Inputs:
+        return self.encode_texts(table[self._column].to_pylist())
 
-    def from_texts(self, texts: Sequence[str]) -> Inputs:
+    def encode_texts(self, texts: Sequence[str]) -> Inputs:
         if not texts:
             raise InvalidInput("NO_INPUT", "The input has no texts.")
         if len(texts) > (most := MAX_DECODED_BYTES // (8 * self._manifest.spec.window)):
@@ -49,10 +49,10 @@ class TextFeatures(ColumnFeatures):
         return Inputs(tokens=self._tokens.padded(texts, self._manifest.spec.window))
 
     def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
-        return self.from_texts(["a"] * rows)
+        return self.encode_texts(["a"] * rows)
 
 
-class SeriesFeatures(ColumnFeatures):
+class ForecastPipeline(ColumnPipeline):
     """Rows of history go in, and one forecast for each series comes out."""
 
     def __init__(self, manifest: Manifest) -> None:
@@ -61,10 +61,10 @@ class SeriesFeatures(ColumnFeatures):
         super().__init__(manifest)
         self.columns = columns_of(manifest)
 
-    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
+    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
         return True
 
-    def from_table(self, table: "Table", asked: Asked) -> Inputs:
+    def encode_table(self, table: "Table", options: Options) -> Inputs:
         from netkiln_core.kinds.forecast import series
 
         manifest, spec, format = self._manifest, self._manifest.spec, self._manifest.series
@@ -85,7 +85,7 @@ class SeriesFeatures(ColumnFeatures):
             moments.append(series.forecast_times(one, manifest))
             names.append(one.name)
         inputs = Inputs(history=np.stack(windows))
-        inputs.more_outputs = np.array(moments, object), np.array(names, object)
+        inputs.side_outputs = np.array(moments, object), np.array(names, object)
         return inputs
 
     def examples(self, rows: int, other_sizes: int = 8) -> Inputs:

@@ -25,7 +25,7 @@ MAX_DECODED_BYTES = 1 << 30
 DEFAULT_TOP, MAX_TOP = 10, 1000
 
 
-class Asked(NamedTuple):
+class Options(NamedTuple):
     """How a request wants to be answered."""
 
     strict: bool = False
@@ -37,7 +37,7 @@ class Asked(NamedTuple):
 class Inputs(dict[str, Array]):
     """Contiguous arrays, in the graph's order."""
 
-    more_outputs: Sequence[Array] = ()
+    side_outputs: Sequence[Array] = ()
     """What the reply holds after the graph's first output."""
     errors: Mapping[int, str] = {}
     """The rows that only hold a place, and why."""
@@ -60,7 +60,7 @@ def _is_table(given: Given) -> bool:
     return len(given) == 1 and given[0][0] == FILE_INPUT
 
 
-class Features:
+class Pipeline:
     """For a model that takes tensors as they are."""
 
     def __init__(self, manifest: Manifest) -> None:
@@ -68,12 +68,14 @@ class Features:
         self.columns = list(manifest.spec.inputs)
         """Those that it reads, if it was trained on a table."""
 
-    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
-        """Whether `prepare` should have a thread."""
+    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
+        """Whether `encode` should have a thread."""
         return _is_table(given)
 
-    def aligned(self, table: "Table", asked: Asked, also: Sequence[str] = (), spared: Sequence[str] = ()) -> "Table":
-        """The columns for `from_table`, and `also` those, under the names that training used."""
+    def aligned(
+        self, table: "Table", options: Options, also: Sequence[str] = (), spared: Sequence[str] = ()
+    ) -> "Table":
+        """The columns for `encode_table`, and `also` those, under the names that training used."""
         from netkiln_core.kinds.base.alignment import aligned  # Arrow takes 40 MB, and tensors need none.
         from netkiln_core.kinds.base.tensor_columns import input_columns, number_readings
 
@@ -84,35 +86,35 @@ class Features:
             table.check_ordered("each row's numbers as one list, or send a tensor or a file")
         return replace(table.only(names), readings=number_readings(names, self._manifest.inputs))
 
-    def from_table(self, table: "Table", asked: Asked) -> Inputs:
+    def encode_table(self, table: "Table", options: Options) -> Inputs:
         from netkiln_core.kinds.base.tensor_columns import tensors_of
 
         table = table.only(self.columns) if self.columns else table
         given, errors = tensors_of(table, self._manifest.inputs, gaps=not self._manifest.task)
-        return self.prepare(given, Asked()).failing(errors)
+        return self.encode(given, Options()).failing(errors)
 
     def in_blocks(self, table: "Table") -> Iterator[tuple[int, Inputs]]:
         """A large table's inputs, each with the number of its first row."""
         rows = 64 if self._manifest.HasField("vocabulary") else max(1024, 4_000_000 // len(self.columns))
         for first in range(0, len(table), rows):
-            inputs = self.from_table(block := table.rows(first, first + rows), Asked())
+            inputs = self.encode_table(block := table.rows(first, first + rows), Options())
             table.findings.extend(block.findings)
             yield first, inputs
 
-    def from_any_table(self, given: Given, asked: Asked) -> Inputs:
+    def encode_given_table(self, given: Given, options: Options) -> Inputs:
         from netkiln_core.formats.tables.readings import by_own_conventions
         from netkiln_core.kinds.base.table_input import given_table
 
-        table = by_own_conventions(self.aligned(given_table(given, self._manifest), asked))
-        inputs = self.from_table(table, asked)
+        table = by_own_conventions(self.aligned(given_table(given, self._manifest), options))
+        inputs = self.encode_table(table, options)
         inputs.findings = table.findings
         return inputs.failing({**inputs.errors, **table.faults})
 
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
+    def encode(self, given: Given, options: Options) -> Inputs:
         """A lone tensor's name is implied."""
         if _is_table(given):
-            return self.from_any_table(given, asked)
-        strict = asked.strict
+            return self.encode_given_table(given, options)
+        strict = options.strict
         arrays = {name or next(iter(self.inputs), ""): array for name, array in given}
         if len(arrays) != len(given) or arrays.keys() != self.inputs.keys():
             found = listing(name[:80] for name, _ in given) or "none"
@@ -131,7 +133,7 @@ class Features:
         return np.array(as_texts(array, info.name), object).reshape(array.shape) if info.datatype == "BYTES" else array
 
     def check_values(self, inputs: Mapping[str, Array]) -> None:
-        """Apart from `prepare`, because once for a whole batch it costs a fraction of once for each request."""
+        """Apart from `encode`, because once for a whole batch it costs a fraction of once for each request."""
 
     def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
         """Made-up inputs, for warming up and timing. Ones, since a model may divide by them."""
@@ -147,7 +149,7 @@ class Features:
         )
 
 
-class ImageFeatures(Features):
+class ImagePipeline(Pipeline):
     """A BYTES tensor holds image files."""
 
     def __init__(self, manifest: Manifest) -> None:
@@ -155,7 +157,7 @@ class ImageFeatures(Features):
         self._format = manifest.image
         self._shape = image_arrays.shape_in(self._format)
 
-    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
+    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
         return any(array.dtype.hasobject for _, array in given)
 
     def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:

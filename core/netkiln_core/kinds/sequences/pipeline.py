@@ -10,7 +10,7 @@ from netkiln.errors import InvalidInput, OverLimit
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.media import image_arrays, image_files
-from netkiln_core.kinds.base.pipeline import FILE_INPUT, MAX_DECODED_BYTES, Asked, Features, Given, Inputs
+from netkiln_core.kinds.base.pipeline import FILE_INPUT, MAX_DECODED_BYTES, Given, Inputs, Options, Pipeline
 from netkiln_core.runtime.vocabulary import padded_length
 
 if TYPE_CHECKING:
@@ -52,25 +52,27 @@ def padded(rows: Sequence[Array], manifest: Manifest) -> Array:
     return source
 
 
-class MediaFeatures(Features):
+class MediaPipeline(Pipeline):
     """A BYTES tensor holds the files. One that cannot be used is that row's error."""
 
-    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
+    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
         return True
 
-    def aligned(self, table: "Table", asked: Asked, also: Sequence[str] = (), spared: Sequence[str] = ()) -> "Table":
+    def aligned(
+        self, table: "Table", options: Options, also: Sequence[str] = (), spared: Sequence[str] = ()
+    ) -> "Table":
         from netkiln_core.kinds.base.tensor_columns import input_columns
 
         return table.only(input_columns(table, self._manifest.inputs, spared))
 
-    def from_table(self, table: "Table", asked: Asked) -> Inputs:
+    def encode_table(self, table: "Table", options: Options) -> Inputs:
         from netkiln_core.kinds.base.tensor_columns import tensors_of
 
-        return self.prepare(tensors_of(table, self._manifest.inputs)[0], asked)
+        return self.encode(tensors_of(table, self._manifest.inputs)[0], options)
 
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
+    def encode(self, given: Given, options: Options) -> Inputs:
         if given[0][0] == FILE_INPUT:
-            return self.from_any_table(given, asked)
+            return self.encode_given_table(given, options)
         if len(given) != 1 or not (given[0][1].dtype.hasobject and given[0][1].size):
             raise InvalidInput("WRONG_INPUTS", f"The model takes {self._manifest.medium} files, as one BYTES tensor.")
         rows, errors, shape, longest = [], {}, step_shape(self._manifest), 0

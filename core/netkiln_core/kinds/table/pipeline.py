@@ -12,29 +12,29 @@ from netkiln.protocol.version_files import FACTORS_FILE
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.base.alignment import aligned
-from netkiln_core.kinds.base.column_pipeline import ColumnFeatures
-from netkiln_core.kinds.base.pipeline import DEFAULT_TOP, MAX_DECODED_BYTES, MAX_TOP, Asked, Given, Inputs
+from netkiln_core.kinds.base.column_pipeline import ColumnPipeline
+from netkiln_core.kinds.base.pipeline import DEFAULT_TOP, MAX_DECODED_BYTES, MAX_TOP, Given, Inputs, Options
 from netkiln_core.kinds.base.table_input import typed_columns
 from netkiln_core.kinds.table.encoding import RowEncoder
 
 _FEW_BYTES = 20_000
 
 
-class RowFeatures(ColumnFeatures):
+class TablePipeline(ColumnPipeline):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._encoder = RowEncoder(manifest.table, warns=True)
 
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
+    def encode(self, given: Given, options: Options) -> Inputs:
         if sum(array.nbytes for _, array in given) < _FEW_BYTES and _text_bytes(given) < _FEW_BYTES:
             columns = typed_columns(given, self.columns)
             if columns and (rows := self._encoder.encode_typed(columns)) is not None:
                 return Inputs(rows=rows)
         if len(given) == 1 and not given[0][0] and given[0][1].ndim == 2:  # An array, with the columns in order.
             given = [("", column) for column in given[0][1].T]
-        return super().prepare(given, asked)
+        return super().encode(given, options)
 
-    def from_table(self, table: Table, asked: Asked) -> Inputs:
+    def encode_table(self, table: Table, options: Options) -> Inputs:
         if len(table) > (most := MAX_DECODED_BYTES // (8 * self._encoder.width)):
             raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} rows a request at most.")
         rows, errors = self._encoder.encode(table)
@@ -48,7 +48,7 @@ def _text_bytes(given: Given) -> int:
     return sum(sum(map(len, array.flat)) for _, array in given if array.dtype.hasobject)
 
 
-class RatingFeatures(RowFeatures):
+class RatingsPipeline(TablePipeline):
     """A user with an item gets a rating from the graph. A user alone gets the best items, which are found here."""
 
     def __init__(self, manifest: Manifest, read: Callable[[str], bytes]) -> None:
@@ -60,30 +60,32 @@ class RatingFeatures(RowFeatures):
     def _items(self) -> Array:
         return np.array(self._manifest.table[1].values[:], object)
 
-    def is_slow(self, size_bytes: int, given: Given, asked: Asked) -> bool:
-        return bool(asked.top) or super().is_slow(size_bytes, given, asked) or not typed_columns(given, self.columns)
+    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
+        return (
+            bool(options.top) or super().is_slow(size_bytes, given, options) or not typed_columns(given, self.columns)
+        )
 
-    def prepare(self, given: Given, asked: Asked) -> Inputs:
-        return ColumnFeatures.prepare(self, given, asked) if asked.top else super().prepare(given, asked)
+    def encode(self, given: Given, options: Options) -> Inputs:
+        return ColumnPipeline.encode(self, given, options) if options.top else super().encode(given, options)
 
-    def aligned(self, table: Table, asked: Asked, also: Sequence[str] = (), spared: Sequence[str] = ()) -> Table:
+    def aligned(self, table: Table, options: Options, also: Sequence[str] = (), spared: Sequence[str] = ()) -> Table:
         """A table of one column can only be of users. In a wider one, a lacking item column is a mistake."""
-        if (asked.top or len(table.names) == 1) and not also:
+        if (options.top or len(table.names) == 1) and not also:
             return aligned(table, self._manifest, self.columns[:1])
-        return super().aligned(table, asked, also)
+        return super().aligned(table, options, also)
 
-    def from_table(self, table: Table, asked: Asked) -> Inputs:
+    def encode_table(self, table: Table, options: Options) -> Inputs:
         if self.columns[1] in table.names:
-            return super().from_table(table, asked)
-        count = min(asked.top or DEFAULT_TOP, len(self._items))
-        if not 0 <= asked.top <= MAX_TOP:
+            return super().encode_table(table, options)
+        count = min(options.top or DEFAULT_TOP, len(self._items))
+        if not 0 <= options.top <= MAX_TOP:
             raise InvalidInput("BAD_TOP", f"top must be from 1 to {MAX_TOP:,}.")
         if len(table) > (most := 1_000_000 // count):
             raise OverLimit("TOO_MANY_ROWS", f"Ask for the top {count} of {most:,} users a request at most.")
         users = self._users.encode(table)[0]
         items, ratings = map(np.array, zip(*(self._best(int(user), count) for user in users[:, 0]), strict=True))
         inputs = Inputs(rows=np.column_stack([users, np.zeros(len(users))]))
-        inputs.more_outputs = np.where(np.isnan(ratings), "", self._items[items]), ratings
+        inputs.side_outputs = np.where(np.isnan(ratings), "", self._items[items]), ratings
         return inputs
 
     def _best(self, user: int, count: int) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""A model's answers for a block of rows, as columns. The features and the graph are those that serve it online."""
+"""A model's answers for a block of rows, as columns. The pipeline and the graph are those that serve it online."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,8 +16,8 @@ from netkiln_core.formats.column_names import match_name
 from netkiln_core.formats.streams import Block
 from netkiln_core.formats.tables.readings import with_readings
 from netkiln_core.formats.tables.table import Table
-from netkiln_core.kinds.base.pipeline import Asked, Inputs
-from netkiln_core.kinds.registry import features_of
+from netkiln_core.kinds.base.pipeline import Inputs, Options
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session, place, with_embedding
 from netkiln_core.runtime.stepping import step_example
 from netkiln_core.runtime.writer import Writer
@@ -33,11 +33,11 @@ class Answerer:
     def __init__(self, attempt: Attempt, work: BatchPrediction, threads: int) -> None:
         models, ref = attempt.store.models, ModelRef.parse(work.model)
         self.manifest = manifest = attempt.with_retries(lambda: models.get(ref)).manifest
-        self._work, self._tick, self._asked = work, attempt.tick, Asked(embedding=work.embedding, top=work.top)
-        self.features = attempt.with_retries(lambda: features_of(manifest, partial(models.read, ref)))
+        self._work, self._tick, self._asked = work, attempt.tick, Options(embedding=work.embedding, top=work.top)
+        self.pipeline = attempt.with_retries(lambda: pipeline_of(manifest, partial(models.read, ref)))
         graph, state_shape = attempt.with_retries(lambda: models.graph(ref)), manifest.state_shape
         self._continues = manifest.task == "generate"
-        trial = step_example(state_shape, 64) if self._continues else self.features.examples(64)
+        trial = step_example(state_shape, 64) if self._continues else self.pipeline.examples(64)
         graph = with_embedding(graph) if work.embedding and not self._continues else graph
         self.session = place(graph, attempt.store.settings.serving_device, [trial], threads)
         row_bytes = max(1, sum(array.nbytes for array in trial.values()) // 64)
@@ -60,7 +60,7 @@ class Answerer:
             return _prompts(block.table)
         if block.arrays is not None:
             return block.table
-        return self.features.aligned(block.table, self._asked, spared=self._work.keep)
+        return self.pipeline.aligned(block.table, self._asked, spared=self._work.keep)
 
     def answer(self, block: Block) -> OutputColumns:
         """With `error` last. What there is to warn of goes into the findings of the block's table."""
@@ -116,13 +116,13 @@ class Answerer:
                 return [np.full(len(texts), "", object), self._writer.embeddings(stepper, texts)], {}
             return [np.array(self._writer.texts(stepper, texts, self._work.generation, self._tick), object)], {}
         if block.arrays is None:
-            inputs = self.features.from_table(rows := block.table.rows(start, stop), self._asked)
+            inputs = self.pipeline.encode_table(rows := block.table.rows(start, stop), self._asked)
             inputs.findings = rows.findings
         else:
-            inputs = self.features.prepare(
+            inputs = self.pipeline.encode(
                 [(name, array[start:stop]) for name, array in block.arrays.items()], self._asked
             )
-        self.features.check_values(inputs)
+        self.pipeline.check_values(inputs)
         outputs = self._run(inputs)
         if self._writer:
             texts = self._writer.texts(
@@ -143,7 +143,7 @@ class Answerer:
         first, *rest = map(np.concatenate, zip(*pieces, strict=True))
         if any(len(one) != rows for one in (first, *rest)):
             raise InvalidInput("WRONG_SHAPE", "The model's outputs cannot be told apart by row.")
-        return [first, *inputs.more_outputs, *rest]
+        return [first, *inputs.side_outputs, *rest]
 
     def _columns(self, outputs: list[Array]) -> OutputColumns:
         manifest = self.manifest
@@ -168,7 +168,7 @@ class Answerer:
 
     def _forecast(self, table: Table) -> OutputColumns:
         """As online, the rows are the steps ahead of each series."""
-        forecast, times, names, *embedding = self._run(self.features.from_table(table, self._asked))
+        forecast, times, names, *embedding = self._run(self.pipeline.encode_table(table, self._asked))
         owners, steps = np.nonzero(times != "")
         columns = self._columns([forecast[owners, steps], *(one[owners] for one in embedding)])
         series = {"series": pa.array(names[owners])} if self.manifest.spec.series_column else {}
