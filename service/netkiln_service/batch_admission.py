@@ -6,7 +6,7 @@ from netkiln.errors import AlreadyExists, InvalidInput, enforce
 from netkiln.protocol.manifests import check_asked
 from netkiln.protocol.names import OUTPUT_FORMATS, ModelRef, check_encoding, output_format
 from netkiln.v1.jobs_pb2 import BatchPlan, BatchPrediction
-from netkiln_core.kinds.base.pipeline import MAX_TOP
+from netkiln_core.kinds.ratings.pipeline import MAX_TOP
 from netkiln_core.runtime.writer import settings_of
 from netkiln_core.store import Store
 from netkiln_core.store.files import file_system

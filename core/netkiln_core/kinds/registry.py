@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.base.column_pipeline import ForecastPipeline, TextPipeline
-from netkiln_core.kinds.base.pipeline import ImagePipeline, Pipeline
+from netkiln_core.kinds.base.pipeline import Pipeline
+from netkiln_core.kinds.forecast.pipeline import ForecastPipeline
+from netkiln_core.kinds.images.pipeline import ImagePipeline
 from netkiln_core.kinds.sequences.pipeline import MediaPipeline
+from netkiln_core.kinds.text.pipeline import TextPipeline
 
 
 def pipeline_of(manifest: Manifest, read: Callable[[str], bytes]) -> Pipeline:
@@ -18,6 +20,7 @@ def pipeline_of(manifest: Manifest, read: Callable[[str], bytes]) -> Pipeline:
         return ForecastPipeline(manifest)
     if manifest.HasField("vocabulary"):
         return TextPipeline(manifest)
-    from netkiln_core.kinds.table import pipeline  # It imports Arrow.
+    from netkiln_core.kinds.ratings.pipeline import RatingsPipeline  # These two import Arrow.
+    from netkiln_core.kinds.table.pipeline import TablePipeline
 
-    return pipeline.RatingsPipeline(manifest, read) if manifest.task == "rate" else pipeline.TablePipeline(manifest)
+    return RatingsPipeline(manifest, read) if manifest.task == "rate" else TablePipeline(manifest)

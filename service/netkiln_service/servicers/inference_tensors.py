@@ -11,7 +11,8 @@ from netkiln.protocol.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.kinds.base.pipeline import DEFAULT_TOP, Options
+from netkiln_core.kinds.base.pipeline import Options
+from netkiln_core.kinds.ratings.pipeline import DEFAULT_TOP
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.wire import field_start, tensor_encoder

@@ -13,7 +13,7 @@ from netkiln.v1 import predictions_pb2 as pb
 from netkiln_core.kinds.base.pipeline import FILE_INPUT, Given, Options, as_texts
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import prediction_replies
-from netkiln_service.serving import transduction
+from netkiln_service.serving import encoder_decoder
 from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.model import ServedModel
@@ -50,7 +50,7 @@ class Predictions:
             raise InvalidInput("WRONG_TASK", f"{model.ref} does not generate text. Call predict instead.")
         transduces = model.manifest.task == "transduce"
         async with aclosing(
-            transduction.stream(model, request) if transduces else model.generator.generate(request)
+            encoder_decoder.stream(model, request) if transduces else model.generator.generate(request)
         ) as replies:
             async for reply in replies:
                 yield reply

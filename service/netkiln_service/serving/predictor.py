@@ -20,7 +20,7 @@ from netkiln.protocol.tensors import Array, from_bytes
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.kinds.base.pipeline import Given, Inputs, Options, as_texts
-from netkiln_service.serving import transduction
+from netkiln_service.serving import encoder_decoder
 from netkiln_service.serving.batcher import Encode, Plan, overloaded
 from netkiln_service.serving.callers import Caller, OnStream, check_deadline
 from netkiln_service.serving.catalog import Catalog
@@ -180,11 +180,11 @@ class Predictor:
         settings, write = self._dialect.generation(request.form, [("text_input", np.array([b""], object))])
         if isinstance(caller, OnStream) and len(next(iter(inputs.values()))) == 1 and not asked.embedding:
             await _generate(
-                transduction.stream(model, settings, inputs), lambda reply: write(reply) + request.tail, caller
+                encoder_decoder.stream(model, settings, inputs), lambda reply: write(reply) + request.tail, caller
             )
         else:
             check = partial(check_deadline, caller)
-            caller.succeed(finish(await transduction.outputs(model, settings, inputs, asked.embedding, check)))
+            caller.succeed(finish(await encoder_decoder.outputs(model, settings, inputs, asked.embedding, check)))
 
     async def _embed_texts(self, model: ServedModel, request: Parsed, given: Given, caller: Caller) -> None:
         if len(given) != 1 or not given[0][1].size:

@@ -15,14 +15,14 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.formats.labels import Labels
 from netkiln_core.kinds.base.alignment import aligned
-from netkiln_core.kinds.base.column_pipeline import TextPipeline
 from netkiln_core.kinds.base.pipeline import Inputs, Options, Pipeline
 from netkiln_core.kinds.registry import pipeline_of
+from netkiln_core.kinds.text.pipeline import TextPipeline
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.writer import Writer
 from netkiln_core.scoring.metrics import label_result, text_metrics
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.recipes.sequences.media import media_rows
+from netkiln_workers.recipes.sequences.media_files import media_rows
 from netkiln_workers.recipes.source_table import evaluation_table
 from netkiln_workers.recipes.targets import read_targets
 

@@ -1,18 +1,12 @@
 """The inputs of models that were trained on a table: what they share, and those for texts and for series."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from netkiln.errors import InvalidInput, OverLimit, listing
-from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.base.pipeline import MAX_DECODED_BYTES, Given, Inputs, Options, Pipeline, as_texts
+from netkiln_core.kinds.base.pipeline import Given, Inputs, Options, Pipeline
 from netkiln_core.kinds.base.table_input import may_be_packed
-from netkiln_core.runtime.vocabulary import Tokens
 
 if TYPE_CHECKING:
-    from netkiln_core.formats.tables.table import Table
+    pass
 
 _QUICK_BYTES = 2000
 
@@ -25,70 +19,3 @@ class ColumnPipeline(Pipeline):
 
     def encode(self, given: Given, options: Options) -> Inputs:
         return self.encode_given_table(given, options)
-
-
-class TextPipeline(ColumnPipeline):
-    def __init__(self, manifest: Manifest) -> None:
-        super().__init__(manifest)
-        self._tokens, [self._column] = Tokens(manifest.vocabulary), self.columns
-
-    def encode(self, given: Given, options: Options) -> Inputs:
-        if len(given) == 1 and given[0][0] in ("", "text_input", self._column):
-            return self.encode_texts(as_texts(given[0][1], self._column))
-        return super().encode(given, options)
-
-    def encode_table(self, table: "Table", options: Options) -> Inputs:
-        return self.encode_texts(table[self._column].to_pylist())
-
-    def encode_texts(self, texts: Sequence[str]) -> Inputs:
-        if not texts:
-            raise InvalidInput("NO_INPUT", "The input has no texts.")
-        if len(texts) > (most := MAX_DECODED_BYTES // (8 * self._manifest.spec.window)):
-            raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} texts a request at most.")
-        texts = [text.strip() for text in texts]  # As a table's cells were in training.
-        return Inputs(tokens=self._tokens.padded(texts, self._manifest.spec.window))
-
-    def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
-        return self.encode_texts(["a"] * rows)
-
-
-class ForecastPipeline(ColumnPipeline):
-    """Rows of history go in, and one forecast for each series comes out."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        from netkiln_core.kinds.forecast.series import columns_of
-
-        super().__init__(manifest)
-        self.columns = columns_of(manifest)
-
-    def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
-        return True
-
-    def encode_table(self, table: "Table", options: Options) -> Inputs:
-        from netkiln_core.kinds.forecast import series
-
-        manifest, spec, format = self._manifest, self._manifest.spec, self._manifest.series
-        windows, moments, names = [], [], []
-        found = series.read_series(table, manifest)
-        if len(found) > (most := MAX_DECODED_BYTES // self.examples(1)["history"].nbytes):
-            raise OverLimit("TOO_MANY_ROWS", f"This model takes {most:,} series a request at most.")
-        for one in found:
-            which = f" of {one.name!r}" if one.name else ""
-            if not len(one.steps):
-                raise InvalidInput(
-                    "NO_INPUT", f"No row{which} has a value for {listing(spec.target)} to forecast from."
-                )
-            windows.append(series.dense(one, one.ends()[1] + 1 - spec.window, spec.window, format))
-            for target, column in zip(spec.target, windows[-1].T, strict=False):
-                if np.isnan(column).all():
-                    raise InvalidInput("NO_INPUT", f"The last {spec.window} steps{which} have no value for {target!r}.")
-            moments.append(series.forecast_times(one, manifest))
-            names.append(one.name)
-        inputs = Inputs(history=np.stack(windows))
-        inputs.side_outputs = np.array(moments, object), np.array(names, object)
-        return inputs
-
-    def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
-        spec = self._manifest.spec
-        width = len(spec.target) + len(spec.inputs) + 4 * len(self._manifest.series.periods)
-        return Inputs(history=np.ones((rows, spec.window, width)))

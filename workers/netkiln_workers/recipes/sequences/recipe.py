@@ -24,7 +24,7 @@ from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.language import Served, step_signature
-from netkiln_workers.recipes.sequences.media import decoded, media_rows
+from netkiln_workers.recipes.sequences.media_files import decoded, media_rows
 from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce

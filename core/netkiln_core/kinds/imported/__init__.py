@@ -1,0 +1,1 @@
+"""ONNX models that were trained elsewhere, and map tensors to tensors."""

@@ -1,0 +1,1 @@
+"""Models that predict how users rate items, and recommend the best."""

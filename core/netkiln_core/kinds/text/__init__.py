@@ -1,0 +1,1 @@
+"""Models that predict a label or numbers from one column of text."""
