@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 
-from netkiln.errors import InvalidInput, listing
-from netkiln.files.splits import CALIBRATION, EVALUATION, TRAINING, choose_media_part
+from netkiln.errors import InvalidInput
+from netkiln.files.splits import CALIBRATION, EVALUATION, choose_media_part
 from netkiln.protocol.manifests import reads_documents
 from netkiln.protocol.names import ModelRef, check_name
 from netkiln.protocol.tensors import shape_fits
-from netkiln.specs import Cnn, Mlp, Rnn, TrainingSpec
+from netkiln.specs import TrainingSpec
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Quantisation, Sweep, Training
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.formats.labels import check_some_known
 from netkiln_core.formats.media import image_arrays
-from netkiln_core.kinds.base.class_checks import check_image_labels
+from netkiln_core.kinds.base.kind import TrainingRequest
 from netkiln_core.planning.plans import plan
 from netkiln_core.planning.sweeps import candidates_of, likeness
 from netkiln_core.runtime.writer import settings_of
-from netkiln_core.sizing.costs import check_size, cost, recurrent_cost
 from netkiln_core.store import Store
 from netkiln_service.batch_admission import admit_batch
 
@@ -54,29 +53,9 @@ def _training(store: Store, work: Training, spec: TrainingSpec | None = None) ->
     earlier = store.models.get(ModelRef.parse(name)) if (name := work.spec.start_from) else None
     if earlier:
         work.spec.start_from = str(ModelRef(earlier.name, earlier.version))
-    dataset = store.datasets.described(work.dataset)
-    asked = spec or TrainingSpec.parse(work.spec)
-    kind, spec = plan(dataset, asked, earlier.manifest if earlier else None, work.split)
-    members = spec.ensemble.size if spec.ensemble else 1
-    if kind == "sequences" and dataset.format == "image-folders":
-        _refuse_labels_file(work, dataset)
-        return [work.dataset, work.spec.start_from]
-    if dataset.parts[0].element_type == "cell":
-        if isinstance(spec.network, Rnn):
-            check_size(members * recurrent_cost(spec.network, spec.network.embedding or 1, 1).parameters)
-        elif kind == "table" and isinstance(spec.network, Mlp):
-            check_size(members * cost(spec.network, (len(spec.inputs),), 1).parameters)
-        return [*_one_document(work, dataset), work.spec.start_from]
-    selection = store.datasets.select(work, TRAINING)
-    shape = selection.image_shape(spec.image_shape)
-    if len(selection.classes) < 2:
-        raise InvalidInput(
-            "ONE_CLASS", f"Every row of {selection} has the label {listing(selection.classes)}. A classifier needs two."
-        )
-    if not (asked.task or earlier):
-        check_image_labels(str(selection), selection.part.rows, selection.classes)
-    if isinstance(spec.network, Mlp | Cnn):
-        check_size(members * cost(spec.network, shape, len(selection.classes)).parameters)
+    request = TrainingRequest(store.datasets.described_for(work), spec or TrainingSpec.parse(work.spec))
+    kind, planned = plan(request.data.dataset, request.spec, earlier.manifest if earlier else None, work.split)
+    kind.check_training(request, planned)
     return [work.dataset, work.labels, work.spec.start_from]
 
 
@@ -105,7 +84,7 @@ def _on_version(store: Store, work: Evaluation | Quantisation, roles: Sequence[s
                 "BAD_DATA", part.table_problem or f"{work.model} needs {needed}, which {dataset.name} is not."
             )
         return [*_one_document(work, dataset), work.model]
-    selection = store.datasets.select(work, roles)
+    selection = store.datasets.described_for(work).selection(roles, isinstance(work, Quantisation))
     row_shape = tuple(selection.part.row_shape)
     if not manifest.HasField("image"):
         if len(manifest.inputs) > 1 or selection.has_files:

@@ -211,13 +211,13 @@ def planned(text, **spec):
 def test_the_task_follows_from_the_columns():
     for target, task in {"STARS": "classify", 4: "regress"}.items():
         kind, spec = planned(REVIEWS, target=target, network="gru")
-        assert (kind, spec.task, spec.inputs) == ("texts", task, ("Review Text",))
+        assert (kind.name, spec.task, spec.inputs) == ("text", task, ("Review Text",))
     kind, spec = planned(REVIEWS, target="score", roles={"Stars": "category"})
-    assert (kind, spec.roles) == ("table", {"Review Text": "text", "stars": "category"})
-    assert planned(REVIEWS, target="stars", roles={4: "id"})[0] == "texts"
+    assert (kind.name, spec.roles) == ("table", {"Review Text": "text", "stars": "category"})
+    assert planned(REVIEWS, target="stars", roles={4: "id"}).kind.name == "text"
     assert planned(",x,y\n0,5,a\n1,7,a\n2,6,b\n", target="y")[1].inputs == ("x",)
     kind, spec = planned("movieId,timestamp,userId,rating\n" + "1,964982703,1,4\n" * 3, target="rating")
-    assert (kind, spec.inputs) == ("ratings", ("userId", "movieId"))
+    assert (kind.name, spec.inputs) == ("ratings", ("userId", "movieId"))
     assert planned("day,sales\n2024-01-01,3\n2024-01-02,4\n", target="sales")[1].task == "forecast"
     assert planned("Once upon a time, there was a kiln.\nIt was hot.\n\nThe end\n")[1].task == "generate"
 

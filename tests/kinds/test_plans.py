@@ -40,7 +40,7 @@ def test_a_damaged_table_trains_no_text_generator(damage):
     content, cause = DAMAGED[damage]
     with refused("BAD_TABLE", cause, "set task to generate"):
         planned(content)
-    assert planned(content, task="generate")[0] == "corpus"
+    assert planned(content, task="generate").kind.name == "language"
 
 
 def test_a_list_of_numbers_is_no_text_either():
@@ -57,7 +57,7 @@ def test_a_list_of_numbers_is_no_text_either():
     ],
 )
 def test_writing_is_still_a_text(text):
-    assert planned(text)[0] == "corpus"
+    assert planned(text).kind.name == "language"
 
 
 def scans(rows):
@@ -105,7 +105,7 @@ def test_what_cannot_be_learnt_is_said_plainly(case):
 def test_classes_are_taken_where_they_are_plausible_or_asked_for():
     assert planned(scans({"label": n % 25} for n in range(90)))[1].task == "classify"
     assert planned(REFUSED["image-to-age"][0], task="classify")[1].task == "classify"
-    assert planned(REFUSED["several-labels"][0], target="y", task="classify")[0] == "table"
+    assert planned(REFUSED["several-labels"][0], target="y", task="classify").kind.name == "table"
     towns = ["Paris, France", "Lyon, France", "Bonn, Germany"]
     assert planned(csv_text([{"x": n, "y": towns[n % 3]} for n in range(60)]), target="y")[1].task == "classify"
 

@@ -100,7 +100,9 @@ class Attempt:
         return dataset
 
     def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
-        selection = self.with_retries(lambda: self.store.datasets.select(work, roles))
+        selection = self.with_retries(lambda: self.store.datasets.described_for(work)).selection(
+            roles, isinstance(work, Quantisation)
+        )
         self.warn_of(selection.label_dataset.warnings)
         return selection
 

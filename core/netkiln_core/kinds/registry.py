@@ -1,13 +1,41 @@
-"""Which pipeline a version has."""
+"""The kinds of model. Only this module knows them all."""
 
 from collections.abc import Callable
 
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.kinds.base.kind import Kind
 from netkiln_core.kinds.base.pipeline import Pipeline
+from netkiln_core.kinds.forecast.kind import ForecastKind
 from netkiln_core.kinds.forecast.pipeline import ForecastPipeline
+from netkiln_core.kinds.images.kind import ImagesKind
 from netkiln_core.kinds.images.pipeline import ImagePipeline
+from netkiln_core.kinds.language.kind import LanguageKind
+from netkiln_core.kinds.ratings.kind import RatingsKind
+from netkiln_core.kinds.sequences.kind import SequencesKind
 from netkiln_core.kinds.sequences.pipeline import MediaPipeline
+from netkiln_core.kinds.table.kind import TableKind
+from netkiln_core.kinds.text.kind import TextKind
 from netkiln_core.kinds.text.pipeline import TextPipeline
+
+# A training job goes to the first kind that claims it, so the more particular kinds come first.
+KINDS: tuple[Kind, ...] = (
+    ForecastKind(),
+    LanguageKind(),
+    RatingsKind(),
+    SequencesKind(),
+    ImagesKind(),
+    TextKind(),
+    TableKind(),
+)
+
+
+def kind_of(manifest: Manifest) -> Kind:
+    by_task = {"generate": "language", "forecast": "forecast", "rate": "ratings", "transduce": "sequences"}
+    if manifest.medium or manifest.HasField("image"):
+        name = "sequences" if manifest.medium else "images"
+    else:
+        name = by_task.get(manifest.task, "text" if manifest.HasField("vocabulary") else "table")
+    return next(kind for kind in KINDS if kind.name == name)
 
 
 def pipeline_of(manifest: Manifest, read: Callable[[str], bytes]) -> Pipeline:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -16,7 +15,7 @@ from netkiln.protocol.names import DATASET_ID, check_encoding, dataset_id
 from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, Quantisation, Training
 from netkiln_core.formats.description import DESCRIPTION_FORMAT, describe
-from netkiln_core.formats.selection import Selection
+from netkiln_core.kinds.base.job_data import DescribedData
 from netkiln_core.store import orphaned_files
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database, now, page, timestamp
@@ -75,9 +74,9 @@ class DatasetStore:
             connection.execute(datasets.update().where(datasets.c.id == id).values(description=description))
         return self.get(id)
 
-    def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
+    def described_for(self, work: Training | Evaluation | Quantisation) -> DescribedData:
         labels = self.described(work.labels) if work.labels else None
-        return Selection.of(self.described(work.dataset), labels, work.split, roles, isinstance(work, Quantisation))
+        return DescribedData(self.described(work.dataset), labels, work.split)
 
     def open(self, id: str) -> BinaryIO:
         with self._database.read() as connection:

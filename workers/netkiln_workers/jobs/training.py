@@ -9,8 +9,8 @@ from torch import nn
 from netkiln.protocol.version_files import WEIGHTS_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job, JobResult, Training
-from netkiln_core.kinds.base.guesses import left_out, naming_guess
 from netkiln_core.planning.plans import plan
+from netkiln_core.planning.unused_columns import unused_column_warnings
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.recipes import forecast, language, ratings, table, text
 from netkiln_workers.recipes.images import recipe as images
@@ -26,13 +26,13 @@ from netkiln_workers.training.validation import held_out
 from netkiln_workers.training.warm_start import Earlier, weights_file
 
 PROBLEMS = {
-    "corpus": language.prepare,
+    "language": language.prepare,
     "images": images.prepare,
     "ratings": ratings.prepare,
     "sequences": sequences.prepare,
-    "series": forecast.prepare,
+    "forecast": forecast.prepare,
     "table": table.prepare,
-    "texts": text.prepare,
+    "text": text.prepare,
 }
 
 
@@ -67,11 +67,11 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     kind, asked = plan(dataset, specs[0].but(seed=work.spec.seed), before, work.split)
     # A later attempt keeps the first one's choices, so that its checkpoints fit.
     resolved = TrainingSpec.parse(job.resolved_spec) if job.HasField("resolved_spec") else None
-    device = choose_device(asked, kind)
+    device = choose_device(asked, kind.name)
     torch.manual_seed(asked.seed)
-    with naming_guess(specs[0], asked.task):
-        problem = PROBLEMS[kind](TrainingContext(attempt, work, device, before), resolved or asked)
-    attempt.warn_of(left_out(dataset, specs[0], problem.spec, problem.manifest))
+    with kind.naming_guess(specs[0], asked.task):
+        problem = PROBLEMS[kind.name](TrainingContext(attempt, work, device, before), resolved or asked)
+    attempt.warn_of(unused_column_warnings(kind, dataset, specs[0], problem.spec, problem.manifest))
     if not resolved:
         problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
 

@@ -35,7 +35,7 @@ def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
     fast = fast and (
         problem == "images"
         or (problem == "table" and not spec.network)
-        or (problem in ("corpus", "sequences") and is_lstm and kind == "cpu")
+        or (problem in ("language", "sequences") and is_lstm and kind == "cpu")
     )
     return Device(torch.device(kind), fast if spec.precision == "auto" else spec.precision == "bf16")
 

@@ -5,6 +5,7 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.datasets_pb2 import Column, Part
 from netkiln_core.formats.column_names import find_column
 from netkiln_core.kinds.base.class_checks import check_media_classes, check_one_label, no_media_regression
+from netkiln_core.kinds.base.job_data import DescribedData
 
 
 def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
@@ -15,18 +16,34 @@ def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
     elif spec.target or spec.task == "transduce":
         raise InvalidInput("BAD_SPEC", f"{file} has class folders, and no table that gives a text for each file.")
     spec = spec.filled(task="classify")
-    medium = part.element_type.replace("file", "image")
-    unused = {
-        "inputs": not part.columns,
-        "roles": not part.columns,
-        "window": medium != "video",
-        "image_shape": medium == "audio",
-        "tokens": spec.task == "classify",
-        "vocabulary_size": spec.task == "classify",
-    }
-    if key := next((key for key, is_unused in unused.items() if is_unused and not spec.is_open(key)), None):
-        raise InvalidInput("BAD_SPEC", f"spec.{key} has no meaning for {spec.task} of {medium} files. Leave it out.")
+    medium = medium_of(part)
+    meaningless_keys = []
+    if not part.columns:
+        meaningless_keys += ["inputs", "roles"]
+    if medium != "video":
+        meaningless_keys.append("window")
+    if medium == "audio":
+        meaningless_keys.append("image_shape")
+    if spec.task == "classify":
+        meaningless_keys += ["tokens", "vocabulary_size"]
+    for key in meaningless_keys:
+        if not spec.is_open(key):
+            raise InvalidInput(
+                "BAD_SPEC", f"spec.{key} has no meaning for {spec.task} of {medium} files. Leave it out."
+            )
     return spec.but(inputs=())
+
+
+def medium_of(part: Part) -> str:
+    """One of audio, image and video. A description calls the images in class folders files."""
+    return "image" if part.element_type == "file" else part.element_type
+
+
+def refuse_labels_file(data: DescribedData) -> None:
+    if data.labels:
+        raise InvalidInput(
+            "BAD_DATA", f"{data.dataset.name} has its labels in folders or a table, so it takes no labels file."
+        )
 
 
 def _with_target(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
@@ -50,11 +67,12 @@ def _with_target(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
             "names. Leave inputs and roles out to learn from the files alone, or give the table without the files "
             "to learn from its columns.",
         )
-    task = spec.task or _task(file, part.rows, target, roles.get(target.name))
+    task = spec.task or _guess_task(file, part.rows, target, roles.get(target.name))
     return spec.but(task=task, target=(target.name,))
 
 
-def _task(file: str, rows: int, target: Column, role: str | None) -> str:
+def _guess_task(file: str, rows: int, target: Column, role: str | None) -> str:
+    """`role` is the one that the spec gives the target, if any."""
     if role == "number":
         raise no_media_regression()
     if role:

@@ -1,0 +1,25 @@
+"""Plans a model that reads one column of text."""
+
+from netkiln.specs import Rnn, TrainingSpec
+from netkiln_core.kinds.base.kind import COLUMN_KEYS, TOKEN_KEYS, Kind, TrainingRequest
+from netkiln_core.kinds.base.task_rules import CLASSIFY, REGRESS
+
+
+class TextKind(Kind):
+    name = "text"
+    title = "a text column"
+    tasks = (CLASSIFY, REGRESS)
+    networks = ("gru", "lstm", "rnn")
+    spec_keys = COLUMN_KEYS | TOKEN_KEYS | {"ensemble"}
+    inherited_keys = TOKEN_KEYS
+
+    def claims(self, request: TrainingRequest) -> bool:
+        spec = request.spec
+        if not request.data.is_document:
+            return False
+        if isinstance(spec.network, Rnn) or spec.tokens:
+            return True
+        return not spec.network and request.table.has_one_text_input
+
+    def plan(self, request: TrainingRequest) -> TrainingSpec:
+        return request.table.spec_with_task().but(inputs=(request.table.text_input(),))
