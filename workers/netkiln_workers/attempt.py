@@ -3,19 +3,16 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
 from netkiln.errors import Unavailable
-from netkiln.files.documents import DocumentSource
-from netkiln.files.sources import open_source
-from netkiln.v1.datasets_pb2 import Dataset
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult, Progress, Quantisation, Training
-from netkiln.v1.models_pb2 import ImageFormat, Manifest
+from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.formats.selection import Loaded, Selection
+from netkiln_core.kinds.base.job_data import JobData
 from netkiln_core.store import Store
 from netkiln_core.store.leases import Lease
 
@@ -94,30 +91,20 @@ class Attempt:
         for warning in warnings:
             self.warn(warning.reason, warning.message)
 
-    def dataset(self, id: str) -> Dataset:
-        dataset = self.with_retries(lambda: self.store.datasets.described(id))
-        self.warn_of(dataset.warnings)
-        return dataset
-
-    def select(self, work: Training | Evaluation | Quantisation, roles: Sequence[str]) -> Selection:
-        selection = self.with_retries(lambda: self.store.datasets.described_for(work)).selection(
-            roles, isinstance(work, Quantisation)
+    def data(self, work: Training | Evaluation | Quantisation) -> JobData:
+        """The data that `work` names. The job gets the warnings that were found when it was stored."""
+        described = self.with_retries(lambda: self.store.datasets.described_for(work))
+        self.warn_of(described.dataset.warnings)
+        if described.labels:
+            self.warn_of(described.labels.warnings)
+        return JobData(
+            described.dataset,
+            described.labels,
+            described.split,
+            job=self,
+            open_dataset=self.store.datasets.open,
+            max_bytes=self.store.settings.max_data_bytes,
         )
-        self.warn_of(selection.label_dataset.warnings)
-        return selection
-
-    def load(self, selection: Selection, format: ImageFormat | None) -> Loaded:
-        """Without a format, rows stay as they are stored."""
-        open, limit = self.store.datasets.open, self.store.settings.max_data_bytes
-        if format is None:
-            return self.with_retries(lambda: selection.load_array(open, limit))
-        return self.with_retries(lambda: selection.load_images(open, format, limit, self.tick))
-
-    def document(self, id: str) -> DocumentSource:
-        dataset, file = self.dataset(id), self.with_retries(lambda: self.store.datasets.open(id))
-        with file, open_source(file, dataset.name, self.store.settings.max_data_bytes, dataset.encoding) as source:
-            assert isinstance(source, DocumentSource)
-            return source.loaded()
 
     def publish(self, result: JobResult, manifest: Manifest, files: Mapping[str, bytes], promote: bool) -> None:
         self.with_retries(self.lease.renew)  # A cancelled job should leave no files behind.

@@ -13,6 +13,7 @@ from netkiln.protocol.tensors import Array
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.kinds.base.pipeline import Given, Options
+from netkiln_core.runtime.wire import field
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode
@@ -20,7 +21,6 @@ from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.model import ServedModel
 from netkiln_service.serving.predictor import Parsed, Predictor
-from netkiln_service.serving.wire import field
 
 EXTENSIONS = ["binary_tensor_data", "classification", "generate", "model_configuration", "model_repository"]
 _MARKS = {

@@ -13,9 +13,9 @@ from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.kinds.base.pipeline import Options
 from netkiln_core.kinds.ratings.pipeline import DEFAULT_TOP
+from netkiln_core.runtime.wire import field_start, tensor_encoder
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
-from netkiln_service.serving.wire import field_start, tensor_encoder
 
 WARNINGS_PARAMETER = "warnings"
 _CONTENTS = {

@@ -8,9 +8,9 @@ from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln.protocol.tensors import Array
 from netkiln.v1 import predictions_pb2 as pb
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.runtime.wire import field, field_start, tensor_encoder
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
-from netkiln_service.serving.wire import field, field_start, tensor_encoder
 
 
 def encoder(form: pb.PredictRequest, model: ServedModel) -> Encode:

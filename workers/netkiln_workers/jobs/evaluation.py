@@ -13,6 +13,7 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables.readings import by_own_conventions
 from netkiln_core.kinds.base.pipeline import Options
+from netkiln_core.kinds.base.targets import read_targets
 from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session, place
 from netkiln_core.scoring.metrics import label_result, number_result
@@ -21,7 +22,6 @@ from netkiln_workers.jobs import sequence_scoring
 from netkiln_workers.jobs.scoring import Scoring
 from netkiln_workers.recipes import forecast, language
 from netkiln_workers.recipes.source_table import evaluation_table
-from netkiln_workers.recipes.targets import read_targets
 
 _BY_TASK = {"generate": language.evaluate, "forecast": forecast.evaluate, "transduce": sequence_scoring.evaluate}
 _RUN_ROWS = 128
@@ -31,7 +31,7 @@ def evaluate(attempt: Attempt, job: Job) -> None:
     work, store = job.evaluation, attempt.store
     ref = ModelRef.parse(work.model)
     manifest = attempt.with_retries(lambda: store.models.get(ref)).manifest
-    if manifest.medium or attempt.dataset(work.dataset).parts[0].element_type == "cell":
+    if manifest.medium or attempt.data(work).is_document:
         session = Session(attempt.with_retries(lambda: store.models.graph(ref)))
         result = _BY_TASK.get(manifest.task, sequence_scoring.evaluate if manifest.medium else _on_table)(
             attempt, work, manifest, session

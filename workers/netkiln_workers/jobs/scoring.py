@@ -27,10 +27,10 @@ class Scoring:
         self.manifest = attempt.with_retries(lambda: models.get(self.ref)).manifest
         self.graph = attempt.with_retries(lambda: models.graph(self.ref))
         self._pipeline = pipeline_of(self.manifest, partial(models.read, self.ref))
-        self._selection = attempt.select(work, roles)
+        self._selection = (data := attempt.data(work)).selection(roles, isinstance(work, Quantisation))
         attempt.report(f"Running {self.ref} on {self._selection.part.rows:,} rows from {self._selection}.")
         format = self.manifest.image if self.manifest.HasField("image") else None
-        self._rows, self.labels = attempt.load(self._selection, format)
+        self._rows, self.labels = data.images(self._selection, format) if format else data.arrays(self._selection)
         if format and not self._selection.has_files:
             image_arrays.check_whole_set(self._rows, format, self._selection.dataset.name)
         self.all_rows = np.arange(len(self._rows))

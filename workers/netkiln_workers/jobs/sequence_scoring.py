@@ -16,15 +16,15 @@ from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.formats.labels import Labels
 from netkiln_core.kinds.base.alignment import aligned
 from netkiln_core.kinds.base.pipeline import Inputs, Options, Pipeline
+from netkiln_core.kinds.base.targets import read_targets
 from netkiln_core.kinds.registry import pipeline_of
+from netkiln_core.kinds.sequences.media_rows import media_rows
 from netkiln_core.kinds.text.pipeline import TextPipeline
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.writer import Writer
 from netkiln_core.scoring.metrics import label_result, text_metrics
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.recipes.sequences.media_files import media_rows
 from netkiln_workers.recipes.source_table import evaluation_table
-from netkiln_workers.recipes.targets import read_targets
 
 _ROWS = 64
 Batches = Iterator[tuple[Sequence[int], Inputs]]
@@ -55,7 +55,7 @@ def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Se
         table = aligned(evaluation_table(attempt, work, manifest), manifest, names)
         run(_texts(pipeline, table[table.names[0]].to_pylist()))
     else:
-        with media_rows(attempt, work, EVALUATION, bool(manifest.spec.target)) as rows:
+        with media_rows(attempt.data(work), EVALUATION, bool(manifest.spec.target)) as rows:
             by_name = manifest.spec.target and rows.table.names != ["path", "label"]
             table = aligned(rows.table, manifest, manifest.spec.target) if by_name else rows.table
             run(_files(pipeline, rows.files))

@@ -62,16 +62,16 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     """Several `specs` are a sweep's, which differ only in what a stack allows. They train for `share` of the epochs."""
     earlier = Earlier.read(attempt, work.spec.start_from) if work.spec.start_from else None
     before = earlier and earlier.manifest
-    dataset = attempt.dataset(work.dataset)
+    data = attempt.data(work)
     # All of a sweep's trials share one split.
-    kind, asked = plan(dataset, specs[0].but(seed=work.spec.seed), before, work.split)
+    kind, asked = plan(data.dataset, specs[0].but(seed=work.spec.seed), before, work.split)
     # A later attempt keeps the first one's choices, so that its checkpoints fit.
     resolved = TrainingSpec.parse(job.resolved_spec) if job.HasField("resolved_spec") else None
     device = choose_device(asked, kind.name)
     torch.manual_seed(asked.seed)
     with kind.naming_guess(specs[0], asked.task):
-        problem = PROBLEMS[kind.name](TrainingContext(attempt, work, device, before), resolved or asked)
-    attempt.warn_of(unused_column_warnings(kind, dataset, specs[0], problem.spec, problem.manifest))
+        problem = PROBLEMS[kind.name](TrainingContext(attempt, data, device, before), resolved or asked)
+    attempt.warn_of(unused_column_warnings(kind, data.dataset, specs[0], problem.spec, problem.manifest))
     if not resolved:
         problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
 

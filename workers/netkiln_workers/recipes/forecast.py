@@ -14,12 +14,12 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.readings import by_own_conventions
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.times import share_of_times
 from netkiln_core.kinds.base.alignment import aligned
+from netkiln_core.kinds.base.targets import no_targets
 from netkiln_core.kinds.forecast import series
 from netkiln_core.kinds.forecast.series import Series
 from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
@@ -30,7 +30,6 @@ from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.rnn import Forecaster
 from netkiln_workers.recipes.source_table import enter_table, evaluation_table, with_learnt_readings
-from netkiln_workers.recipes.targets import no_targets
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
@@ -114,7 +113,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 
 
 def _with_readings(context: TrainingContext, spec: TrainingSpec) -> Table:
-    table, names = read_table(context.attempt.document(context.work.dataset)), spec.time_column
+    table, names = context.data.table(), spec.time_column
     is_dated = len(names) == 1 and share_of_times(table[names[0]], names[0]) > 0.5
     roles = dict.fromkeys(spec.inputs, "number") | dict.fromkeys(names, "date" if is_dated else "number")
     return with_learnt_readings(context, table, spec, roles)

@@ -90,8 +90,8 @@ class Served(nn.Module):
 
 
 def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
-    attempt, work, device, earlier = context
-    source = attempt.document(work.dataset)
+    attempt, data, device, earlier = context
+    source = data.document()
     text = source.text
     spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)) * (len(text) >= 2000))
     spec = spec.filled(tokens="subwords" if spec.vocabulary_size else "characters")
@@ -179,7 +179,7 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
 
 
 def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
-    text, tokens = attempt.document(work.dataset).text, Tokens(manifest.vocabulary)
+    text, tokens = attempt.data(work).document().text, Tokens(manifest.vocabulary)
     targets = tokens.encode(text)
     # Long stretches side by side. Each starts without its context, which costs a few nats in 100,000 tokens.
     lanes = min(64, -(-len(targets) // 100_000))

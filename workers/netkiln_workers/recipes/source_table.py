@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Evaluation
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.readings import learn_readings
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.base.table_hints import evaluation_hints
@@ -15,7 +14,7 @@ from netkiln_workers.training.problem import TrainingContext
 
 def training_table(context: TrainingContext, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
     """`roles` are those of the inputs."""
-    return with_learnt_readings(context, read_table(context.attempt.document(context.work.dataset)), spec, roles)
+    return with_learnt_readings(context, context.data.table(), spec, roles)
 
 
 def with_learnt_readings(context: TrainingContext, table: Table, spec: TrainingSpec, roles: Mapping[str, str]) -> Table:
@@ -30,9 +29,9 @@ def enter_table(context: TrainingContext, table: Table, manifest: Manifest) -> N
     manifest.columns.extend(table.names)
     manifest.headerless = not table.has_header
     manifest.readings.extend(one for one in table.readings.values() if one.role != "category" or one.true_spelling)
-    manifest.encoding = context.attempt.dataset(context.work.dataset).encoding
+    manifest.encoding = context.data.dataset.encoding
     context.attempt.warn_of(table.findings.warnings())
 
 
 def evaluation_table(attempt: Attempt, work: Evaluation, manifest: Manifest) -> Table:
-    return read_table(attempt.document(work.dataset), evaluation_hints(manifest))
+    return attempt.data(work).table(evaluation_hints(manifest))

@@ -1,7 +1,5 @@
 """A table's target columns, as labels or as numbers, and the task that they make."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from netkiln.errors import InvalidInput, listing
@@ -9,34 +7,13 @@ from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.labels import Labels, other_spellings
-from netkiln_core.formats.tables.parsing import label_column, note_spellings, number_column
+from netkiln_core.formats.tables.parsing import note_spellings
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.base.targets import Targets, read_targets
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.classify import classifier
 from netkiln_workers.tasks.regress import Regress
-
-Targets = Labels | Array
-
-
-def read_targets(attempt: Attempt, table: Table, names: Sequence[str], task: str | None) -> tuple[Targets, Array]:
-    """The targets of the rows that have any, and a flag for each row that does."""
-    targets: Targets
-    if task == "classify":
-        targets, known = label_column(table[names[0]], names[0])
-    else:
-        values = np.column_stack([number_column(table, name) for name in names])
-        targets = values[known := ~np.isnan(values).all(axis=1)]
-    if not known.any():
-        raise no_targets(table, names)
-    if not known.all():
-        rows = listing((np.flatnonzero(~known) + 1).tolist())
-        attempt.warn("ROWS_LEFT_OUT", f"{np.sum(~known):,} rows have no {listing(names)} and are left out: {rows}.")
-    return targets, known
-
-
-def no_targets(table: Table, names: Sequence[str]) -> InvalidInput:
-    return InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(names)}.")
 
 
 def training_targets(attempt: Attempt, table: Table, spec: TrainingSpec) -> tuple[Targets, Array]:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
-from netkiln.v1.jobs_pb2 import Training
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.kinds.base.job_data import JobData
 from netkiln_core.system.machine import free_memory_bytes
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.tasks import Task
@@ -23,7 +23,7 @@ class TrainingContext(NamedTuple):
     """What a problem is prepared from, besides the spec."""
 
     attempt: Attempt
-    work: Training
+    data: JobData
     device: Device
     earlier: Manifest | None
     """Of the version to start from, whose way of reading the input must be kept."""

@@ -9,8 +9,9 @@ from netkiln.errors import InvalidInput
 from netkiln.files.documents import DocumentSource
 from netkiln.files.sources import Source, open_source
 from netkiln.v1.datasets_pb2 import Dataset, Part
+from netkiln.v1.models_pb2 import ImageFormat
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.formats.selection import Selection
+from netkiln_core.formats.selection import Loaded, Selection
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
 
 if TYPE_CHECKING:
@@ -92,3 +93,11 @@ class JobData(DescribedData):
         from netkiln_core.formats.tables.documents import read_table  # It imports Arrow, which takes 40 MB.
 
         return read_table(self.document(), hints)
+
+    def arrays(self, selection: Selection) -> Loaded:
+        return self.job.with_retries(lambda: selection.load_array(self.open_dataset, self.max_bytes))
+
+    def images(self, selection: Selection, format: ImageFormat) -> Loaded:
+        return self.job.with_retries(
+            lambda: selection.load_images(self.open_dataset, format, self.max_bytes, self.job.tick)
+        )

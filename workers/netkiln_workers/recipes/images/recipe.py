@@ -62,7 +62,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 
 
 def _from_files(context: TrainingContext, spec: TrainingSpec) -> tuple[ImageSet, str]:
-    selection = context.attempt.select(context.work, TRAINING)
+    selection = context.data.selection(TRAINING)
     return load_image_set(context.attempt, selection, selection.image_shape(spec.image_shape)), str(selection)
 
 

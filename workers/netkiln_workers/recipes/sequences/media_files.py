@@ -1,63 +1,24 @@
 """Reads a job's rows of media files, with the text or label of each."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain, islice
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from netkiln.errors import InvalidInput, OverLimit, listing
-from netkiln.files.folders import FolderSource
-from netkiln.files.sources import open_source
-from netkiln.files.splits import choose_media_part
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
-from netkiln.v1.jobs_pb2 import Evaluation, Training
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.class_folders import classes_by_part
 from netkiln_core.formats.media import audio, image_files
 from netkiln_core.formats.media.image_arrays import file_format
-from netkiln_core.formats.media_tables import MediaTable, MediaTables
-from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.sequences.media_rows import MediaRows
 from netkiln_core.kinds.sequences.pipeline import steps_of
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.devices import check_fits
 
 _SAMPLE_FILES, _MAX_PIXELS, _USUAL_FRAMES = 64, 96 * 96, 32
 MAX_BAD_SHARE = 0.1
-
-
-class MediaRows(NamedTuple):
-    table: Table
-    column: str
-    medium: str
-    files: Iterator[tuple[int, bytes]]
-    """Each row's number and file, in no order."""
-    deep_range: Sequence[float]
-
-
-@contextmanager
-def media_rows(
-    attempt: Attempt, work: Training | Evaluation, roles: Sequence[str], from_table: bool
-) -> Iterator[MediaRows]:
-    """Class folders come as a table with the columns path and label."""
-    datasets, limit = attempt.store.datasets, attempt.store.settings.max_data_bytes
-    dataset, file = attempt.dataset(work.dataset), attempt.with_retries(lambda: datasets.open(work.dataset))
-    part = choose_media_part(dataset, work.split, roles, from_table)
-    with file, open_source(file, dataset.name, limit, dataset.encoding) as source:
-        assert isinstance(source, FolderSource)
-        tables, medium = MediaTables(source, limit), part.element_type.replace("file", "image")
-        if part.columns:
-            found = tables.tables[part.name]
-        else:
-            classes = classes_by_part(source.name, (one.path for one in source.members(audio=medium == "audio")))[
-                part.name
-            ]
-            columns = [pa.array(list(classes)), pa.array(list(classes.values()))]
-            found = MediaTable(Table(dataset.name, ["path", "label"], columns), "", "path")
-        yield MediaRows(found.table, found.column, medium, tables.contents(found, found.table), part.deep_range)
 
 
 def decoded(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest: Manifest) -> dict[int, Array]:

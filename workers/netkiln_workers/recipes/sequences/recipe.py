@@ -15,8 +15,8 @@ from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.sequences.media_rows import media_rows
 from netkiln_core.kinds.sequences.pipeline import padded, step_shape
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, cost, recurrent_cost, total
@@ -24,7 +24,7 @@ from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.language import Served, step_signature
-from netkiln_workers.recipes.sequences.media_files import decoded, media_rows
+from netkiln_workers.recipes.sequences.media_files import decoded
 from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce
@@ -95,20 +95,20 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 
 def _read(context: TrainingContext, spec: TrainingSpec) -> tuple[Table, list[Array], Manifest, TrainingSpec]:
     """The rows that can be used, and each one's input as steps."""
-    attempt, work, _, earlier = context
+    attempt, data, _, earlier = context
     manifest = Manifest()
-    if attempt.dataset(work.dataset).format == "image-folders":
+    if data.is_folder:
         if earlier:
             manifest = Manifest(
                 medium=earlier.medium, frame=earlier.frame, sample_rate=earlier.sample_rate, spec=earlier.spec
             )
-        with media_rows(attempt, work, TRAINING, bool(spec.target)) as rows:
+        with media_rows(data, TRAINING, bool(spec.target)) as rows:
             found, table = decoded(attempt, rows, spec, manifest), rows.table
         kept, spec = sorted(found), spec.filled(window=manifest.spec.window or None)
         table = replace(table, columns=[one.take(kept) for one in table.columns])
         sources = [found[row] for row in kept]
     else:
-        table, spec = read_table(attempt.document(work.dataset)), spec.filled(window=128)
+        table, spec = data.table(), spec.filled(window=128)
         texts = table[spec.inputs[0]].to_pylist()
         tokens = Tokens(earlier.vocabulary) if earlier else _vocabulary(texts, spec, fold=True)
         sources = [one[: spec.window] if len(one) else np.zeros(1, np.int64) for one in tokens.encode_each(texts)]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from netkiln.protocol.tensors import DTYPES, Array, to_bytes
-from netkiln_service.serving.batcher import Encode
+
+Encode = Callable[[Sequence[Array]], bytes]
 
 
 def field_start(number: int, size_bytes: int) -> bytes:
