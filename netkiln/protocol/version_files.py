@@ -6,16 +6,10 @@ GRAPH_FILE = "model.onnx"
 SERVED_FILE = "served.onnx"
 DECODER_FILE = "decoder.onnx"
 WEIGHTS_FILE = "weights.safetensors"
-# Each user's and item's vector with its bias, in the ratings' units; and which items each user has rated.
-FACTORS_FILE = "factors.npz"
-# The end of each series, which evaluation needs for the first rows of data that follows on.
-RECENT_FILE = "recent.npz"
 # A serialised ModelDetails that holds only the mistakes.
 MISTAKES_FILE = "mistakes.pb"
 
-# A bundle that holds any other file is refused.
-STORED_FILES = frozenset(
-    {MANIFEST_FILE, GRAPH_FILE, SERVED_FILE, DECODER_FILE, WEIGHTS_FILE, FACTORS_FILE, RECENT_FILE, MISTAKES_FILE}
-)
+# A kind of model may add files of its own to these.
+COMMON_FILES = frozenset({MANIFEST_FILE, GRAPH_FILE, SERVED_FILE, DECODER_FILE, WEIGHTS_FILE, MISTAKES_FILE})
 # The whole version, which is packed when it is asked for.
 BUNDLE_FILE = "model.kiln"

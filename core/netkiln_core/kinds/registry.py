@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from netkiln.errors import FailedPrecondition
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import Kind
 from netkiln_core.kinds.base.pipeline import Pipeline
@@ -9,6 +10,7 @@ from netkiln_core.kinds.forecast.kind import ForecastKind
 from netkiln_core.kinds.forecast.pipeline import ForecastPipeline
 from netkiln_core.kinds.images.kind import ImagesKind
 from netkiln_core.kinds.images.pipeline import ImagePipeline
+from netkiln_core.kinds.imported.kind import IMPORTED
 from netkiln_core.kinds.language.kind import LanguageKind
 from netkiln_core.kinds.ratings.kind import RatingsKind
 from netkiln_core.kinds.sequences.kind import SequencesKind
@@ -26,16 +28,17 @@ KINDS: tuple[Kind, ...] = (
     ImagesKind(),
     TextKind(),
     TableKind(),
+    IMPORTED,
 )
 
 
 def kind_of(manifest: Manifest) -> Kind:
-    by_task = {"generate": "language", "forecast": "forecast", "rate": "ratings", "transduce": "sequences"}
-    if manifest.medium or manifest.HasField("image"):
-        name = "sequences" if manifest.medium else "images"
-    else:
-        name = by_task.get(manifest.task, "text" if manifest.HasField("vocabulary") else "table")
-    return next(kind for kind in KINDS if kind.name == name)
+    for kind in KINDS:
+        if kind.name == manifest.kind:
+            return kind
+    raise FailedPrecondition(
+        "UNKNOWN_KIND", f"This netkiln does not know the kind of model {manifest.kind[:80]!r}. Upgrade netkiln."
+    )
 
 
 def pipeline_of(manifest: Manifest, read: Callable[[str], bytes]) -> Pipeline:

@@ -12,12 +12,15 @@ from google.protobuf import json_format
 
 from netkiln.errors import FailedPrecondition, InvalidInput, OverLimit, listing
 from netkiln.protocol.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES
-from netkiln.protocol.version_files import MANIFEST_FILE, STORED_FILES
+from netkiln.protocol.version_files import COMMON_FILES, MANIFEST_FILE
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.kinds.registry import KINDS
 from netkiln_core.store.formats import FORMAT, manifest_json, upgrade
 
 BUNDLE_FORMAT = 1
-_INDEX_FILE, _MAX_INDEX_BYTES = "bundle.json", 1 << 20
+_INDEX_FILE = "bundle.json"
+_MAX_INDEX_BYTES = 1 << 20
+_KNOWN_FILES = COMMON_FILES.union(*(kind.files for kind in KINDS))
 
 
 def write_bundle(manifest: Manifest, files: Iterable[tuple[str, BinaryIO]], target: BinaryIO) -> None:
@@ -68,7 +71,7 @@ def _checked_files(archive: zipfile.ZipFile) -> dict[str, bytes]:
         raise _too_new()
     checksums = index["sha256"]
     unlisted_or_lacking = (sizes.keys() - {_INDEX_FILE}) ^ checksums.keys()
-    if odd := unlisted_or_lacking | (checksums.keys() - STORED_FILES):
+    if odd := unlisted_or_lacking | (checksums.keys() - _KNOWN_FILES):
         raise damaged(f"it lacks or should not have {listing(sorted(name[:80] for name in odd))}")
     files = {name: archive.read(name) for name in checksums}
     for name, content in files.items():

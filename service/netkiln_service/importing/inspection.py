@@ -12,6 +12,7 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import HELD_AS
 from netkiln.protocol.version_files import GRAPH_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
+from netkiln_core.kinds.imported.kind import IMPORTED
 from netkiln_core.runtime.sessions import Session
 from netkiln_service.importing.independence import why_rows_depend
 
@@ -44,6 +45,7 @@ def inspect(model: onnx.ModelProto, content: bytes) -> tuple[Manifest, dict[str,
     if not inputs:
         raise InvalidInput("BAD_MODEL", "The model has no inputs.")
     manifest = Manifest(inputs=map(_info, inputs), outputs=map(_info, graph.output))
+    IMPORTED.mark(manifest)
     manifest.parameters = sum(math.prod(tensor.dims) for tensor in graph.initializer)
     served = model.SerializeToString() if _widen_bf16(graph, inputs) else None
     Session(served or content)

@@ -9,24 +9,21 @@ from netkiln.errors import NetkilnError
 from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE, SERVED_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.registry import pipeline_of
+from netkiln_core.kinds.imported.kind import IMPORTED
+from netkiln_core.kinds.registry import KINDS, kind_of, pipeline_of
 from netkiln_core.runtime.sessions import Session, with_embedding
 from netkiln_core.runtime.stepping import step_example
 from netkiln_core.runtime.writer import Writer
 from netkiln_core.store.bundles import damaged
 from netkiln_service.importing.inspection import inspect, load_whole
 
-# The inputs and outputs of our graphs that take coded rows, tokens, windows or frames. Only an image model's takes
-# what a user has.
-_PREPARED_INPUTS = {"rows", "tokens", "history", "source", "state", "memory"}
-_OUTPUTS = {"probabilities", "values", "forecast", "memory", "log_probabilities", "next_state"}
-
 
 def needs_preprocessing(model: onnx.ModelProto) -> bool:
     """It goes by the names that our exporter gives, so that it also knows files from earlier releases."""
     inputs, outputs = model.graph.input, model.graph.output
     has_our_axis = all(any(axis.dim_param == "rows" for axis in one.type.tensor_type.shape.dim) for one in inputs)
-    has_our_names = {one.name for one in inputs} <= _PREPARED_INPUTS and {one.name for one in outputs} <= _OUTPUTS
+    names = {one.name for one in (*inputs, *outputs)}
+    has_our_names = any(names <= kind.graph_names for kind in KINDS)
     return model.producer_name == "pytorch" and bool(inputs) and has_our_axis and has_our_names
 
 
@@ -34,7 +31,7 @@ def check_bundled(manifest: Manifest, files: dict[str, bytes]) -> tuple[Manifest
     """Returns what to store."""
     if GRAPH_FILE not in files:
         raise damaged(f"it lacks {GRAPH_FILE}")
-    if not manifest.task:  # It was imported there, so all that its graph shows is found anew.
+    if manifest.kind == IMPORTED.name:  # It was imported there, so all that its graph shows is found anew.
         found, files = inspect(load_whole(files[GRAPH_FILE]), files[GRAPH_FILE])
         found.MergeFrom(
             Manifest(classes=manifest.classes, metrics=manifest.metrics, quantised_from=manifest.quantised_from)
@@ -64,6 +61,7 @@ def _check_arrays(files: dict[str, bytes]) -> None:
 def _try(manifest: Manifest, files: dict[str, bytes]) -> None:
     """Loads and runs it as serving will."""
     TrainingSpec.parse(manifest.spec)
+    kind_of(manifest).mark(manifest)
     pipeline, graph = pipeline_of(manifest, files.__getitem__), files[GRAPH_FILE]
     if manifest.state_shape:
         attends = Writer(manifest).attends

@@ -71,6 +71,7 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     torch.manual_seed(asked.seed)
     with kind.naming_guess(specs[0], asked.task):
         problem = PROBLEMS[kind.name](TrainingContext(attempt, data, device, before), resolved or asked)
+    kind.mark(problem.manifest)
     attempt.warn_of(unused_column_warnings(kind, data.dataset, specs[0], problem.spec, problem.manifest))
     if not resolved:
         problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))

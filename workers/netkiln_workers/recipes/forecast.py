@@ -9,7 +9,6 @@ from torch import Tensor
 from netkiln.errors import InvalidInput
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
-from netkiln.protocol.version_files import RECENT_FILE
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
 from netkiln.v1.jobs_pb2 import Evaluation, JobResult
@@ -21,6 +20,7 @@ from netkiln_core.formats.tables.times import share_of_times
 from netkiln_core.kinds.base.alignment import aligned
 from netkiln_core.kinds.base.targets import no_targets
 from netkiln_core.kinds.forecast import series
+from netkiln_core.kinds.forecast.kind import RECENT_FILE
 from netkiln_core.kinds.forecast.series import Series
 from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
 from netkiln_core.kinds.forecast.time_texts import time_texts

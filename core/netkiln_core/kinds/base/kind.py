@@ -12,8 +12,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from netkiln.errors import InvalidInput, OverLimit
+from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
+from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.job_data import DescribedData
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import TaskRules
@@ -64,6 +66,10 @@ class Kind(ABC):
     inherited_keys: frozenset[str] = frozenset()
     """The keys that `start_from` takes from the earlier version, besides the task, the network and the columns."""
     ensemble_methods: tuple[str, ...] = ("restarts", "boosting")
+    files: tuple[str, ...] = ()
+    """The names of the files that only its versions have. A bundle may hold no file that no kind names."""
+    graph_names: frozenset[str] = frozenset()
+    """The names of its graphs' inputs and outputs, if a graph is of no use without the rest of its version."""
 
     # Planning a training job.
 
@@ -111,6 +117,26 @@ class Kind(ABC):
     def advice_on_unused_columns(self, spec: TrainingSpec) -> str:
         """A sentence to add to that warning."""
         return ""
+
+    # Trained versions.
+
+    def input_form(self, manifest: Manifest) -> InputForm:
+        return InputForm.ROWS
+
+    def mark(self, manifest: Manifest) -> None:
+        """Stores in a manifest that its version is of this kind."""
+        manifest.kind = self.name
+        manifest.input_form = self.input_form(manifest)
+
+    def recognises(self, manifest: Manifest) -> bool:
+        """Whether a manifest of format 1 or 2, which stored no kind, is of this kind."""
+        return False
+
+    def upgrade_format_1(self, manifest: Manifest) -> None:
+        """Adds the readings of the columns, which format 1 did not store."""
+        format_1.add_readings(manifest, number_targets=manifest.task == "regress")
+
+    # Shared by the kinds and the planner.
 
     def task_rules(self, task: str | None) -> TaskRules | None:
         return next((rules for rules in self.tasks if rules.name == task), None)

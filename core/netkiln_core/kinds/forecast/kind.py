@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 
 from netkiln.errors import InvalidInput, listing
+from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.column_names import match_name
+from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, RECURRENT_NETWORKS, Kind, TrainingRequest, bad_spec
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import TaskRules
+
+# The end of each series, which evaluation needs for the first rows of data that follows on.
+RECENT_FILE = "recent.npz"
 
 _CALENDAR_COLUMNS = ("year", "month", "day", "hour", "minute")
 _COUNTER_COLUMNS = ("date", "time", "timestamp", "ds", "t", "step")
@@ -25,6 +31,8 @@ class ForecastKind(Kind):
     column_keys = ("target", "inputs", "time_column", "series_column")
     inherited_keys = frozenset({"window", "horizon"})
     ensemble_methods = ("restarts",)
+    files = (RECENT_FILE,)
+    graph_names = frozenset({"history", "forecast"})
 
     def claims(self, request: TrainingRequest) -> bool:
         spec = request.spec
@@ -55,6 +63,22 @@ class ForecastKind(Kind):
 
     def advice_on_unused_columns(self, spec: TrainingSpec) -> str:
         return "" if spec.series_column else "If a column tells several series apart, set series_column."
+
+    def input_form(self, manifest: Manifest) -> InputForm:
+        return InputForm.WHOLE_TABLE
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.task == "forecast"
+
+    def upgrade_format_1(self, manifest: Manifest) -> None:
+        spec, grid = manifest.spec, manifest.series
+        format_1.add_numbers(manifest, [*spec.target, *spec.inputs])
+        if len(spec.time_column) == 1 and grid.unit != "number":
+            format_1.add_date(manifest, spec.time_column[0], grid)
+            is_hourly_or_finer = grid.unit == "seconds" and grid.step <= 3600
+            grid.clock = "elapsed" if is_hourly_or_finer else "zone"
+        else:
+            format_1.add_numbers(manifest, spec.time_column)
 
 
 def _with_columns(table: TableOutline, spec: TrainingSpec) -> TrainingSpec:

@@ -5,11 +5,13 @@ from typing import Any
 
 from netkiln.errors import InvalidInput, listing
 from netkiln.files.splits import TRAINING
+from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Cnn, Mlp, TrainingSpec
 from netkiln.specs.presets import presets
 from netkiln.v1.datasets_pb2 import Part
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.media.image_arrays import flat_shape
+from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.class_checks import check_image_labels, check_media_classes, no_media_regression
 from netkiln_core.kinds.base.job_data import DescribedData
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, bad_spec, check_ensemble_size
@@ -71,6 +73,16 @@ class ImagesKind(Kind):
         if image.channels in (1, 3):  # A spec can name no other number of channels.
             image_shape += f"x{image.channels}"
         return {**super().inherited(earlier, data), "image_shape": image_shape}
+
+    def input_form(self, manifest: Manifest) -> InputForm:
+        return InputForm.IMAGES
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.HasField("image")
+
+    def upgrade_format_1(self, manifest: Manifest) -> None:
+        super().upgrade_format_1(manifest)
+        format_1.add_numbers(manifest, manifest.spec.inputs)
 
 
 def _without_unfit_preset_shape(spec: TrainingSpec, part: Part) -> TrainingSpec:

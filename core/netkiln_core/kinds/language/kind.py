@@ -1,7 +1,9 @@
 """Plans a language model, which learns from a plain text."""
 
 from netkiln.errors import InvalidInput
+from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import RECURRENT_NETWORKS, TOKEN_KEYS, Kind, TrainingRequest, bad_spec
 from netkiln_core.kinds.base.task_rules import TaskRules
 
@@ -16,6 +18,7 @@ class LanguageKind(Kind):
     spec_keys = TOKEN_KEYS
     column_keys = ()
     inherited_keys = TOKEN_KEYS
+    graph_names = frozenset({"tokens", "state", "log_probabilities", "next_state"})
 
     def claims(self, request: TrainingRequest) -> bool:
         if not request.data.is_document:
@@ -46,3 +49,9 @@ class LanguageKind(Kind):
             raise bad_spec(
                 "spec.network.bidirectional would let a model read the text it should predict. Leave it out."
             )
+
+    def input_form(self, manifest: Manifest) -> InputForm:
+        return InputForm.PROMPT
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.task == "generate"

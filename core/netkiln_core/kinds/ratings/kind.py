@@ -6,9 +6,13 @@ from collections.abc import Iterable
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.column_names import plain_name
+from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, bad_spec
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import TaskRules
+
+# Each user's and item's vector with its bias, in the ratings' units; and which items each user has rated.
+FACTORS_FILE = "factors.npz"
 
 # The usual names of the three columns, in lower case and without spaces or punctuation.
 _USER_NAME = r"(user|customer|member|reviewer|reader|listener)(id|name)?|uid"
@@ -22,6 +26,8 @@ class RatingsKind(Kind):
     tasks = (TaskRules("rate", "the table seems to hold users, items and ratings", losses=("squared_error",)),)
     networks = ("factors",)
     spec_keys = COLUMN_KEYS | {"ensemble"}
+    files = (FACTORS_FILE,)
+    graph_names = frozenset({"rows", "values"})
 
     def claims(self, request: TrainingRequest) -> bool:
         spec = request.spec
@@ -42,6 +48,12 @@ class RatingsKind(Kind):
 
     def roles_left_out_quietly(self, manifest: Manifest) -> set[str]:
         return {"id", "date"}  # Most logs of ratings say when each was given.
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.task == "rate"
+
+    def upgrade_format_1(self, manifest: Manifest) -> None:
+        format_1.add_readings(manifest, number_targets=True)
 
 
 def _first_named(pattern: str, names: Iterable[str]) -> str | None:

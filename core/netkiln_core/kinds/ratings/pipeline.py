@@ -8,13 +8,13 @@ import numpy as np
 
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.protocol.tensors import Array
-from netkiln.protocol.version_files import FACTORS_FILE
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.base.alignment import aligned
 from netkiln_core.kinds.base.column_pipeline import ColumnPipeline
 from netkiln_core.kinds.base.pipeline import Given, Inputs, Options
 from netkiln_core.kinds.base.table_input import typed_columns
+from netkiln_core.kinds.ratings.kind import FACTORS_FILE
 from netkiln_core.kinds.table.encoding import RowEncoder
 from netkiln_core.kinds.table.pipeline import TablePipeline
 

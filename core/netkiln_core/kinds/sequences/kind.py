@@ -3,6 +3,7 @@
 from typing import Any
 
 from netkiln.files.splits import TRAINING, choose_media_part
+from netkiln.protocol.manifests import InputForm
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.job_data import DescribedData
@@ -20,6 +21,7 @@ class SequencesKind(Kind):
     networks = RECURRENT_NETWORKS
     spec_keys = COLUMN_KEYS | TOKEN_KEYS | {"ensemble"}
     inherited_keys = TOKEN_KEYS
+    graph_names = frozenset({"source", "tokens", "state", "memory", "probabilities", "log_probabilities", "next_state"})
 
     def claims(self, request: TrainingRequest) -> bool:
         data, spec = request.data, request.spec
@@ -69,6 +71,12 @@ class SequencesKind(Kind):
 
     def roles_left_out_quietly(self, manifest: Manifest) -> set[str]:
         return {"id", "media"} if manifest.medium else {"id"}
+
+    def input_form(self, manifest: Manifest) -> InputForm:
+        return InputForm.MEDIA if manifest.medium else InputForm.TEXTS
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.task == "transduce" or bool(manifest.medium)
 
 
 def _wants_table(spec: TrainingSpec) -> bool:

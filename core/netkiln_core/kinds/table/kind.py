@@ -2,6 +2,7 @@
 
 from netkiln.specs import Mlp, TrainingSpec
 from netkiln.v1.datasets_pb2 import Column
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, check_ensemble_size
 from netkiln_core.kinds.base.task_rules import CLASSIFY, REGRESS
 from netkiln_core.sizing.costs import cost
@@ -15,6 +16,7 @@ class TableKind(Kind):
     spec_keys = COLUMN_KEYS | {"ensemble", "standardise"}
     inherited_keys = frozenset({"standardise"})
     ensemble_methods = ("restarts", "folds", "boosting")
+    graph_names = frozenset({"rows", "probabilities", "values"})
 
     def claims(self, request: TrainingRequest) -> bool:
         return request.data.is_document
@@ -28,6 +30,9 @@ class TableKind(Kind):
         if isinstance(planned.network, Mlp):
             check_ensemble_size(planned, cost(planned.network, (len(planned.inputs),), 1).parameters)
         super().check_training(request, planned)
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.task in ("classify", "regress") and bool(manifest.table)
 
 
 def _input_role(column: Column) -> str:

@@ -1,6 +1,8 @@
 """Plans a model that reads one column of text."""
 
+from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, TOKEN_KEYS, Kind, TrainingRequest
 from netkiln_core.kinds.base.task_rules import CLASSIFY, REGRESS
 
@@ -12,6 +14,7 @@ class TextKind(Kind):
     networks = ("gru", "lstm", "rnn")
     spec_keys = COLUMN_KEYS | TOKEN_KEYS | {"ensemble"}
     inherited_keys = TOKEN_KEYS
+    graph_names = frozenset({"tokens", "probabilities", "values"})
 
     def claims(self, request: TrainingRequest) -> bool:
         spec = request.spec
@@ -23,3 +26,9 @@ class TextKind(Kind):
 
     def plan(self, request: TrainingRequest) -> TrainingSpec:
         return request.table.spec_with_task().but(inputs=(request.table.text_input(),))
+
+    def input_form(self, manifest: Manifest) -> InputForm:
+        return InputForm.TEXTS
+
+    def recognises(self, manifest: Manifest) -> bool:
+        return manifest.task in ("classify", "regress") and manifest.HasField("vocabulary")
