@@ -21,12 +21,9 @@ from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 from benchmarks.serving.load import PREDICT
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import to_tensor
-from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.v1.predictions_pb2 import GenerateRequest, PredictRequest
-from netkiln_core.kinds.base.pipeline import Options
-from netkiln_core.kinds.registry import pipeline_of
-from netkiln_core.runtime.sessions import Session
-from netkiln_core.runtime.writer import Writer
+from netkiln_core.kinds.base.inputs import Options
+from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.store import Store
 from netkiln_core.store.tables import jobs
 from netkiln_core.system.settings import Settings
@@ -100,18 +97,18 @@ def as_file(given, folder):
 
 def bare(store, ref, tensors):
     """The graph on inputs that are already prepared; for a model that writes, with the loop over its steps."""
-    manifest, read = store.models.get(ref).manifest, partial(store.models.read, ref)
-    session = Session(store.models.graph(ref))
-    if manifest.task == "generate":
-        writer, prompts = Writer(manifest), [tensors["text_input"][0].decode()]
-        return partial(writer.texts, writer.stepper(session), prompts, GenerateRequest(), lambda: None)
-    inputs = pipeline_of(manifest, read).encode(list(tensors.items()), Options())
-    rows = len(next(iter(inputs.values())))
-    blocks = [{name: one[at : at + 256] for name, one in inputs.items()} for at in range(0, rows, 256)]
-    if manifest.task != "transduce":
-        return lambda: list(map(session.run, blocks))
-    stepper = (writer := Writer(manifest)).stepper(Session(read(DECODER_FILE)))
-    return lambda: [writer.texts(stepper, list(session.run(one)[0]), GenerateRequest(), lambda: None) for one in blocks]
+    model = LoadedModel(store.models.version(ref), store.models.graph(ref))
+    inputs = model.pipeline.encode(list(tensors.items()), Options())
+    if model.continues_prompts:
+        return partial(
+            model.writer.texts, model.new_stepper(), inputs["prompts"].tolist(), GenerateRequest(), lambda: None
+        )
+    blocks = [inputs.sliced(at, at + 256) for at in range(0, inputs.rows, 256)]
+    run = model.session.run
+    if not model.writer:
+        return lambda: list(map(run, blocks))
+    stepper = model.new_stepper()
+    return lambda: [model.writer.texts(stepper, list(run(one)[0]), GenerateRequest(), lambda: None) for one in blocks]
 
 
 def rest(server, name, tensors):

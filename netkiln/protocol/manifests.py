@@ -2,7 +2,6 @@
 
 from enum import StrEnum
 
-from netkiln.errors import InvalidInput
 from netkiln.v1.models_pb2 import Manifest
 
 
@@ -34,10 +33,3 @@ def takes_whole_table(manifest: Manifest) -> bool:
 def reads_documents(manifest: Manifest) -> bool:
     """Whether a file that it is given is a text or a table, and not an image, a sound, a video or an array."""
     return takes_texts(manifest) or manifest.input_form in (InputForm.ROWS, InputForm.WHOLE_TABLE)
-
-
-def check_asked(manifest: Manifest, model: object, embedding: bool, top: int) -> None:
-    if embedding and not manifest.embedding_size:
-        raise InvalidInput("NO_EMBEDDING", f"{model} was imported, so its last hidden layer is not known.")
-    if top and manifest.task != "rate":
-        raise InvalidInput("WRONG_TASK", f"{model} does not rate items, so it takes no top.")

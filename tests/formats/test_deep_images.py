@@ -8,10 +8,9 @@ import pytest
 
 from netkiln_core.formats.media.image_arrays import file_format, to_units
 from netkiln_core.formats.media.image_files import decode, deep_range
-from netkiln_core.kinds.base.pipeline import Options
-from netkiln_core.kinds.registry import pipeline_of
+from netkiln_core.kinds.base.inputs import Options
 from tests.support.checks import refused
-from tests.support.jobs import evaluate, served, train
+from tests.support.jobs import evaluate, pipeline_for, train
 from tests.support.samples import csv_text, npz, picture, zipped
 
 VALUES = np.random.default_rng(0).integers(2000, 2100, (6, 6, 3))
@@ -73,6 +72,6 @@ def test_a_narrow_range_of_16_bits_is_learnt(store, packed):
 
 def test_a_model_of_16_bit_arrays_takes_the_same_values_as_a_file(store):
     images = scans(20, 0)
-    pipeline = pipeline_of(served(store, train(store, npz(x=images, y=np.arange(20) % 2)))[0], None)
+    pipeline = pipeline_for(store, train(store, npz(x=images, y=np.arange(20) % 2)))
     from_file = pipeline.encode([("", np.array([picture(images[1])], object))], Options())["image"]
     np.testing.assert_allclose(from_file[0, 0], images[1], atol=0.01)

@@ -12,7 +12,7 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Evaluation, Job, Training
 from netkiln.v1.predictions_pb2 import TableFile
 from netkiln_core.formats.findings import Findings
-from netkiln_core.kinds.base.pipeline import FILE_INPUT, Options
+from netkiln_core.kinds.base.inputs import FILE_INPUT, Options
 from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.store.leases import Lease
@@ -79,20 +79,25 @@ def served(store, job):
     return store.models.get(ref).manifest, Session(store.models.graph(ref))
 
 
+def pipeline_for(store, job):
+    assert job.state == Job.SUCCEEDED, job.error
+    return pipeline_of(store.models.version(ModelRef(job.result.model, job.result.version)))
+
+
 def predict(store, job, **columns):
-    manifest, session = served(store, job)
+    _, session = served(store, job)
     given = [(name, np.array([str(one).encode() for one in values], object)) for name, values in columns.items()]
-    inputs = pipeline_of(manifest, lambda name: file_of(store, job, name)).encode(given, Options())
+    inputs = pipeline_for(store, job).encode(given, Options())
     return [*session.run(inputs), *inputs.side_outputs]
 
 
 def ask(store, job, data, name="new.csv"):
     """Predicts a file's text or bytes, or a list of rows. Gives the outputs, the rows' errors and the warnings."""
-    manifest, session = served(store, job)
+    _, session = served(store, job)
     as_rows = isinstance(data, list)
     content = json_array(data) if as_rows else data.encode() if isinstance(data, str) else data
     file = TableFile(name=name, data=content, as_rows=as_rows).SerializeToString()
-    pipeline = pipeline_of(manifest, lambda name: file_of(store, job, name))
+    pipeline = pipeline_for(store, job)
     inputs = pipeline.encode([(FILE_INPUT, np.array([file], object))], Options())
     warnings = {warning.reason: warning.message for warning in (inputs.findings or Findings()).warnings()}
     return Answer(session.run(inputs)[0], inputs.side_outputs, dict(inputs.errors), warnings)

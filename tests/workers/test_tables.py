@@ -7,11 +7,10 @@ from sklearn import metrics as reference
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables.reader import from_records
-from netkiln_core.kinds.base.pipeline import Options
-from netkiln_core.kinds.registry import pipeline_of
+from netkiln_core.kinds.base.inputs import Options
 from netkiln_core.kinds.table.encoding import RowEncoder
 from netkiln_core.scoring.metrics import label_result, number_result
-from tests.support.jobs import evaluate, file_of, history, predict, served, train
+from tests.support.jobs import evaluate, history, pipeline_for, predict, served, train
 from tests.support.samples import csv_text, customers, digits, json_lines, ratings, reviews
 
 SMALL = {"network": {"hidden": [16], "bins": 8}, "epochs": 20}
@@ -112,7 +111,7 @@ def test_ratings_and_top_items_agree_and_newcomers_get_answers(store, ensemble):
     assert job.resolved_spec.task == "rate"
     values = predict(store, job, user=[0, 0, "new", 0, "new"], movie=["m6", "m3", "m6", "new", "new"])[0][:, 0]
     np.testing.assert_allclose(values, [5, 1, 3, 3, 3], atol=0.7)
-    pipeline = pipeline_of(served(store, job)[0], lambda name: file_of(store, job, name))
+    pipeline = pipeline_for(store, job)
     items, scores = pipeline.encode([("user", np.array([0, 999]))], Options(top=12)).side_outputs
     assert set(items[0, :5]) == {f"m{n}" for n in range(0, 30, 6)} and list(items[0, 10:]) == ["", ""]
     for user, own, rated in zip([0, 999], items[:, :10], scores[:, :10], strict=True):

@@ -17,6 +17,7 @@ from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
 from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, ModelVersion
 from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.kinds.base.pipeline import Version
 from netkiln_core.store import orphaned_files
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.bundles import write_bundle
@@ -87,6 +88,12 @@ class ModelStore:
         added = self.get(ModelRef(name, version))
         added.warnings.extend(warnings)
         return added
+
+    def version(self, ref: ModelRef) -> Version:
+        """What a pipeline is made from. Its name has the version's number, even if `ref` is an alias."""
+        found = self.get(ref)
+        exact = ModelRef(found.name, found.version)
+        return Version(str(exact), found.manifest, lambda file: self.read(exact, file))
 
     def graph(self, ref: ModelRef) -> bytes:
         """What onnxruntime should run for a version."""

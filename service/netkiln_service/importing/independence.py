@@ -15,7 +15,7 @@ import onnx
 from netkiln.errors import NetkilnError
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.kinds.base.pipeline import Pipeline
+from netkiln_core.kinds.base.tensor_pipeline import made_up_tensors
 from netkiln_core.runtime.sessions import Session
 from netkiln_service.importing import operators
 
@@ -52,7 +52,7 @@ def _trace(model: onnx.ModelProto, manifest: Manifest) -> list[dict[str, Array]]
     for other in OTHER_SIZES:
         try:
             session = Session(model.SerializeToString())
-            trials = [Pipeline(manifest).examples(rows, other) for rows in BATCH_SIZES]
+            trials = [made_up_tensors(manifest.inputs, rows, other) for rows in BATCH_SIZES]
             names = [value.name for value in graph.output]
             return [{**weights, **trial, **dict(zip(names, session.run(trial), strict=True))} for trial in trials]
         except NetkilnError:

@@ -6,24 +6,27 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from netkiln.errors import InvalidInput, NetkilnError
 from netkiln.protocol.tensors import Array
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
-from netkiln_core.kinds.base.pipeline import Given, Options
+from netkiln_core.kinds.base.inputs import Given, Options
 from netkiln_core.runtime.wire import field
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
+from netkiln_service.serving.dialect import Parsed
 from netkiln_service.serving.model import ServedModel
-from netkiln_service.serving.predictor import Parsed, Predictor
+from netkiln_service.serving.predictor import Predictor
 
 EXTENSIONS = ["binary_tensor_data", "classification", "generate", "model_configuration", "model_repository"]
-_MARKS = {
+# What a reply on a stream ends with, by whether it is its request's last.
+_FINAL_MARKS = {
     last: pb.ModelInferResponse(
         parameters={"triton_final_response": pb.InferParameter(bool_param=last)}
     ).SerializeToString()
@@ -32,9 +35,12 @@ _MARKS = {
 
 
 def parsed(form: pb.ModelInferRequest, raw: list[bytes]) -> Parsed:
-    name, number, tail = form.model_name, form.model_version, b""
-    if id := form.id:
-        form.id, tail = "", field(pb.ModelInferResponse.ID_FIELD_NUMBER, id.encode())
+    """The request's id goes straight to the reply's tail, so that requests which differ only in it have one form."""
+    tail = b""
+    if request_id := form.id:
+        tail = field(pb.ModelInferResponse.ID_FIELD_NUMBER, request_id.encode())
+        form.id = ""
+    name, number = form.model_name, form.model_version
     return Parsed(f"{name}:{number}" if number else name, form, raw, tail)
 
 
@@ -55,10 +61,10 @@ class Inference:
         async with aclosing(pipelined(self.ModelInfer.answer, requests, parts=True)) as answers:
             async for request, reply, last in answers:
                 if isinstance(reply, bytes):
-                    yield field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, reply + _MARKS[last])
+                    yield field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, reply + _FINAL_MARKS[last])
                     continue
                 failure = pb.ModelStreamInferResponse(error_message=public(reply).message)
-                failure.infer_response.MergeFromString(_MARKS[True])
+                failure.infer_response.MergeFromString(_FINAL_MARKS[True])
                 with suppress(DecodeError):
                     failure.infer_response.id = pb.ModelInferRequest.FromString(request).id
                 yield failure.SerializeToString()
@@ -69,13 +75,13 @@ class Inference:
     def tensors(self, form: pb.ModelInferRequest) -> Sequence[pb.InferTensor]:
         if any(tensor.contents.ByteSize() for tensor in form.inputs):
             raise InvalidInput("BAD_TENSOR", "A request cannot have both raw_input_contents and contents.")
-        ends: list[Any] = [*form.inputs, *form.outputs]
-        if any("shared_memory_region" in one.parameters for one in ends):
+        inputs_and_outputs: list[Any] = [*form.inputs, *form.outputs]
+        if any("shared_memory_region" in tensor.parameters for tensor in inputs_and_outputs):
             raise InvalidInput("BAD_TENSOR", "Shared memory is not supported. Send the tensors in the request.")
         return form.inputs
 
-    def asked(self, form: pb.ModelInferRequest, model: ServedModel) -> Options:
-        return inference_tensors.asked(form, model)
+    def options(self, form: pb.ModelInferRequest, model: ServedModel) -> Options:
+        return inference_tensors.options(form, model)
 
     def encoder(self, form: pb.ModelInferRequest, model: ServedModel) -> Encode:
         return inference_tensors.encoder(form, model)
@@ -87,7 +93,8 @@ class Inference:
 
     def embeddings(self, form: pb.ModelInferRequest, model: ServedModel, rows: Array) -> bytes:
         only = pb.ModelInferRequest(inputs=form.inputs, outputs=[{"name": "embedding"}])
-        return bytes(inference_tensors.encoder(only, model)([rows] * 2))
+        unsent_text = np.empty(0)  # It holds the place of the model's first output.
+        return bytes(inference_tensors.encoder(only, model)([unsent_text, rows]))
 
     async def ServerLive(self, request: object) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)
@@ -121,11 +128,12 @@ class Inference:
         config = pb.ModelConfig(name=model.ref.name, platform="onnxruntime_onnx", backend="onnxruntime")
         config.max_batch_size = model.batcher.max_rows if batched else 0
         config.model_transaction_policy.SetInParent()
-        config.model_transaction_policy.decoupled = model.manifest.task == "generate"
+        config.model_transaction_policy.decoupled = model.continues_prompts
         for infos, listed in ((model.manifest.inputs, config.input), (model.manifest.outputs, config.output)):
             for info in infos:
                 data_type = "TYPE_STRING" if info.datatype == "BYTES" else f"TYPE_{info.datatype}"
-                listed.add(name=info.name, data_type=data_type, dims=[-1] if info.any_shape else info.shape[batched:])
+                row_shape = info.shape[1:] if batched else info.shape
+                listed.add(name=info.name, data_type=data_type, dims=[-1] if info.any_shape else row_shape)
         return pb.ModelConfigResponse(config=config)
 
     async def RepositoryIndex(self, request: pb.RepositoryIndexRequest) -> pb.RepositoryIndexResponse:

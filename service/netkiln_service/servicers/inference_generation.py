@@ -10,7 +10,7 @@ from netkiln.errors import InvalidInput, listing
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
-from netkiln_core.kinds.base.pipeline import Given, as_texts
+from netkiln_core.kinds.base.inputs import Given, as_texts
 from netkiln_service.servicers.inference_tensors import typed, with_warnings
 
 _SETTINGS = [name for name in GenerateRequest.DESCRIPTOR.fields_by_name if name not in ("model", "prompt")]
@@ -19,22 +19,28 @@ _IGNORED = ("stream", "streaming", "priority", "timeout", "triton_enable_empty_f
 
 
 def generate_request(values: Mapping[str, Any]) -> GenerateRequest:
-    """From `text_input` and settings by name."""
+    """From `text_input` and settings by name. With `media`, the text may be left out."""
     settings = {name: value for name, value in values.items() if name not in _IGNORED and value is not None}
-    if not isinstance(prompt := settings.pop("text_input", "" if "media" in settings else None), str):
+    prompt = settings.pop("text_input", "" if "media" in settings else None)
+    if not isinstance(prompt, str):
         raise InvalidInput("WRONG_INPUTS", "The model takes one text, as text_input.")
     request = GenerateRequest(prompt=prompt)
     for name, value in settings.items():
         if name not in _SETTINGS:
             raise InvalidInput("BAD_SAMPLING", f"There is no setting {name[:80]!r}. There are: {listing(_SETTINGS)}.")
-        one: Any = {name: [value] if name == "stop" and isinstance(value, str) else value}
         try:
-            request.MergeFrom(
-                GenerateRequest(media=base64.b64decode(value)) if name == "media" else GenerateRequest(**one)
-            )
+            request.MergeFrom(_with_setting(name, value))
         except (TypeError, ValueError):
             raise InvalidInput("BAD_SAMPLING", f"{name} cannot be {str(value)[:80]!r}.") from None
     return request
+
+
+def _with_setting(name: str, value: Any) -> GenerateRequest:
+    if name == "media":
+        value = base64.b64decode(value)
+    elif name == "stop" and isinstance(value, str):
+        value = [value]
+    return GenerateRequest(**{name: value})
 
 
 def from_tensors(form: pb.ModelInferRequest, given: Given) -> GenerateRequest:

@@ -9,15 +9,15 @@ from netkiln.errors import InvalidInput, listing
 from netkiln.protocol.messages import to_dict
 from netkiln.protocol.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
-from netkiln.v1.models_pb2 import Manifest, TensorInfo
+from netkiln.v1.models_pb2 import TensorInfo
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.kinds.base.pipeline import Options
-from netkiln_core.kinds.ratings.pipeline import DEFAULT_TOP
+from netkiln_core.kinds.base.inputs import Options
 from netkiln_core.runtime.wire import field_start, tensor_encoder
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.model import ServedModel
 
 WARNINGS_PARAMETER = "warnings"
+# The field of InferTensorContents that holds each datatype's elements.
 _CONTENTS = {
     **{kind: f"{kind.lower()}_contents" for kind in ("BOOL", "INT64", "UINT64", "FP32", "FP64", "BYTES")},
     **{f"{kind}{bits}": f"{kind.lower()}_contents" for kind in ("INT", "UINT") for bits in (8, 16, 32)},
@@ -25,7 +25,7 @@ _CONTENTS = {
 
 
 def take_contents(request: pb.ModelInferRequest) -> list[bytes]:
-    """Makes typed contents raw. They are left present but empty, which asks for a typed reply."""
+    """Returns the typed contents as raw bytes. Each field is left present but empty, which asks for a typed reply."""
     raw = []
     for tensor in request.inputs:
         name = _CONTENTS.get(tensor.datatype)
@@ -41,50 +41,63 @@ def take_contents(request: pb.ModelInferRequest) -> list[bytes]:
     return raw
 
 
-def asked(form: pb.ModelInferRequest, model: ServedModel) -> Options:
-    """A trained model's embedding is only sent if it is asked for by name."""
-    names = {output.name for output in form.outputs}
+def options(form: pb.ModelInferRequest, model: ServedModel) -> Options:
     top = form.parameters["top"].int64_param if "top" in form.parameters else 0
-    if model.manifest.task != "rate":
-        top = 0
-    elif len(form.inputs) == 1 or names & {"items", "ratings"}:
-        top = top or DEFAULT_TOP
-    return Options(strict=True, embedding=bool(model.manifest.task) and "embedding" in names, top=top)
+    return model.pipeline.tensor_options(len(form.inputs), {output.name for output in form.outputs}, top)
 
 
-def _outputs(manifest: Manifest, asked: Options) -> list[TensorInfo]:
-    infos = [*manifest.outputs]
-    infos += [TensorInfo(name="items", datatype="BYTES"), TensorInfo(name="ratings", datatype="FP64")] * bool(asked.top)
-    return infos + [TensorInfo(name="embedding", datatype="FP32")] * asked.embedding
+def _output_infos(form: pb.ModelInferRequest, model: ServedModel) -> list[TensorInfo]:
+    """All the outputs that the model gives for this request. An embedding is one only if it is asked for by name."""
+    asked = options(form, model)
+    infos = model.pipeline.answers(asked).tensor_infos()
+    if asked.embedding:
+        infos.append(TensorInfo(name="embedding", datatype="FP32"))
+    return infos
+
+
+def _wanted_outputs(form: pb.ModelInferRequest, infos: Sequence[TensorInfo]) -> dict[int, int]:
+    """The outputs to send, by position. Each has the number of best classes to send in its place, or else 0."""
+    if not form.outputs:
+        return dict.fromkeys(range(len(infos)), 0)
+    positions = {info.name: position for position, info in enumerate(infos)}
+    wanted = {}
+    for output in form.outputs:
+        if output.name not in positions:
+            raise InvalidInput(
+                "WRONG_OUTPUTS", f"There is no output {output.name[:80]!r}. The model has {listing(positions)}."
+            )
+        wanted[positions[output.name]] = _class_count(output)
+    if any(count and infos[position].datatype == "BYTES" for position, count in wanted.items()):
+        raise InvalidInput("WRONG_OUTPUTS", "Classification needs an output of numbers.")
+    return wanted
 
 
 def encoder(form: pb.ModelInferRequest, model: ServedModel) -> Encode:
-    infos, classes = _outputs(model.manifest, asked(form, model)), model.manifest.classes
-    positions = {info.name: position for position, info in enumerate(infos)}
-    if unknown := [output.name[:80] for output in form.outputs if output.name not in positions]:
-        raise InvalidInput("WRONG_OUTPUTS", f"There is no output {unknown[0]!r}. The model has {listing(positions)}.")
-    # The outputs to send, by position, each with the number of classes to send in its place, if any.
-    wanted = {positions[output.name]: _class_count(output) for output in form.outputs} or dict.fromkeys(
-        range(len(infos)), 0
-    )
-    if any(count and infos[position].datatype == "BYTES" for position, count in wanted.items()):
-        raise InvalidInput("WRONG_OUTPUTS", "Classification needs an output of numbers.")
-    datatypes = {position: "BYTES" if count else infos[position].datatype for position, count in wanted.items()}
+    infos = _output_infos(form, model)
+    class_counts = _wanted_outputs(form, infos)
+    datatypes = {position: "BYTES" if count else infos[position].datatype for position, count in class_counts.items()}
 
-    def before(position: int, output: Array, size_bytes: int) -> bytes:
+    def before_elements(position: int, output: Array, size_bytes: int) -> bytes:
         tensor = pb.InferTensor(name=infos[position].name, datatype=datatypes[position], shape=output.shape)
         raw_start = field_start(pb.ModelInferResponse.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, size_bytes)
         return pb.ModelInferResponse(outputs=[tensor]).SerializeToString() + raw_start
 
     head = pb.ModelInferResponse(model_name=model.ref.name, model_version=str(model.ref.version))
-    raw = tensor_encoder(head.SerializeToString(), list(datatypes.items()), before)
-    is_typed = any(one.HasField("contents") for one in form.inputs) and _CONTENTS.keys() >= set(datatypes.values())
+    encode_raw = tensor_encoder(head.SerializeToString(), list(datatypes.items()), before_elements)
+    asks_for_typed = any(tensor.HasField("contents") for tensor in form.inputs)
+    is_typed = asks_for_typed and all(datatype in _CONTENTS for datatype in datatypes.values())
+    if not is_typed and not any(class_counts.values()):
+        return encode_raw
 
     def encode(outputs: Sequence[Array]) -> bytes:
-        reply = raw([_best(one, wanted[n], classes) if wanted.get(n) else one for n, one in enumerate(outputs)])
+        outputs = list(outputs)
+        for position, count in class_counts.items():
+            if count:
+                outputs[position] = _best_classes(outputs[position], count, model.manifest.classes)
+        reply = encode_raw(outputs)
         return typed(reply) if is_typed else reply
 
-    return encode if is_typed or any(wanted.values()) else raw
+    return encode
 
 
 def _class_count(output: pb.ModelInferRequest.RequestedOutput) -> int:
@@ -96,16 +109,18 @@ def _class_count(output: pb.ModelInferRequest.RequestedOutput) -> int:
     return int(parameter.int64_param or parameter.uint64_param)
 
 
-def _best(output: Array, count: int, classes: Sequence[str]) -> Array:
-    rows = output.reshape(len(output) if output.ndim > 1 else 1, -1 if output.size else 0)
+def _best_classes(output: Array, count: int, classes: Sequence[str]) -> Array:
+    """Triton's classification extension: texts of the form "score:index" or "score:index:label", best first."""
+    has_rows = output.ndim > 1
+    rows = output.reshape(len(output) if has_rows else 1, -1 if output.size else 0)
     order = np.argsort(-rows.astype(float), axis=1, kind="stable")[:, :count]
-    named = len(classes) == rows.shape[1]
-    texts = [
-        f"{row[index]:f}:{index}" + (f":{classes[index]}" if named else "")
-        for row, indexes in zip(rows, order.tolist(), strict=True)
-        for index in indexes
-    ]
-    return np.array(texts, object).reshape(order.shape if output.ndim > 1 else -1)
+    has_labels = len(classes) == rows.shape[1]
+    texts = []
+    for row, indexes in zip(rows, order.tolist(), strict=True):
+        for index in indexes:
+            label = f":{classes[index]}" if has_labels else ""
+            texts.append(f"{row[index]:f}:{index}{label}")
+    return np.array(texts, object).reshape(order.shape if has_rows else -1)
 
 
 def with_warnings(reply: bytes, warnings: Sequence[ResultWarning]) -> bytes:

@@ -1,3 +1,5 @@
+"""The Predictions service, which is also the dialect of its own requests."""
+
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
@@ -10,14 +12,15 @@ from google.protobuf.struct_pb2 import Struct
 from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import predictions_pb2 as pb
-from netkiln_core.kinds.base.pipeline import FILE_INPUT, Given, Options, as_texts
+from netkiln_core.kinds.base.inputs import FILE_INPUT, Given, Options, as_texts
 from netkiln_service.calls import DirectMethod, public, serialised
 from netkiln_service.servicers import prediction_replies
 from netkiln_service.serving import encoder_decoder
 from netkiln_service.serving.callers import pipelined
 from netkiln_service.serving.catalog import Catalog
+from netkiln_service.serving.dialect import Parsed
 from netkiln_service.serving.model import ServedModel
-from netkiln_service.serving.predictor import Parsed, Predictor
+from netkiln_service.serving.predictor import Predictor
 
 
 class Predictions:
@@ -26,12 +29,12 @@ class Predictions:
         self.Predict = DirectMethod(Predictor(self, catalog, max_async_tasks).answer)
 
     def parse(self, message: bytes) -> Parsed:
-        request, raw = pb.PredictRequest.FromString(message), []
+        request = pb.PredictRequest.FromString(message)
+        raw = []
         for tensor in request.tensors:
             raw.append(tensor.data or _take_values(tensor))
             tensor.data = b""
-        raw = raw or [_take_other(request)]
-        return Parsed(request.model, request, raw)
+        return Parsed(request.model, request, raw or [_take_as_tensor(request)])
 
     @serialised
     async def PredictStream(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -48,10 +51,10 @@ class Predictions:
         model = (await self._catalog.route(request.model)).pick()
         if not model.generator:
             raise InvalidInput("WRONG_TASK", f"{model.ref} does not generate text. Call predict instead.")
-        transduces = model.manifest.task == "transduce"
-        async with aclosing(
-            encoder_decoder.stream(model, request) if transduces else model.generator.generate(request)
-        ) as replies:
+        replies = (
+            model.generator.generate(request) if model.continues_prompts else encoder_decoder.stream(model, request)
+        )
+        async with aclosing(replies):
             async for reply in replies:
                 yield reply
 
@@ -75,7 +78,7 @@ class Predictions:
             tensor.datatype = tensor.datatype or "FP32"
         return form.tensors
 
-    def asked(self, form: pb.PredictRequest, model: ServedModel) -> Options:
+    def options(self, form: pb.PredictRequest, model: ServedModel) -> Options:
         if form.beams > 1 and not model.generator:
             raise InvalidInput("WRONG_TASK", f"{model.ref} writes no text, so it takes no beams.")
         return Options(embedding=form.embedding, top=form.top)
@@ -87,31 +90,34 @@ class Predictions:
 
 
 def _take_values(tensor: pb.Tensor) -> bytes:
+    """Removes a tensor's list of values, and returns it as raw elements."""
     if not tensor.values:
         return b""
-    data, tensor.datatype = np.array(tensor.values).tobytes(), "FP64"
+    elements = np.array(tensor.values).tobytes()
+    tensor.datatype = "FP64"
     del tensor.values[:]
-    return data
+    return elements
 
 
-def _as_json(rows: Sequence[Struct]) -> str:
-    return json.dumps([dict(row.items()) for row in rows], default=MessageToDict)
+def _rows_file(rows: Sequence[Struct]) -> pb.TableFile:
+    content = json.dumps([dict(row.items()) for row in rows], default=MessageToDict).encode()
+    # A protobuf map does not keep the order of its keys.
+    return pb.TableFile(name="the input", data=content, encoding="utf-8", as_rows=True, unordered=True)
 
 
-def _take_other(request: pb.PredictRequest) -> bytes:
-    """Makes the request's images, texts, rows or table a BYTES tensor."""
+def _take_as_tensor(request: pb.PredictRequest) -> bytes:
+    """Replaces the request's images, texts, rows or table with one BYTES tensor, and returns that one's elements."""
     items: Sequence[str | bytes]
-    if request.images or request.texts:
-        key, name = "images" if request.images else "texts", ""
-        items = getattr(request, key)[:]
+    if request.images:
+        field, items = "images", request.images[:]
+    elif request.texts:
+        field, items = "texts", request.texts[:]
     elif request.rows:
-        rows = pb.TableFile(name="the input", data=_as_json(request.rows).encode(), encoding="utf-8", as_rows=True)
-        rows.unordered = True  # A protobuf map does not keep the order of its keys.
-        key, name, items = "rows", FILE_INPUT, [rows.SerializeToString()]
+        field, items = "rows", [_rows_file(request.rows).SerializeToString()]
     elif request.HasField("table"):
-        key, name, items = "table", FILE_INPUT, [request.table.SerializeToString()]
+        field, items = "table", [request.table.SerializeToString()]
     else:
         raise InvalidInput("NO_INPUT", "The request has no tensors, images, texts, rows or table.")
-    request.ClearField(key)
-    request.tensors.add(name=name, datatype="BYTES", shape=[len(items)])
+    request.ClearField(field)
+    request.tensors.add(name=FILE_INPUT if field in ("rows", "table") else "", datatype="BYTES", shape=[len(items)])
     return to_bytes(np.array(items, object), "BYTES")

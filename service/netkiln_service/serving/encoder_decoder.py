@@ -9,23 +9,21 @@ import numpy as np
 from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
-from netkiln_core.kinds.base.pipeline import Inputs, Options
+from netkiln_core.kinds.base.inputs import Inputs, Options
 from netkiln_service.serving.model import ServedModel
 
-# More rows than this fill a batch by themselves, and are decoded apart from the streams.
-_FEW_ROWS, _ROWS_AT_ONCE = 8, 64
+# More rows than this would fill the streams' batch by themselves, so they are decoded apart from it.
+_FEW_ROWS = 8
+_ROWS_AT_ONCE = 64
 
 
 async def stream(
     model: ServedModel, request: GenerateRequest, inputs: Inputs | None = None
 ) -> AsyncGenerator[GenerateResponse]:
+    """Writes about one row, piece by piece. Without `inputs`, that row is the request's prompt or media."""
     assert model.generator
     if inputs is None:
-        if bool(request.media) != bool(model.manifest.medium):
-            what = f"{model.manifest.medium}, as media" if model.manifest.medium else "text, as the prompt"
-            raise InvalidInput("WRONG_INPUTS", f"{model.ref} takes {what}.")
-        given = [("", np.array([request.media or request.prompt.encode()], object))]
-        inputs = await asyncio.to_thread(model.pipeline.encode, given, Options())
+        inputs = await asyncio.to_thread(_encode_request, model, request)
     refuse_bad_rows("the input", inputs.errors)
     [[memory]] = await model.outputs(inputs)
     async with aclosing(model.generator.generate(request, memory)) as replies:
@@ -33,24 +31,34 @@ async def stream(
             yield reply
 
 
+def _encode_request(model: ServedModel, request: GenerateRequest) -> Inputs:
+    medium = model.manifest.medium
+    if bool(request.media) != bool(medium):
+        what = f"{medium}, as media" if medium else "text, as the prompt"
+        raise InvalidInput("WRONG_INPUTS", f"{model.ref} takes {what}.")
+    content = request.media or request.prompt.encode()
+    return model.pipeline.encode([("", np.array([content], object))], Options())
+
+
 async def outputs(
     model: ServedModel, request: GenerateRequest, inputs: Inputs, embedding: bool, check: Callable[[], None]
 ) -> list[Array]:
-    """The texts, and any embeddings. `check` raises once the caller has gone."""
-    generator, [(name, source)] = model.generator, inputs.items()
+    """The whole texts, and then any embeddings. `check` raises once the caller has gone."""
+    generator = model.generator
     assert generator
 
-    async def whole(memory: Array) -> str:
+    async def whole_text(memory: Array) -> str:
         async with aclosing(generator.generate(request, memory)) as replies:
             return "".join([reply.text async for reply in replies])
 
     pieces = []
-    for start in range(0, len(source), step := min(_ROWS_AT_ONCE, model.batcher.max_rows)):
+    step = min(_ROWS_AT_ONCE, model.batcher.max_rows)
+    for start in range(0, inputs.rows, step):
         check()
-        memories, *rest = await model.outputs({name: source[start : start + step]}, embedding)
-        if len(source) <= _FEW_ROWS:
-            texts = await asyncio.gather(*map(whole, memories))
+        memories, *embeddings = await model.outputs(inputs.sliced(start, start + step), embedding)
+        if inputs.rows <= _FEW_ROWS:
+            texts = await asyncio.gather(*map(whole_text, memories))
         else:
-            texts = await generator.apart(list(memories), request, check)
-        pieces.append([np.array(texts, object), *rest])
-    return list(map(np.concatenate, zip(*pieces, strict=True)))
+            texts = await generator.write_apart(list(memories), request, check)
+        pieces.append([np.array(texts, object), *embeddings])
+    return [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]

@@ -11,141 +11,171 @@ from time import monotonic
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
-from netkiln_core.runtime.stepping import Detail, Drawn, Stepper, Stream
-from netkiln_core.runtime.writer import Writer
+from netkiln_core.kinds.loaded_model import LoadedModel
+from netkiln_core.runtime.stepping import Detail, Drawn, Stream
+from netkiln_core.runtime.writer import Start
 from netkiln_service.metrics import Observer
 from netkiln_service.serving.batcher import THREADS, overloaded
 
 MAX_UNREAD_TOKENS = 2048
 # A burst lasts the shorter time if a stream is waiting to join or to leave. Prompts get the same between bursts.
-SHORT_BURST_S, LONG_BURST_S = 0.004, 0.02
+SHORT_BURST_S = 0.004
+LONG_BURST_S = 0.02
 # A message costs as much as a hundred tokens, so after its first a stream gets one this often at most.
 MESSAGE_EVERY_S = 0.03
+# A prompt of more characters than this becomes tokens on a thread.
+_LONG_START = 2000
 
 
 def append_reply(whole: GenerateResponse, reply: GenerateResponse) -> None:
-    """For a caller that wants one response. Merging alone would replace the text."""
+    """Adds a piece to the one response that a caller wants. Protobuf's merge alone would replace the text."""
     reply.text = whole.text + reply.text
     whole.MergeFrom(reply)
 
 
 class _Reader:
+    """What has been drawn for one stream, and its caller has not yet taken."""
+
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self.details: list[Detail] = []
         self.error: Exception | None = None
         self.finished = False
-        self.due = 0.0
+        self.next_message_at = 0.0
         self.ready = asyncio.Event()
 
 
 class Generator:
-    def __init__(
-        self,
-        ref: ModelRef,
-        stepper: Stepper,
-        writer: Writer,
-        max_rows: int,
-        max_waiting: int,
-        observer: Observer,
-    ) -> None:
+    def __init__(self, ref: ModelRef, model: LoadedModel, max_rows: int, max_waiting: int, observer: Observer) -> None:
+        assert model.writer
         self.last_used = monotonic()
-        self._ref, self._stepper, self._writer, self._observer = ref, stepper, writer, observer
-        self._spellings, self._max_rows, self._max_streams = writer.spellings, max_rows, max_rows + max_waiting
+        self._ref = ref
+        self._model = model
+        self._writer = model.writer
+        self._stepper = model.new_stepper()
+        self._observer = observer
+        self._max_rows = max_rows
+        self._max_streams = max_rows + max_waiting
         self._readers: dict[Stream, _Reader] = {}
         self._running: asyncio.Task[None] | None = None
-        self._changed = False
+        self._streams_changed = False
+        """Whether a stream has joined or left since the current burst began."""
 
     async def generate(self, request: GenerateRequest, memory: Array | None = None) -> AsyncGenerator[GenerateResponse]:
-        start, make, reader = request.prompt if memory is None else memory, self._writer.stream, _Reader()
-        stream = await asyncio.to_thread(make, start, request) if len(start) > 2000 else make(start, request)
+        """Continues the request's prompt, or writes from the `memory` that an encoder gave."""
+        start = request.prompt if memory is None else memory
+        if len(start) > _LONG_START:
+            stream = await asyncio.to_thread(self._writer.stream, start, request)
+        else:
+            stream = self._writer.stream(start, request)
         if request.beams > 1:
-            [text] = await self.apart([start], request, lambda: None)
+            [text] = await self.write_apart([start], request, lambda: None)
             yield GenerateResponse(model=self._ref.name, version=self._ref.version, text=text, finish_reason="STOP")
             return
         if len(self._readers) >= self._max_streams:
             raise overloaded()
         continuation = self._writer.continuation(request)
-        warnings = self._writer.prompt_warnings(request.prompt)
-        self._readers[stream] = reader
+        unsent_warnings = self._model.pipeline.prompt_warnings(request.prompt)
+        reader = self._readers[stream] = _Reader()
         self._wake()
-        arrived, started = monotonic(), 0.0
+        arrived = monotonic()
+        started = 0.0
         try:
             finished = False
             while not finished:
-                await reader.ready.wait()
-                reader.ready.clear()
+                tokens, details = await self._take(reader)
                 started = started or monotonic()
-                if reader.error:
-                    raise reader.error
-                tokens, details, reader.tokens, reader.details = reader.tokens, reader.details, [], []
-                if len(tokens) >= MAX_UNREAD_TOKENS:
-                    self._wake()
-                text, count = continuation.add(tokens, reader.finished)
+                text, count_before_stop = continuation.add(tokens, reader.finished)
                 reply = GenerateResponse(model=self._ref.name, version=self._ref.version, text=text)
-                for token, detail in zip(tokens[:count], details, strict=False) if details else ():
-                    self._describe(reply, token, detail)
-                if finished := continuation.stopped or reader.finished:
+                if details:
+                    self._describe(reply, tokens[:count_before_stop], details)
+                finished = continuation.stopped or reader.finished
+                if finished:
                     reply.finish_reason = reply.STOP if continuation.stopped or stream.ended else reply.LENGTH
                     self._observer.answered([arrived], started, monotonic())
                     self._readers.pop(stream, None)
                 if finished or text or details:
-                    reply.warnings.extend(warnings)
-                    warnings = []
+                    reply.warnings.extend(unsent_warnings)
+                    unsent_warnings = []
                     yield reply
         finally:
             self._readers.pop(stream, None)
-            self._changed = True
+            self._streams_changed = True
 
-    async def apart(
-        self, starts: Sequence[str | Array], request: GenerateRequest, tick: Callable[[], None]
+    async def write_apart(
+        self, starts: Sequence[Start], request: GenerateRequest, tick: Callable[[], None]
     ) -> list[str]:
-        """In a batch of their own."""
-        return await asyncio.to_thread(
-            self._writer.texts, self._writer.stepper(self._stepper.session), starts, request, tick
-        )
+        """Writes whole texts in a batch of their own, beside the streams."""
+        return await asyncio.to_thread(self._writer.texts, self._model.new_stepper(), starts, request, tick)
 
     def embeddings(self, texts: Sequence[str]) -> Array:
         return self._writer.embeddings(self._stepper, texts)
 
-    def _describe(self, reply: GenerateResponse, token: int, detail: Detail) -> None:
-        described = reply.tokens.add(text=self._spellings[token].decode(errors="replace"), log_probability=detail[0])
-        for other, belief in zip(*detail[1:], strict=True):
-            described.alternatives.add(text=self._spellings[other].decode(errors="replace"), log_probability=belief)
+    async def _take(self, reader: _Reader) -> tuple[list[int], list[Detail]]:
+        """Waits until the reader has something to send."""
+        await reader.ready.wait()
+        reader.ready.clear()
+        if reader.error:
+            raise reader.error
+        tokens, details = reader.tokens, reader.details
+        reader.tokens, reader.details = [], []
+        if len(tokens) >= MAX_UNREAD_TOKENS:  # The stream had left the batch, and can now join it again.
+            self._wake()
+        return tokens, details
+
+    def _describe(self, reply: GenerateResponse, tokens: Sequence[int], details: Sequence[Detail]) -> None:
+        def spelt(token: int) -> str:
+            return self._writer.spellings[token].decode(errors="replace")
+
+        for token, (log_probability, others, others_log_probabilities) in zip(tokens, details, strict=False):
+            described = reply.tokens.add(text=spelt(token), log_probability=log_probability)
+            for other, other_log_probability in zip(others, others_log_probabilities, strict=True):
+                described.alternatives.add(text=spelt(other), log_probability=other_log_probability)
 
     def _wake(self) -> None:
-        self._changed = True
-        self._running = self._running or asyncio.create_task(self._run())
+        self._streams_changed = True
+        if not self._running:
+            self._running = asyncio.create_task(self._run())
+
+    def _next_batch(self) -> list[Stream]:
+        """The oldest streams whose readers are keeping up."""
+        keeping_up = [stream for stream, reader in self._readers.items() if len(reader.tokens) < MAX_UNREAD_TOKENS]
+        return keeping_up[: self._max_rows]
 
     async def _run(self) -> None:
-        readers = self._readers
-        while live := [one for one, reader in readers.items() if len(reader.tokens) < MAX_UNREAD_TOKENS][
-            : self._max_rows
-        ]:
-            self._changed, self.last_used = False, monotonic()
+        while batch := self._next_batch():
+            self._streams_changed = False
+            self.last_used = monotonic()
             try:
-                drawn = await asyncio.get_running_loop().run_in_executor(THREADS, self._advance, live)
+                drawn = await asyncio.get_running_loop().run_in_executor(THREADS, self._advance, batch)
             except Exception as error:
-                for reader in filter(None, [readers.pop(stream, None) for stream in live]):
-                    reader.error = error
-                    reader.ready.set()
+                self._fail(batch, error)
                 continue
             self._hand_out(drawn)
             await asyncio.sleep(0)  # Readers take their tokens, and those that have stopped leave.
         self._running = None
 
-    def _advance(self, live: list[Stream]) -> list[Drawn]:
-        self._stepper.read_prompts([stream for stream in live if len(stream.unread)], monotonic() + SHORT_BURST_S)
-        if not (ready := [stream for stream in live if not len(stream.unread)]):
+    def _fail(self, batch: list[Stream], error: Exception) -> None:
+        for stream in batch:
+            if reader := self._readers.pop(stream, None):
+                reader.error = error
+                reader.ready.set()
+
+    def _advance(self, batch: list[Stream]) -> list[Drawn]:
+        """Reads on in any prompts, and then draws one burst of tokens for the streams that have read theirs."""
+        self._stepper.read_prompts([stream for stream in batch if len(stream.unread)], monotonic() + SHORT_BURST_S)
+        ready = [stream for stream in batch if not len(stream.unread)]
+        if not ready:
             return []
-        start, reading = monotonic(), len(ready) < len(live)
-        all_new = not any(stream.position for stream in ready)  # Then the first tokens should not wait for more.
-        hurry = reading or not all(stream.position for stream in ready)
+        new_streams = sum(stream.position == 0 for stream in ready)
+        someone_waits = new_streams > 0 or len(ready) < len(batch)
+        start = monotonic()
 
         def goes_on(some_finished: bool) -> bool:
-            return not all_new and monotonic() - start < (
-                SHORT_BURST_S if hurry or some_finished or self._changed else LONG_BURST_S
-            )
+            if new_streams == len(ready):  # The first tokens should not wait for more.
+                return False
+            is_short = someone_waits or some_finished or self._streams_changed
+            return monotonic() - start < (SHORT_BURST_S if is_short else LONG_BURST_S)
 
         drawn = self._stepper.burst(ready, goes_on)
         steps = max(len(tokens) or 1 for _, tokens, _ in drawn)
@@ -155,12 +185,13 @@ class Generator:
     def _hand_out(self, drawn: list[Drawn]) -> None:
         now = monotonic()
         for stream, tokens, details in drawn:
-            if reader := self._readers.get(stream):
-                reader.tokens += tokens
-                reader.details += details
-                if stream.position >= stream.max_tokens:
-                    reader.finished = True
-                    del self._readers[stream]
-                if reader.finished or now >= reader.due or len(reader.tokens) >= MAX_UNREAD_TOKENS:
-                    reader.due = now + MESSAGE_EVERY_S
-                    reader.ready.set()
+            if not (reader := self._readers.get(stream)):
+                continue
+            reader.tokens += tokens
+            reader.details += details
+            if stream.position >= stream.max_tokens:
+                reader.finished = True
+                del self._readers[stream]
+            if reader.finished or now >= reader.next_message_at or len(reader.tokens) >= MAX_UNREAD_TOKENS:
+                reader.next_message_at = now + MESSAGE_EVERY_S
+                reader.ready.set()

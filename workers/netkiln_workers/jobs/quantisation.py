@@ -4,61 +4,102 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError
 from netkiln.files.splits import CALIBRATION
+from netkiln.protocol.names import ModelRef
+from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import GRAPH_FILE
 from netkiln.v1.jobs_pb2 import Job, JobResult
-from netkiln_core.kinds.base.pipeline import Inputs
+from netkiln_core.kinds.base.inputs import Inputs
+from netkiln_core.kinds.base.pieces import in_pieces
+from netkiln_core.kinds.base.tensor_pipeline import TensorPipeline
+from netkiln_core.kinds.loaded_model import LoadedModel
+from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.runtime.sessions import Session
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.jobs.scoring import Scoring
+from netkiln_workers.jobs.evaluation import with_progress
+from netkiln_workers.jobs.predictor import Predictor, stored_version
 
 MAX_CALIBRATION_ROWS = 512
 MAX_COMPARED_ROWS = 10_000
 PER_CHANNEL_OPSET = 13
-_DENSE = ["Gemm", "MatMul", "Relu"]
-# Not Softmax: probabilities would come in steps of 1/255.
-_ALL = [*_DENSE, "Conv", "Add", "Flatten", "MaxPool", "Reshape"]
+_DENSE_OPERATORS = ["Gemm", "MatMul", "Relu"]
+# Softmax is left out, since its probabilities would come in steps of 1/255.
+_ALL_OPERATORS = [*_DENSE_OPERATORS, "Conv", "Add", "Flatten", "MaxPool", "Reshape"]
+
+
+class _Measured(NamedTuple):
+    outputs: Array
+    """The first output, flat for each row."""
+    metrics: dict[str, float]
 
 
 def quantise(attempt: Attempt, job: Job) -> None:
-    scoring = Scoring(attempt, job.quantisation, CALIBRATION)
-    manifest, rows = scoring.manifest, np.random.default_rng(0).permutation(scoring.all_rows)
-    if len(rows) < 2:
+    work = job.quantisation
+    version, original = stored_version(attempt, work.model)
+    pipeline = pipeline_of(version)
+    assert isinstance(pipeline, TensorPipeline)
+    stored = pipeline.stored_rows(attempt.data(work), CALIBRATION, unlabelled=True)
+    if stored.row_count < 2:
         raise InvalidInput("BAD_DATA", "Quantisation needs two rows or more: some to calibrate, and some to compare.")
-    calibration, compared = np.split(rows, [min(MAX_CALIBRATION_ROWS, len(rows) // 2)])
-    compared = compared[:MAX_COMPARED_ROWS]
-    batches, trial = list(scoring.batches(calibration)), next(scoring.batches(compared))
-    # A convolution with few channels is slower in int8, so leaving convolutions out is tried too.
-    used = {node.op_type for node in onnx.load_from_string(scoring.graph).graph.node}
-    choices = [kinds for kinds, needs in ((_ALL, {"Conv"}), (_DENSE, {"Gemm", "MatMul"})) if used & needs]
-    if not choices:
-        raise FailedPrecondition("CANNOT_QUANTISE", "The model has no convolution or dense layer to quantise.")
-    graphs = [_quantised(scoring.graph, kinds, iter(batches)) for kinds in choices]
-    graph = min(graphs, key=lambda graph: Session(graph, threads=1).seconds(trial))
+    shuffled = np.random.default_rng(0).permutation(stored.row_count).tolist()
+    calibration_count = min(MAX_CALIBRATION_ROWS, stored.row_count // 2)
+    calibration_rows = shuffled[:calibration_count]
+    compared_rows = sorted(shuffled[calibration_count:][:MAX_COMPARED_ROWS])
 
-    metrics, outputs = {}, []
-    for prefix, content in {"original_": scoring.graph, "": graph}.items():
-        session = Session(content, threads=1)
-        outputs.append(scoring.outputs(session, compared))
-        metrics[f"{prefix}rows_per_s"] = len(next(iter(trial.values()))) / session.seconds(trial, budget_s=0.3)
-        if scoring.labels:
-            metrics[f"{prefix}accuracy"] = scoring.result(outputs[-1], compared).metrics["accuracy"]
-    before, after = (output.astype(float) for output in outputs)
+    piece_rows = pipeline.stored_piece_rows
+    calibration = [stored.encode(piece.rows) for piece in in_pieces(calibration_rows, piece_rows, stored.encode)]
+    for inputs in calibration:
+        pipeline.check_values(inputs)
+    trial = stored.encode(compared_rows[:piece_rows])
+    quantised = _fastest_quantised(original, calibration, trial)
+
+    def measured(graph: bytes) -> _Measured:
+        model = LoadedModel(version, graph, threads=1)
+        pieces = with_progress(attempt, in_pieces(compared_rows, piece_rows, stored.encode), len(compared_rows))
+        outputs = Predictor(model, attempt.tick).predict(pieces).first_output().reshape(len(compared_rows), -1)
+        metrics = {"rows_per_s": trial.rows / model.session.seconds(trial, budget_s=0.3)}
+        if stored.labels:
+            labels = stored.labels._replace(codes=stored.labels.codes[compared_rows])
+            metrics["accuracy"] = pipeline.score_labels(outputs, labels).metrics["accuracy"]
+        return _Measured(outputs.astype(float), metrics)
+
+    metrics = _compared(measured(original), measured(quantised))
+    manifest = version.manifest
+    manifest.quantised_from = version.name
+    manifest.ClearField("per_class")
+    manifest.metrics.clear()
+    manifest.metrics.update(metrics)
+    result = JobResult(model=ModelRef.parse(work.model).name, rows=len(compared_rows), metrics=metrics)
+    attempt.publish(result, manifest, {GRAPH_FILE: quantised}, work.promote)
+
+
+def _compared(original: _Measured, quantised: _Measured) -> dict[str, float]:
+    before, after = original.outputs, quantised.outputs
+    metrics = quantised.metrics | {f"original_{name}": value for name, value in original.metrics.items()}
     metrics["relative_error"] = float(np.linalg.norm(after - before) / (np.linalg.norm(before) or 1))
     if before.shape[1] > 1:
         metrics["agreement"] = float(np.mean(before.argmax(axis=1) == after.argmax(axis=1)))
+    return metrics
 
-    manifest.quantised_from = str(scoring.ref)
-    manifest.metrics.clear()
-    manifest.ClearField("per_class")
-    manifest.metrics.update(metrics)
-    result = JobResult(model=scoring.ref.name, rows=len(compared), metrics=metrics)
-    attempt.publish(result, manifest, {GRAPH_FILE: graph}, job.quantisation.promote)
+
+def _fastest_quantised(graph: bytes, calibration: list[Inputs], trial: Inputs) -> bytes:
+    """A convolution with few channels is slower in int8, so leaving the convolutions out is tried too."""
+    used = {node.op_type for node in onnx.load_from_string(graph).graph.node}
+    choices = []
+    if "Conv" in used:
+        choices.append(_ALL_OPERATORS)
+    if used & {"Gemm", "MatMul"}:
+        choices.append(_DENSE_OPERATORS)
+    if not choices:
+        raise FailedPrecondition("CANNOT_QUANTISE", "The model has no convolution or dense layer to quantise.")
+    graphs = [_quantised(graph, operators, iter(calibration)) for operators in choices]
+    return min(graphs, key=lambda graph: Session(graph, threads=1).seconds(trial))
 
 
 def _quantised(graph: bytes, operators: list[str], calibration: Iterator[Inputs]) -> bytes:

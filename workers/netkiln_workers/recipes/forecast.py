@@ -1,35 +1,26 @@
 """Forecasting."""
 
-from io import BytesIO
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from netkiln.errors import InvalidInput
-from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
-from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.readings import by_own_conventions
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.times import share_of_times
-from netkiln_core.kinds.base.alignment import aligned
 from netkiln_core.kinds.base.targets import no_targets
 from netkiln_core.kinds.forecast import series
-from netkiln_core.kinds.forecast.kind import RECENT_FILE
+from netkiln_core.kinds.forecast.backtest import recent_file
+from netkiln_core.kinds.forecast.files import RECENT_FILE
 from netkiln_core.kinds.forecast.series import Series
 from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
-from netkiln_core.kinds.forecast.time_texts import time_texts
-from netkiln_core.runtime.sessions import Session
-from netkiln_core.scoring.metrics import errors
 from netkiln_core.sizing.costs import recurrent_cost
-from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.rnn import Forecaster
-from netkiln_workers.recipes.source_table import enter_table, evaluation_table, with_learnt_readings
+from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
@@ -50,8 +41,8 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     horizon = spec.horizon or int(max(1, min(asked_ahead, longest // 4, MAX_HORIZON)))
     window = spec.window or max(2, min(max(28, 3 * horizon), longest // 4))
     manifest.spec.window, manifest.spec.horizon = window, horizon
-    grid, steps, owners = series.laid_out(found, manifest)
-    rows = series.origins(grid, owners, manifest)
+    grid, steps, owners = laid_out = series.laid_out(found, manifest)
+    rows = series.origins(laid_out, manifest)
     spec = spec.filled(horizon=horizon, window=window, validation_fraction=0.1 * (len(rows) >= 50 + 10 * horizon))
     # Validation is the latest part, and no training target reaches into it.
     cut = (
@@ -108,7 +99,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
         Signature(axes, lambda count, _: {"history": grid[some_rows(rows, count)[:, None] + np.arange(-window, 0)]}),
         f"{', '.join(map(repr, spec.target))} in {len(found):,} series {ordered}, {horizon} ahead from {window} steps, "
         f"{len(split[0]):,} training and {len(split[1]):,} later validation rows from {table.name}",
-        files=lambda _: {RECENT_FILE: _recent(found, window)},
+        files=lambda _: {RECENT_FILE: recent_file(found, window)},
     )
 
 
@@ -132,10 +123,6 @@ def _find_grid(table: Table, manifest: Manifest) -> None:
     find_grid(Timeline.of(table, manifest), rows, manifest.series)
 
 
-def _with_values(table: Table, manifest: Manifest) -> list[Series]:
-    return [one for one in series.read_series(table, manifest) if len(one.steps)]
-
-
 def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, list[Series]]:
     """If times repeat and no series column is given, takes the first column that tells their rows apart."""
     others = [name for name in table.names if name not in (*spec.target, *spec.time_column)]
@@ -149,7 +136,7 @@ def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, lis
         manifest = Manifest(spec=tried.to_message())
         try:
             _find_grid(table, manifest)
-            found = _with_values(table, manifest)
+            found = series.series_with_values(table, manifest)
             # A column whose values merely differ by chance would cut the table into scraps.
             if (
                 column == spec.series_column
@@ -170,50 +157,3 @@ def _levels(values: Array, least: Array | float = 1) -> Array:
     masked = np.ma.masked_invalid(values)
     spread = masked.std(axis=0).filled(0)
     return np.stack([masked.mean(axis=0).filled(0), np.where(spread > 0, spread, least)])
-
-
-def _recent(found: list[Series], window: int) -> bytes:
-    ends = [(one.name, one.steps[-window:], one.values[-window:]) for one in found]
-    file, (names, steps, values) = BytesIO(), zip(*ends, strict=True)
-    np.savez(
-        file, names=np.repeat(names, list(map(len, steps))), steps=np.concatenate(steps), values=np.concatenate(values)
-    )
-    return file.getvalue()
-
-
-def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
-    """Forecasts from before each row. If some rows are later than all that training had, only those are scored."""
-    table = by_own_conventions(
-        aligned(evaluation_table(attempt, work, manifest), manifest, series.columns_of(manifest))
-    )
-    found, spec, format = _with_values(table, manifest), manifest.spec, manifest.series
-    attempt.warn_of(table.findings.warnings())
-    if not found:
-        raise no_targets(table, spec.target)
-    if format.unit != "row":
-        with attempt.with_retries(lambda: attempt.store.models.open(ModelRef.parse(work.model), RECENT_FILE)) as file:
-            recent = dict(np.load(file))
-        for number, one in enumerate(found):
-            own = recent["names"] == one.name
-            if own.any() and 0 < one.ends()[0] - one.calendar.open_steps(recent["steps"][own])[-1] <= spec.window:
-                found[number] = one._replace(
-                    steps=np.concatenate([recent["steps"][own], one.steps]),
-                    values=np.concatenate([recent["values"][own], one.values]),
-                )
-    grid, steps, owners = series.laid_out(found, manifest)
-    rows = series.origins(grid, owners, manifest)
-    if format.unit != "row" and (later := rows[steps[rows] > format.last_step]).size:
-        rows = later
-        [ended] = time_texts(np.array([format.last_step]), found[0].timeline, format)
-        attempt.report(f"Scoring the {len(rows):,} rows after {ended}, where training ended.")
-    if not len(rows):
-        raise InvalidInput("SERIES_TOO_SHORT", f"{table.name} has no value with another shortly before it.")
-    pieces, targets = [], grid[:, : len(spec.target)]
-    for some in np.array_split(rows, -(-len(rows) // 256)):
-        attempt.tick()
-        pieces.append(session.run({"history": grid[some[:, None] + np.arange(-spec.window, 0)]})[0])
-    wanted = targets[rows[:, None] + np.arange(spec.horizon)]
-    latest = np.maximum.accumulate(np.where(np.isnan(targets), 0, np.arange(len(grid))[:, None]), axis=0)
-    naive = np.nan_to_num(np.take_along_axis(targets, latest, 0))[rows - 1, None]
-    metrics = {**errors(np.concatenate(pieces), wanted), "last_value_rmse": errors(naive, wanted)["rmse"]}
-    return JobResult(rows=len(rows), metrics=metrics)

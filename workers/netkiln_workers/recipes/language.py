@@ -1,6 +1,5 @@
 """Learning to continue a text."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,14 +8,11 @@ from torch import Tensor, nn
 
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
-from netkiln.v1.jobs_pb2 import Evaluation, JobResult
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
-from netkiln_workers.attempt import Attempt
 from netkiln_workers.networks.rnn import LanguageModel, state_shape
-from netkiln_workers.tasks.generate import Generate, per_character
+from netkiln_workers.tasks.generate import Generate
 from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -176,24 +172,3 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
     # Text that is read many times gets learnt by heart.
     network = network.filled(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
     return spec.but(network=network), size
-
-
-def evaluate(attempt: Attempt, work: Evaluation, manifest: Manifest, session: Session) -> JobResult:
-    text, tokens = attempt.data(work).document().text, Tokens(manifest.vocabulary)
-    targets = tokens.encode(text)
-    # Long stretches side by side. Each starts without its context, which costs a few nats in 100,000 tokens.
-    lanes = min(64, -(-len(targets) // 100_000))
-    inputs, places = (
-        np.concatenate([[manifest.vocabulary.start], targets[:-1]]),
-        np.arange(-(-len(targets) // lanes) * lanes),
-    )
-    state, nats = np.zeros(manifest.state_shape, np.float32).repeat(lanes, axis=1), 0.0
-    for chunk in np.array_split(places.reshape(lanes, -1).T, -(-len(places) // 2048)):
-        attempt.tick()
-        log_probabilities, state = session.run(
-            {"tokens": np.ascontiguousarray(inputs.take(chunk, mode="clip")), "state": state}
-        )
-        own = np.take_along_axis(log_probabilities, targets.take(chunk, mode="clip")[..., None], axis=2)[..., 0]
-        nats -= float(own[chunk < len(targets)].sum(dtype=float))
-    unknown = Counter(text[place] for place in np.flatnonzero(targets == 0).tolist())
-    return JobResult(rows=len(text), metrics=per_character(nats, len(text)), unknown_labels=unknown)

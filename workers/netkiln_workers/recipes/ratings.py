@@ -9,7 +9,7 @@ from torch import nn
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Factors, TrainingSpec
 from netkiln_core.formats.labels import Labels, Matcher
-from netkiln_core.kinds.ratings.kind import FACTORS_FILE
+from netkiln_core.kinds.ratings.factors import FACTORS_FILE
 from netkiln_core.kinds.table.encoding import learn_column
 from netkiln_core.sizing.costs import Cost
 from netkiln_workers.networks.factors import Factorisation

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 
 from netkiln.specs import TrainingSpec
-from netkiln.v1.jobs_pb2 import Evaluation
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.tables.readings import learn_readings
 from netkiln_core.formats.tables.table import Table
-from netkiln_core.kinds.base.table_hints import evaluation_hints
-from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.problem import TrainingContext
 
 
@@ -31,7 +28,3 @@ def enter_table(context: TrainingContext, table: Table, manifest: Manifest) -> N
     manifest.readings.extend(one for one in table.readings.values() if one.role != "category" or one.true_spelling)
     manifest.encoding = context.data.dataset.encoding
     context.attempt.warn_of(table.findings.warnings())
-
-
-def evaluation_table(attempt: Attempt, work: Evaluation, manifest: Manifest) -> Table:
-    return attempt.data(work).table(evaluation_hints(manifest))

@@ -7,12 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.protocol.tensors import Array
+from netkiln_core.kinds.language.scores import per_character
 from netkiln_workers.tasks import Task
-
-
-def per_character(nats: float, characters: int) -> dict[str, float]:
-    """Per character and not per token, so that models with different vocabularies can be compared."""
-    return {"nats_per_char": nats / characters, "bits_per_char": nats / characters / math.log(2)}
 
 
 class Generate(Task):

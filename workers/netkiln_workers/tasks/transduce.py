@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from netkiln.protocol.tensors import Array
-from netkiln_workers.tasks.generate import Generate, per_character
+from netkiln_core.kinds.language.scores import per_character
+from netkiln_workers.tasks.generate import Generate
 
 
 class Transduce(Generate):

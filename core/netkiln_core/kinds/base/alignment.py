@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from netkiln.errors import InvalidInput, listing
+from netkiln.protocol.manifests import takes_whole_table
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.column_names import match_names
@@ -27,7 +28,7 @@ def aligned(table: Table, manifest: Manifest, needed: Sequence[str]) -> Table:
     if (manifest.headerless or not table.has_header) and not has_all_names:
         found = _by_position(table, manifest, set(needed))
     unnamed: dict[int, str] = {}
-    if table.absent is not None and table.has_header and not manifest.HasField("series"):
+    if table.absent is not None and table.has_header and not takes_whole_table(manifest):
         table, found, unnamed = _with_absent_keys(table, manifest, found)
     if lacking := [name for name in needed if not found.get(name)]:
         has = f"It has: {listing(table.names, 30)}"

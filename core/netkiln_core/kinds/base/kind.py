@@ -5,11 +5,11 @@ The service imports every kind at its start, so a kind imports its pipeline, and
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.protocol.manifests import InputForm
@@ -17,14 +17,10 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.job_data import DescribedData
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import TaskRules
 from netkiln_core.sizing.costs import check_size, recurrent_cost
-
-if TYPE_CHECKING:
-    pass
-
-ReadFile = Callable[[str], bytes]
 
 RECURRENT_NETWORKS = ("lstm", "gru", "rnn")
 COLUMN_KEYS = frozenset({"target", "inputs", "roles"})
@@ -119,6 +115,9 @@ class Kind(ABC):
         return ""
 
     # Trained versions.
+
+    @abstractmethod
+    def pipeline(self, version: Version) -> Pipeline: ...
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.ROWS

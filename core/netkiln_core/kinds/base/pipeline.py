@@ -1,154 +1,170 @@
-"""Turns what a caller gives into a graph's inputs."""
+"""The way from what a caller gives a version to its graph's inputs, and from its outputs to answers and scores.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+Requests, batch jobs and evaluations all go through the same pipeline. The defaults here are those of a model that was
+trained on a table and gives each row a label or numbers. Modules that import Arrow are imported only where a table
+is read, since Arrow takes 40 MB that a server of tensors or texts can spare.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from netkiln.errors import InvalidInput, listing
-from netkiln.protocol.tensors import HELD_AS, Array, cast, shape_fits
-from netkiln.v1.models_pb2 import Manifest, TensorInfo
-from netkiln_core.formats.findings import Findings
+from netkiln.protocol.tensors import Array
+from netkiln.v1.jobs_pb2 import BatchPrediction
+from netkiln.v1.models_pb2 import Manifest
+from netkiln.v1.warnings_pb2 import ResultWarning
+from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.kinds.base.answers import Answers, LabelAnswers, NumberAnswers
+from netkiln_core.kinds.base.inputs import Given, Inputs, Options
+from netkiln_core.kinds.base.job_data import DescribedData, JobData
+from netkiln_core.kinds.base.pieces import EvaluationSet, Piece, in_pieces
+from netkiln_core.kinds.base.table_hints import evaluation_hints
+from netkiln_core.kinds.base.table_input import given_table, may_be_packed
 
 if TYPE_CHECKING:
     from netkiln_core.formats.tables.table import Table
+    from netkiln_core.runtime.writer import Writer
 
-Given = Sequence[tuple[str, Array]]
-# The name of a BYTES tensor that holds one serialised TableFile.
-FILE_INPUT = "@file"
-
-# Tiny files can decode to large tensors.
-MAX_DECODED_BYTES = 1 << 30
-
-
-class Options(NamedTuple):
-    """How a request wants to be answered."""
-
-    strict: bool = False
-    """Types are not converted, and a bad row fails the request."""
-    embedding: bool = False
-    top: int = 0
+# A request of up to this size is encoded on the event loop, and a larger one on a thread.
+_QUICK_BYTES = 2000
+# A job encodes its rows in pieces of about this size.
+_PIECE_BYTES = 64 << 20
 
 
-class Inputs(dict[str, Array]):
-    """Contiguous arrays, in the graph's order."""
-
-    side_outputs: Sequence[Array] = ()
-    """What the reply holds after the graph's first output."""
-    errors: Mapping[int, str] = {}
-    """The rows that only hold a place, and why."""
-    findings: Findings | None = None
-    """What the reply should warn of."""
-
-    def failing(self, errors: Mapping[int, str]) -> "Inputs":
-        self.errors = errors
-        return self
+class Version(NamedTuple):
+    name: str
+    """For messages, as in digits:3."""
+    manifest: Manifest
+    read: Callable[[str], bytes]
+    """Gives one of its files by name."""
 
 
-def as_texts(array: Array, name: str) -> list[str]:
-    try:
-        return [item.decode() for item in array.flat]
-    except (AttributeError, UnicodeDecodeError):
-        raise InvalidInput("BAD_TENSOR", f"{name!r} must be text: a BYTES tensor in UTF-8.") from None
+class Pipeline(ABC):
+    writer: "Writer | None" = None
+    """Set for a model that writes text token by token."""
 
-
-def _is_table(given: Given) -> bool:
-    return len(given) == 1 and given[0][0] == FILE_INPUT
-
-
-class Pipeline:
-    """For a model that takes tensors as they are."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest, self.inputs = manifest, {info.name: info for info in manifest.inputs}
-        self.columns = list(manifest.spec.inputs)
+    def __init__(self, version: Version) -> None:
+        """It should be quick, since jobs are checked with it at submission. Files are read in `preload`, or later."""
+        self.version = version
+        self.manifest = version.manifest
+        self.columns = list(self.manifest.spec.inputs)
         """Those that it reads, if it was trained on a table."""
 
+    def preload(self) -> None:  # noqa: B027
+        """Reads what it needs from the version's files, so that the first request does not wait for that."""
+
+    # Options.
+
+    def tensor_options(self, input_count: int, wanted_outputs: Collection[str], top: int) -> Options:
+        """The options of a request in the Open Inference Protocol, which asks for things by naming outputs."""
+        return Options(strict=True, embedding="embedding" in wanted_outputs)
+
+    def check_options(self, options: Options) -> None:
+        name = self.version.name
+        if options.embedding and not self.manifest.embedding_size:
+            raise InvalidInput("NO_EMBEDDING", f"{name} was imported, so its last hidden layer is not known.")
+        if options.top:
+            raise InvalidInput("WRONG_TASK", f"{name} does not recommend items, so it takes no top.")
+
+    # Encoding.
+
     def is_slow(self, size_bytes: int, given: Given, options: Options) -> bool:
-        """Whether `encode` should have a thread."""
-        return _is_table(given)
-
-    def aligned(
-        self, table: "Table", options: Options, also: Sequence[str] = (), spared: Sequence[str] = ()
-    ) -> "Table":
-        """The columns for `encode_table`, and `also` those, under the names that training used."""
-        from netkiln_core.kinds.base.alignment import aligned  # Arrow takes 40 MB, and tensors need none.
-        from netkiln_core.kinds.base.tensor_columns import input_columns, number_readings
-
-        if self._manifest.columns:
-            return aligned(table, self._manifest, [*self.columns, *also])
-        names = input_columns(table, self._manifest.inputs, spared)
-        if len(names) > len(self._manifest.inputs):
-            table.check_ordered("each row's numbers as one list, or send a tensor or a file")
-        return replace(table.only(names), readings=number_readings(names, self._manifest.inputs))
-
-    def encode_table(self, table: "Table", options: Options) -> Inputs:
-        from netkiln_core.kinds.base.tensor_columns import tensors_of
-
-        table = table.only(self.columns) if self.columns else table
-        given, errors = tensors_of(table, self._manifest.inputs, gaps=not self._manifest.task)
-        return self.encode(given, Options()).failing(errors)
-
-    def in_blocks(self, table: "Table") -> Iterator[tuple[int, Inputs]]:
-        """A large table's inputs, each with the number of its first row."""
-        rows = 64 if self._manifest.HasField("vocabulary") else max(1024, 4_000_000 // len(self.columns))
-        for first in range(0, len(table), rows):
-            inputs = self.encode_table(block := table.rows(first, first + rows), Options())
-            table.findings.extend(block.findings)
-            yield first, inputs
-
-    def encode_given_table(self, given: Given, options: Options) -> Inputs:
-        from netkiln_core.formats.tables.readings import by_own_conventions
-        from netkiln_core.kinds.base.table_input import given_table
-
-        table = by_own_conventions(self.aligned(given_table(given, self._manifest), options))
-        inputs = self.encode_table(table, options)
-        inputs.findings = table.findings
-        return inputs.failing({**inputs.errors, **table.faults})
+        """Whether `encode` should run on a thread."""
+        return size_bytes > _QUICK_BYTES or may_be_packed(given)
 
     def encode(self, given: Given, options: Options) -> Inputs:
-        """A lone tensor's name is implied."""
-        if _is_table(given):
-            return self.encode_given_table(given, options)
-        strict = options.strict
-        arrays = {name or next(iter(self.inputs), ""): array for name, array in given}
-        if len(arrays) != len(given) or arrays.keys() != self.inputs.keys():
-            found = listing(name[:80] for name, _ in given) or "none"
-            raise InvalidInput("WRONG_INPUTS", f"The model takes the tensors {listing(self.inputs)}, but got {found}.")
-        return Inputs(
-            {name: np.asarray(self._one(info, arrays[name], strict), order="C") for name, info in self.inputs.items()}
-        )
+        """From a request's tensors: one for each column, or one that holds a table's file."""
+        from netkiln_core.formats.tables.readings import by_own_conventions
 
-    def _one(self, info: TensorInfo, array: Array, strict: bool) -> Array:
-        if array.dtype != HELD_AS[info.datatype] and (strict or array.dtype.hasobject):
-            hint = " This model takes numbers, not files or text." if array.dtype.hasobject else ""
-            raise InvalidInput("BAD_TENSOR", f"The input {info.name!r} must have the datatype {info.datatype}.{hint}")
-        if not (info.any_shape or shape_fits(info.shape, array.shape)):
-            raise _wrong_shape(info, array)
-        array = cast(array, info.datatype, info.name)
-        return np.array(as_texts(array, info.name), object).reshape(array.shape) if info.datatype == "BYTES" else array
+        table = given_table(given, self.table_hints(), self.manifest.encoding)
+        table = by_own_conventions(self.aligned(table, options))
+        inputs = self.encode_table(table, options)
+        inputs.findings = table.findings
+        return inputs.with_errors({**inputs.errors, **table.faults})
 
-    def check_values(self, inputs: Mapping[str, Array]) -> None:
-        """Apart from `encode`, because once for a whole batch it costs a fraction of once for each request."""
+    def table_hints(self) -> Hints:
+        """How to read a file of rows to predict."""
+        return evaluation_hints(self.manifest)._replace(tolerant=True)
 
-    def examples(self, rows: int, other_sizes: int = 8) -> Inputs:
-        """Made-up inputs, for warming up and timing. Ones, since a model may divide by them."""
-        shapes = {
-            name: [rows if n < 0 else n for n in info.shape[:1]] + [other_sizes if n < 0 else n for n in info.shape[1:]]
-            for name, info in self.inputs.items()
-        }
-        return Inputs(
-            {
-                name: np.full(shapes[name], "a" if info.datatype == "BYTES" else 1, HELD_AS[info.datatype])
-                for name, info in self.inputs.items()
-            }
-        )
+    def aligned(self, table: "Table", options: Options, kept: Sequence[str] = ()) -> "Table":
+        """The columns that `encode_table` needs, under the names that training used.
 
+        `kept` are columns that a batch job copies to its output, which makes them less likely to be inputs.
+        """
+        from netkiln_core.kinds.base.alignment import aligned
 
-def _wrong_shape(info: TensorInfo, array: Array) -> InvalidInput:
-    return InvalidInput(
-        "WRONG_SHAPE",
-        f"The input {info.name!r} has the shape {list(array.shape)}, but the model takes {list(info.shape)}"
-        + (", where -1 is any size." if -1 in info.shape else "."),
-    )
+        return aligned(table, self.manifest, self.columns)
+
+    @abstractmethod
+    def encode_table(self, table: "Table", options: Options) -> Inputs:
+        """From an aligned table."""
+
+    def prompt_warnings(self, prompt: str) -> list[ResultWarning]:
+        """For a request to write text."""
+        known = self.manifest.vocabulary.characters  # Empty for subwords, which can spell anything.
+        unseen = sorted(character for character in set(prompt) - {"\r"} if character not in known) if known else []
+        if not unseen:
+            return []
+        message = f"Training never saw {listing(unseen)}, so that part of the prompt tells the model nothing."
+        return [ResultWarning(reason="UNSEEN_CHARACTER", message=message)]
+
+    def check_values(self, inputs: Mapping[str, Array]) -> None:  # noqa: B027
+        """Refuses values that the model cannot have been meant for.
+
+        It is apart from `encode`, because once for a whole batch costs a fraction of once for each request.
+        """
+
+    @abstractmethod
+    def examples(self, rows: int) -> Inputs:
+        """Made-up inputs, for warming up and timing."""
+
+    # Decoding.
+
+    def answers(self, options: Options) -> Answers:
+        return LabelAnswers(self.manifest) if self.manifest.classes else NumberAnswers(self.manifest)
+
+    # Jobs.
+
+    @cached_property
+    def row_bytes(self) -> int:
+        """About what one row takes once it is encoded."""
+        return max(1, sum(array.nbytes for array in self.examples(1).values()))
+
+    @property
+    def piece_rows(self) -> int:
+        """How many rows a job encodes at once."""
+        return max(1, _PIECE_BYTES // self.row_bytes)
+
+    def table_pieces(self, table: "Table", options: Options) -> Iterator[Piece]:
+        """Of an aligned table."""
+
+        def encode(numbers: Sequence[int]) -> Inputs:
+            rows = table.rows(numbers[0], numbers[-1] + 1)
+            inputs = self.encode_table(rows, options)
+            inputs.findings = rows.findings
+            return inputs
+
+        return in_pieces(range(len(table)), self.piece_rows, encode)
+
+    def check_batch(self, work: BatchPrediction) -> None:
+        """Refuses, at submission, what a batch job cannot do with this model."""
+        self.check_options(Options(embedding=work.embedding, top=work.top))
+
+    def check_evaluation(self, data: DescribedData) -> None:
+        """Refuses, at submission, data that it cannot be scored on."""
+        part = data.first_part
+        if not (data.is_document and part.columns):
+            message = f"{self.version.name} needs a table, which {data.dataset.name} is not."
+            raise InvalidInput("BAD_DATA", part.table_problem or message)
+        data.check_lone_document()
+
+    def evaluation_set(self, data: JobData) -> EvaluationSet:
+        from netkiln_core.kinds.base.table_scores import evaluation_table, scored_table
+
+        table = evaluation_table(data, self.manifest, [*self.columns, *self.manifest.spec.target])
+        return scored_table(data.job, self.manifest, table, self.table_pieces(table, Options()))
+
+    def check_quantisation(self, data: DescribedData) -> None:
+        raise InvalidInput("CANNOT_QUANTISE", "Only models of images or arrays can be quantised, on such data.")

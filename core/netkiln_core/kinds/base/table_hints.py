@@ -5,9 +5,5 @@ from netkiln_core.formats.tables.hints import Hints
 
 
 def evaluation_hints(manifest: Manifest) -> Hints:
-    return Hints(() if manifest.headerless else manifest.columns[:], manifest.headerless)
-
-
-def prediction_hints(manifest: Manifest) -> Hints:
-    text_column = next(iter(manifest.spec.inputs), "prompt") if manifest.HasField("vocabulary") else ""
-    return evaluation_hints(manifest)._replace(tolerant=True, text_column=text_column)
+    header = () if manifest.headerless else manifest.columns[:]
+    return Hints(names=header, headerless=manifest.headerless)

@@ -9,11 +9,10 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.column_names import match_name
 from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, RECURRENT_NETWORKS, Kind, TrainingRequest, bad_spec
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import TaskRules
-
-# The end of each series, which evaluation needs for the first rows of data that follows on.
-RECENT_FILE = "recent.npz"
+from netkiln_core.kinds.forecast.files import RECENT_FILE
 
 _CALENDAR_COLUMNS = ("year", "month", "day", "hour", "minute")
 _COUNTER_COLUMNS = ("date", "time", "timestamp", "ds", "t", "step")
@@ -66,6 +65,11 @@ class ForecastKind(Kind):
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.WHOLE_TABLE
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.forecast.pipeline import ForecastPipeline
+
+        return ForecastPipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.task == "forecast"

@@ -16,6 +16,9 @@ from netkiln_core.kinds.forecast.time_grid import HOUR_S, Timeline, grid_steps
 from netkiln_core.kinds.forecast.time_texts import time_texts
 
 MAX_STEPS_PER_ROW = 50
+# For each cycle of the calendar, the network gets the sine and the cosine of the first two harmonics.
+_HARMONICS = (1, 2)
+INPUTS_PER_PERIOD = 2 * len(_HARMONICS)
 
 
 class Series(NamedTuple):
@@ -30,14 +33,17 @@ class Series(NamedTuple):
     timeline: Timeline
     """Of all its rows, in order."""
 
-    def ends(self) -> tuple[int, int]:
-        """Its first and last open step."""
-        first, last = self.calendar.open_steps(self.steps[[0, -1]]).tolist()
-        return first, last
+    @property
+    def first_open_step(self) -> int:
+        return int(self.calendar.open_steps(self.steps[0]))
+
+    @property
+    def last_open_step(self) -> int:
+        return int(self.calendar.open_steps(self.steps[-1]))
 
     def steps_ahead(self) -> Array:
         """For each future row, from 1."""
-        return self.calendar.open_steps(self.future) - self.ends()[1]
+        return self.calendar.open_steps(self.future) - self.last_open_step
 
 
 class LaidOut(NamedTuple):
@@ -48,6 +54,10 @@ class LaidOut(NamedTuple):
     """Each row's grid step."""
     owners: Array
     """Each row's series."""
+
+    def windows_before(self, rows: Array, window: int) -> Array:
+        """The network's input for a forecast that starts at each of `rows`."""
+        return np.asarray(self.grid[rows[:, None] + np.arange(-window, 0)])
 
 
 def columns_of(manifest: Manifest) -> list[str]:
@@ -100,6 +110,10 @@ def read_series(table: Table, manifest: Manifest) -> list[Series]:
     return found
 
 
+def series_with_values(table: Table, manifest: Manifest) -> list[Series]:
+    return [series for series in read_series(table, manifest) if len(series.steps)]
+
+
 def _last_with_value(steps: Array, valued: Array) -> int:
     """Earlier than any step, if none has a value."""
     return int(steps[valued].max(initial=np.iinfo(np.int64).min))
@@ -149,13 +163,13 @@ def dense(series: Series, first: int, count: int, format: SeriesFormat) -> Array
     moments = format.origin + format.step * series.calendar.grid_steps(first + 1 + np.arange(count))
     if format.clock == "elapsed":  # People keep to the clock, so the cycles do too.
         moments += zones.offsets_at(moments, series.timeline.zone)
-    angles = [2 * np.pi * turns * (moments / period % 1) for period in format.periods for turns in (1, 2)]
+    angles = [2 * np.pi * turns * (moments / period % 1) for period in format.periods for turns in _HARMONICS]
     return np.column_stack([grid, *map(np.sin, angles), *map(np.cos, angles)])
 
 
 def laid_out(found: list[Series], manifest: Manifest) -> LaidOut:
     window, horizon = manifest.spec.window, manifest.spec.horizon
-    ends = [series.ends() for series in found]
+    ends = [(series.first_open_step, series.last_open_step) for series in found]
     rows, spanned = sum(len(series.steps) for series in found), sum(last - first + 1 for first, last in ends)
     if spanned > MAX_STEPS_PER_ROW * rows + 10_000:
         raise InvalidInput(
@@ -171,11 +185,13 @@ def laid_out(found: list[Series], manifest: Manifest) -> LaidOut:
     return LaidOut(np.concatenate(grids), np.concatenate(steps), owners)
 
 
-def origins(grid: Array, owners: Array, manifest: Manifest) -> Array:
-    """The rows of a laid-out grid that are worth forecasting: each has a target, and one in the window before it."""
-    known = ~np.isnan(grid[:, : len(manifest.spec.target)]).all(axis=1)
-    rows = np.flatnonzero(known)
-    return np.asarray(rows[1:][(np.diff(rows) <= manifest.spec.window) & (np.diff(owners[rows]) == 0)])
+def origins(laid_out: LaidOut, manifest: Manifest) -> Array:
+    """The rows that are worth forecasting: each has a target, and so has a row in the window before it."""
+    targets = laid_out.grid[:, : len(manifest.spec.target)]
+    with_target = np.flatnonzero(~np.isnan(targets).all(axis=1))
+    follows_closely = np.diff(with_target) <= manifest.spec.window
+    in_same_series = np.diff(laid_out.owners[with_target]) == 0
+    return np.asarray(with_target[1:][follows_closely & in_same_series])
 
 
 def forecast_times(series: Series, manifest: Manifest) -> list[str]:
@@ -189,7 +205,7 @@ def forecast_times(series: Series, manifest: Manifest) -> list[str]:
             f"The row{which} for {time} has no target, so it asks for a forecast {ahead[-1]:,} steps ahead, but the "
             f"model's horizon is {horizon:,}. Leave out such rows, or train with horizon={ahead[-1]}.",
         )
-    steps = series.calendar.grid_steps(series.ends()[1] + 1 + np.arange(horizon))
+    steps = series.calendar.grid_steps(series.last_open_step + 1 + np.arange(horizon))
     is_asked = np.isin(steps, series.future) | (not len(series.future))
     return [
         text if asked else "" for text, asked in zip(time_texts(steps, series.timeline, format), is_asked, strict=True)

@@ -15,6 +15,7 @@ from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.class_checks import check_image_labels, check_media_classes, no_media_regression
 from netkiln_core.kinds.base.job_data import DescribedData
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, bad_spec, check_ensemble_size
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import CLASSIFY
 from netkiln_core.sizing.costs import cost
@@ -76,6 +77,11 @@ class ImagesKind(Kind):
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.IMAGES
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.images.pipeline import ImagePipeline
+
+        return ImagePipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.HasField("image")

@@ -4,6 +4,7 @@ from netkiln.protocol.manifests import InputForm
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import Kind, TrainingRequest
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 
 
 class ImportedKind(Kind):
@@ -21,6 +22,11 @@ class ImportedKind(Kind):
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.TENSORS
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.imported.pipeline import ImportedPipeline
+
+        return ImportedPipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return not manifest.task

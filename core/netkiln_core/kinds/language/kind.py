@@ -5,6 +5,7 @@ from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import RECURRENT_NETWORKS, TOKEN_KEYS, Kind, TrainingRequest, bad_spec
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.task_rules import TaskRules
 
 MIN_CORPUS_CHARACTERS = 20
@@ -52,6 +53,11 @@ class LanguageKind(Kind):
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.PROMPT
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.language.pipeline import LanguagePipeline
+
+        return LanguagePipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.task == "generate"

@@ -8,11 +8,10 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.column_names import plain_name
 from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, bad_spec
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.table_outline import TableOutline
 from netkiln_core.kinds.base.task_rules import TaskRules
-
-# Each user's and item's vector with its bias, in the ratings' units; and which items each user has rated.
-FACTORS_FILE = "factors.npz"
+from netkiln_core.kinds.ratings.factors import FACTORS_FILE
 
 # The usual names of the three columns, in lower case and without spaces or punctuation.
 _USER_NAME = r"(user|customer|member|reviewer|reader|listener)(id|name)?|uid"
@@ -48,6 +47,11 @@ class RatingsKind(Kind):
 
     def roles_left_out_quietly(self, manifest: Manifest) -> set[str]:
         return {"id", "date"}  # Most logs of ratings say when each was given.
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.ratings.pipeline import RatingsPipeline
+
+        return RatingsPipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.task == "rate"

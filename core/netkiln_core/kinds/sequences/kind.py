@@ -8,6 +8,7 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.job_data import DescribedData
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, RECURRENT_NETWORKS, TOKEN_KEYS, Kind, TrainingRequest, bad_spec
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.task_rules import CLASSIFY, TaskRules
 from netkiln_core.kinds.sequences.media_plans import plan_media, refuse_labels_file
 
@@ -74,6 +75,11 @@ class SequencesKind(Kind):
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.MEDIA if manifest.medium else InputForm.TEXTS
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.sequences.pipeline import MediaPipeline, TextToTextPipeline
+
+        return MediaPipeline(version) if version.manifest.medium else TextToTextPipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.task == "transduce" or bool(manifest.medium)

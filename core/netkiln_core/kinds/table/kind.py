@@ -4,6 +4,7 @@ from netkiln.specs import Mlp, TrainingSpec
 from netkiln.v1.datasets_pb2 import Column
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, check_ensemble_size
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.task_rules import CLASSIFY, REGRESS
 from netkiln_core.sizing.costs import cost
 
@@ -30,6 +31,11 @@ class TableKind(Kind):
         if isinstance(planned.network, Mlp):
             check_ensemble_size(planned, cost(planned.network, (len(planned.inputs),), 1).parameters)
         super().check_training(request, planned)
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.table.pipeline import TablePipeline
+
+        return TablePipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.task in ("classify", "regress") and bool(manifest.table)

@@ -4,6 +4,7 @@ from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, TOKEN_KEYS, Kind, TrainingRequest
+from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.kinds.base.task_rules import CLASSIFY, REGRESS
 
 
@@ -29,6 +30,11 @@ class TextKind(Kind):
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.TEXTS
+
+    def pipeline(self, version: Version) -> Pipeline:
+        from netkiln_core.kinds.text.pipeline import TextPipeline
+
+        return TextPipeline(version)
 
     def recognises(self, manifest: Manifest) -> bool:
         return manifest.task in ("classify", "regress") and manifest.HasField("vocabulary")

@@ -13,7 +13,7 @@ from pyarrow import csv, parquet
 
 from netkiln.files.text import cell_text
 from netkiln_core.formats.tables.table import cells, whole
-from netkiln_workers.jobs.batch.answers import OutputColumns
+from netkiln_core.kinds.base.answers import OutputColumns
 
 _FORMULA, _NUMBER = r"^(\s*[=+\-@＝＋－＠]|[\t\r])", r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"  # noqa: RUF001
 _ROW_GROUP_BYTES = 32 << 20

@@ -11,11 +11,13 @@ from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, listing
+from netkiln.protocol.manifests import InputForm, takes_whole_table
 from netkiln.v1.jobs_pb2 import BatchPrediction, CreateJobRequest, Job, JobResult, Piece
 from netkiln_core.formats.column_names import find_column, match_name
 from netkiln_core.formats.findings import Finding, Findings
 from netkiln_core.formats.streams import Block
 from netkiln_core.formats.tables.table import is_mixed
+from netkiln_core.kinds.base.answers import OutputColumns
 from netkiln_core.store.files import draft, file_system
 from netkiln_core.store.history import job_folder
 from netkiln_core.store.jobs import result_file
@@ -23,7 +25,7 @@ from netkiln_core.store.roots import Roots
 from netkiln_core.system.machine import cpu_count
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.batch import formats
-from netkiln_workers.jobs.batch.answers import Answerer, OutputColumns
+from netkiln_workers.jobs.batch.answers import Answerer
 from netkiln_workers.jobs.batch.shards import Input
 
 # What a crash may cost, against about 0.2 s to start a shard.
@@ -39,42 +41,59 @@ class _Answered(NamedTuple):
 
 
 def predict_batch(attempt: Attempt, job: Job) -> None:
+    """Runs a shard; or a whole job, for the first time or once its shards are done."""
     work = job.batch
-    if not (parts := [] if job.parent else attempt.with_retries(lambda: attempt.store.jobs.parts(job.id))):
-        answerer = Answerer(attempt, work, threads=1)
-        source = Input(attempt, work, answerer.manifest)
-        shards = [list(work.plan.pieces)] if job.parent else _shards(source, answerer, work)
-        if len(shards) > 1:
-            requests = [_shard_request(work, pieces) for pieces in shards]
-            return attempt.with_retries(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
-        pieces = shards[0] if shards else []
-        findings = Findings(Finding(one.reason, one.message) for piece in pieces for one in piece.warnings)
-        job.result.CopyFrom(_answer_shard(attempt, job, answerer, source.blocks(pieces), findings))
-        attempt.store.artifacts.put(_findings_file(job), BytesIO(json.dumps(list(findings)).encode()))
-        if job.parent:
-            return attempt.succeed(job.result)
-    return _finish(attempt, job, parts or [job])
+    is_shard = bool(job.parent)
+    if not is_shard and (finished_shards := attempt.with_retries(lambda: attempt.store.jobs.parts(job.id))):
+        _finish(attempt, job, finished_shards)
+        return
+    answerer = Answerer(attempt, work, threads=1)
+    source = Input(attempt, work, answerer.pipeline)
+    shards = [list(work.plan.pieces)] if is_shard else _shards(source, answerer, work)
+    if len(shards) > 1:
+        requests = [_shard_request(work, pieces) for pieces in shards]
+        attempt.with_retries(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
+        return
+    pieces = shards[0] if shards else []
+    findings = Findings.from_warnings(warning for piece in pieces for warning in piece.warnings)
+    job.result.CopyFrom(_answer_shard(attempt, job, answerer, source.blocks(pieces), findings))
+    attempt.store.artifacts.put(_findings_file(job), BytesIO(json.dumps(list(findings)).encode()))
+    if is_shard:
+        attempt.succeed(job.result)
+    else:
+        _finish(attempt, job, [job])
 
 
 def _shards(source: Input, answerer: Answerer, work: BatchPrediction) -> list[list[Piece]]:
-    """The first rows show whether the input fits the model at all, and how long a row takes."""
-    pieces, forecasts = source.pieces(), answerer.manifest.HasField("series")
-    if forecasts and len(pieces) > 1:
-        raise InvalidInput("BAD_DATA", "A forecast is made from one file.")
+    pieces = source.pieces()
+    cannot_be_cut = takes_whole_table(answerer.pipeline.manifest)
+    if cannot_be_cut and len(pieces) > 1:
+        raise InvalidInput("BAD_DATA", f"{work.model} reads a table as a whole, so it takes one file.")
     for piece in pieces:
         source.settle(piece, answerer.aligned)
-    if forecasts:
+    if cannot_be_cut:
         return [pieces]
     with closing(cast(Any, source.blocks(pieces))) as blocks:
         first: Block | None = next(blocks, None)
-    if not first or not len(first.table):
-        return source.cut(pieces, 1) if len(pieces) > 1 or not first else [pieces]
-    rows = min(len(first.table), 32 if answerer.manifest.state_shape or answerer.manifest.medium else 1024)
+    if not first:
+        return source.cut(pieces, 1)
+    if not len(first.table):
+        return source.cut(pieces, 1) if len(pieces) > 1 else [pieces]
+    row_s = _time_a_row(answerer, work, first)
+    shard_rows = work.shard_rows or SHARD_S * cpu_count() / row_s
+    positions_a_row = first.end / len(first.table)
+    return source.cut(pieces, shard_rows * positions_a_row)
+
+
+def _time_a_row(answerer: Answerer, work: BatchPrediction, first: Block) -> float:
+    """Answers the first rows, which also shows whether the input fits the model at all."""
+    pipeline = answerer.pipeline
+    rows_are_slow = pipeline.writer or pipeline.manifest.input_form == InputForm.MEDIA
+    rows = min(len(first.table), 32 if rows_are_slow else 1024)
     trial = first._replace(table=first.table.rows(0, rows), records=first.records and first.records[:rows])
     start = time.monotonic()
     _row_columns(answerer, work, trial)
-    rows_a_shard = work.shard_rows or SHARD_S * cpu_count() * rows / (time.monotonic() - start)
-    return source.cut(pieces, rows_a_shard * first.end / len(first.table))
+    return (time.monotonic() - start) / rows
 
 
 def _shard_request(work: BatchPrediction, pieces: Sequence[Piece]) -> CreateJobRequest:

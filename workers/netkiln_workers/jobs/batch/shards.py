@@ -10,13 +10,13 @@ from netkiln.errors import OverLimit
 from netkiln.files.documents import DocumentSource
 from netkiln.files.folders import MAX_FILE_BYTES, is_media_name
 from netkiln.files.sources import Source, open_source
+from netkiln.protocol.manifests import InputForm, takes_whole_table
 from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
-from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
 from netkiln_core.formats.tables.readings import Evidence
 from netkiln_core.formats.tables.table import Table
-from netkiln_core.kinds.base.table_hints import prediction_hints
+from netkiln_core.kinds.base.pipeline import Pipeline
 from netkiln_core.store.roots import Roots, changed, fingerprint
 from netkiln_workers.attempt import Attempt
 
@@ -24,8 +24,10 @@ MAX_SHARDS = 512
 
 
 class Input:
-    def __init__(self, attempt: Attempt, work: BatchPrediction, manifest: Manifest) -> None:
-        self._attempt, self._work, self._manifest = attempt, work, manifest
+    def __init__(self, attempt: Attempt, work: BatchPrediction, pipeline: Pipeline) -> None:
+        self._attempt = attempt
+        self._work = work
+        self._pipeline = pipeline
         self._roots = Roots(work.plan.roots)
 
     def pieces(self) -> list[Piece]:
@@ -45,7 +47,7 @@ class Input:
         with self._source(piece) as source:
             if not isinstance(source, DocumentSource):
                 return
-            source.settle_encoding(self._manifest.encoding)
+            source.settle_encoding(self._pipeline.manifest.encoding)
             evidence, findings = Evidence(), Findings.from_warnings(source.warnings)
             for block in self._stream_of(source).read(0, None):
                 self._attempt.tick()
@@ -113,12 +115,13 @@ class Input:
             yield source
 
     def _stream_of(self, source: Source) -> Stream:
-        manifest = self._manifest
+        manifest = self._pipeline.manifest
+        takes_tensors = manifest.input_form == InputForm.TENSORS
         return stream_of(
             source,
-            named_inputs=[] if manifest.task else [info.name for info in manifest.inputs],
-            hints=prediction_hints(manifest),
-            whole=manifest.HasField("series"),
+            named_inputs=[info.name for info in manifest.inputs] if takes_tensors else [],
+            hints=self._pipeline.table_hints(),
+            whole=takes_whole_table(manifest),
             medium=manifest.medium,
         )
 

@@ -12,8 +12,8 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.media import audio, image_files
 from netkiln_core.formats.media.image_arrays import file_format
+from netkiln_core.kinds.sequences.media import steps_of
 from netkiln_core.kinds.sequences.media_rows import MediaRows
-from netkiln_core.kinds.sequences.pipeline import steps_of
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.devices import check_fits
 

@@ -16,8 +16,8 @@ from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.kinds.sequences.media import padded, step_shape
 from netkiln_core.kinds.sequences.media_rows import media_rows
-from netkiln_core.kinds.sequences.pipeline import padded, step_shape
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, cost, recurrent_cost, total
 from netkiln_workers.networks import transducer as parts
