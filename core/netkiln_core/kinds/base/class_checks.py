@@ -9,8 +9,9 @@ from netkiln_core.formats.column_names import is_named_as_key, plain_name
 
 # Numbers with more different values than this are a quantity, unless something shows them to be codes.
 MAX_WHOLE_CLASSES = 20
+# Column names that suggest class codes, such as label_id, y, or a headerless file's position.
 _CLASS_NAME = re.compile(r".*(label|class|category|code|type|species)s?(id|idx|index)?|target|y|[0-9]+")
-_ANYWAY = "To take each different value as a class, set task to classify."
+_HOW_TO_CLASSIFY = "To take each different value as a class, set task to classify."
 _NO_MEDIA_REGRESSION = "netkiln cannot yet predict a number from an image, a sound or a video."
 
 
@@ -20,12 +21,12 @@ def check_one_label(file: str, target: Column) -> None:
         raise InvalidInput(
             "SEVERAL_LABELS",
             f"{target.name!r} in {file} seems to hold several labels a row{example}, which netkiln cannot learn yet. "
-            f"Give each label a column of yes and no, and train a model for each. {_ANYWAY}",
+            f"Give each label a column of yes and no, and train a model for each. {_HOW_TO_CLASSIFY}",
         )
 
 
 def check_classes(file: str, rows: int, target: Column) -> None:
-    """For a target that is not plainly a number."""
+    """Refuses a target that is not plainly a number, but whose values are too many to be classes."""
     if target.distinct <= MAX_WHOLE_CLASSES:
         return
     are_codes = target.whole and target.number_share == 1  # Such as 007, or a store_id.
@@ -33,13 +34,13 @@ def check_classes(file: str, rows: int, target: Column) -> None:
         raise InvalidInput(
             "UNCLEAR_TARGET",
             f"{target.name!r} in {file} seems to hold numbers, but too many of its cells also have a unit or a word: "
-            f"it starts {listing(target.examples)}. Leave only numbers and blanks in it. {_ANYWAY}",
+            f"it starts {listing(target.examples)}. Leave only numbers and blanks in it. {_HOW_TO_CLASSIFY}",
         )
     if target.distinct > rows / 2:
         raise InvalidInput(
             "UNCLEAR_TARGET",
             f"{target.name!r} in {file} has {target.distinct:,} different values in {rows:,} rows, such as "
-            f"{listing(target.examples)}, which are neither numbers nor classes that repeat. {_ANYWAY}",
+            f"{listing(target.examples)}, which are neither numbers nor classes that repeat. {_HOW_TO_CLASSIFY}",
         )
 
 
@@ -48,11 +49,13 @@ def check_media_classes(file: str, rows: int, target: Column) -> None:
     if target.role != "number":
         check_classes(file, rows, target)
         return
-    is_named_so = is_named_as_key(target.name) or _CLASS_NAME.fullmatch(plain_name(target.name))
+    is_named_as_class = is_named_as_key(target.name) or _CLASS_NAME.fullmatch(plain_name(target.name))
     if not target.whole:
         most_classes = min(MAX_WHOLE_CLASSES, rows / 2)
+    elif is_named_as_class:
+        most_classes = max(MAX_WHOLE_CLASSES, rows / 2)
     else:
-        most_classes = max(MAX_WHOLE_CLASSES, rows / 2) if is_named_so else MAX_WHOLE_CLASSES
+        most_classes = MAX_WHOLE_CLASSES
     if target.distinct > most_classes:
         raise _quantity(f"{target.name!r} in {file}", target.distinct, rows)
 
@@ -69,9 +72,9 @@ def _quantity(what: str, distinct: int, rows: int) -> InvalidInput:
     return InvalidInput(
         "NOT_SUPPORTED",
         f"{what}: {distinct:,} different numbers in {rows:,} rows are a quantity, not classes. "
-        f"{_NO_MEDIA_REGRESSION} {_ANYWAY}",
+        f"{_NO_MEDIA_REGRESSION} {_HOW_TO_CLASSIFY}",
     )
 
 
 def no_media_regression() -> InvalidInput:
-    return InvalidInput("NOT_SUPPORTED", f"{_NO_MEDIA_REGRESSION} {_ANYWAY}")
+    return InvalidInput("NOT_SUPPORTED", f"{_NO_MEDIA_REGRESSION} {_HOW_TO_CLASSIFY}")
