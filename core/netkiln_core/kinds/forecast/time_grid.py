@@ -1,6 +1,6 @@
 """The regular grid of times that a forecaster works on: finding it, and putting a table's rows on it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,32 +13,38 @@ from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.times import Times
 from netkiln_core.kinds.forecast.calendars import find_calendars
 
-HOUR_S, DAY_S, WEEK_S = 3600, 86_400, 7 * 86_400
+HOUR_S = 3600
+DAY_S = 24 * HOUR_S
+WEEK_S = 7 * DAY_S
+# The cycles of the calendar, by the unit of the grid.
 _PERIODS: dict[str, list[float]] = {"seconds": [DAY_S, WEEK_S, 365.2425 * DAY_S], "months": [12]}
-_FIRST_MONDAY_S = 4 * DAY_S
+_FIRST_MONDAY_S = 4 * DAY_S  # 5 January 1970.
 _SHORTEST_CALENDAR_STEP_S = 60
+# Monthly data may be dated on the first or the last working day, which moves by a few days.
+LAST_START_DAY = 4
+FIRST_END_DAY = 26
+_SHORTEST_MONTH_GAP_S = 24.9 * DAY_S
 
 
 class Timeline(NamedTuple):
     """The time of each row of a table."""
 
     times: Times
-    """For a column of plain numbers, or of none, `local_s` holds those numbers or the rows' own."""
+    """If the time column holds plain numbers, `local_s` has those. Without a time column, it has the rows' numbers."""
     zone: str
-    """That of the training data."""
+    """The time zone of the training data."""
 
     @classmethod
     def of(cls, table: Table, manifest: Manifest) -> "Timeline":
-        names, zone = manifest.spec.time_column, ""
+        names = manifest.spec.time_column
+        zone = ""
         if len(names) == 1 and table.reading(names[0]).role == "date":
-            (times, errors), zone = read_times(table, names[0]), table.reading(names[0]).time_zone
+            times, errors = read_times(table, names[0])
             refuse_bad_rows(table.name, errors)
+            zone = table.reading(names[0]).time_zone
         else:
-            parts, never = [number_column(table, name) for name in names], np.zeros(len(table), bool)
-            values = (
-                _from_parts(*parts[:6]) if len(parts) > 1 else next(iter(parts), np.arange(len(table), dtype=float))
-            )
-            times = Times(values, np.full(len(table), np.nan), never, never)
+            no_offsets, all_false = np.full(len(table), np.nan), np.zeros(len(table), bool)
+            times = Times(_times_from_numbers(table, names), no_offsets, all_false, all_false)
         if (lacking := np.isnan(times.local_s)).any():
             raise InvalidInput("BAD_VALUES", f"Row {lacking.argmax() + 1:,} of {table.name} has no time.")
         return cls(times, zone)
@@ -54,8 +60,16 @@ class Timeline(NamedTuple):
         return months_of(local_s) if format.unit == "months" else local_s
 
 
+def _times_from_numbers(table: Table, names: Sequence[str]) -> Array:
+    """Several columns are the year, the month and so on. One is the time itself. Without any, rows are counted."""
+    columns = [number_column(table, name) for name in names]
+    if len(columns) > 1:
+        return _from_parts(*columns[:6])
+    return columns[0] if columns else np.arange(len(table), dtype=float)
+
+
 def months_of(seconds: Array) -> Array:
-    """Since 1970."""
+    """In whole months since 1970."""
     return seconds.astype("datetime64[s]").astype("datetime64[M]").astype(float)
 
 
@@ -69,7 +83,7 @@ def days_of_month(seconds: Array) -> Array:
 
 
 def grid_steps(moments: Array, format: SeriesFormat) -> Array:
-    """The nearest. A moment halfway between two always takes the later, so that neighbours never fall together."""
+    """The nearest steps. A moment halfway between two takes the later, so that neighbours never fall together."""
     steps = np.floor((moments - format.origin) / format.step + 0.5)
     if np.abs(steps).max() > 2**53:
         raise InvalidInput("BAD_VALUES", "A time is absurdly far from the others.")
@@ -77,44 +91,60 @@ def grid_steps(moments: Array, format: SeriesFormat) -> Array:
 
 
 def find_grid(timeline: Timeline, series: Mapping[str, Array], format: SeriesFormat) -> None:
-    """Fills in `format`, which has only its unit so far. `series` has the rows of each that have a value."""
+    """Fills in `format`, which has only its unit so far. `series` has, for each name, its rows that have a value."""
     format.clock = "zone" if format.unit == "seconds" else ""
     _fit(timeline, series, format)
-    if not timeline.zone:
-        return
-    times = timeline.times
-    is_long = format.unit == "months" or format.step > HOUR_S
-    if is_long and not np.array_equal(times.on_clock_of(timeline.zone), times.local_s):
-        clock = "written"  # No one zone fits, as with shops in several, and each has its own midnight.
-    elif format.unit == "months":
-        return
-    elif is_long:
-        off_in_utc = _share_off_grid(times.instants(timeline.zone), format.step)
-        clock = "elapsed" if off_in_utc < _share_off_grid(times.local_s, format.step) else "zone"
-    else:
-        clock = "zone" if format.calendars else "elapsed"  # Opening hours follow the clock.
-    if clock != format.clock:
+    if timeline.zone and (clock := _best_clock(timeline, format)) != format.clock:
         format.CopyFrom(SeriesFormat(unit="seconds", clock=clock))
         _fit(timeline, series, format)
 
 
+def _best_clock(timeline: Timeline, format: SeriesFormat) -> str:
+    """For times with a zone, given the grid that fits them on that zone's clock."""
+    times = timeline.times
+    if format.unit != "months" and format.step <= HOUR_S:
+        return "zone" if format.calendars else "elapsed"  # Opening hours follow the clock, and other data real time.
+    if not np.array_equal(times.on_clock_of(timeline.zone), times.local_s):
+        return "written"  # No one zone fits, as with shops in several, and each has its own midnight.
+    if format.unit == "months":
+        return format.clock
+    off_grid_in_utc = _share_off_grid(times.instants(timeline.zone), format.step)
+    return "elapsed" if off_grid_in_utc < _share_off_grid(times.local_s, format.step) else "zone"
+
+
 def _fit(timeline: Timeline, series: Mapping[str, Array], format: SeriesFormat) -> None:
-    moments, valued = timeline.moments(format), np.concatenate(list(series.values()))
-    distinct = np.unique(moments[valued])
-    if format.unit == "seconds" and len(distinct) > 1 and np.diff(distinct).min() >= 24.9 * DAY_S:
-        days = days_of_month(distinct)
-        at_the_start, at_the_end = days.max() <= 4, days.min() >= 26  # The first or last working day moves a little.
-        if days.min() == days.max() or ((at_the_start or at_the_end) and np.diff(months_of(distinct)).all()):
-            format.unit, format.day = "months", 31 if at_the_end and days.min() < days.max() else int(days.min())
-            moments = months_of(moments)
-    format.origin = moments[valued].min()
+    moments = timeline.moments(format)
+    rows_with_value = np.concatenate(list(series.values()))
+    if format.unit == "seconds" and (day := _day_of_monthly_data(np.unique(moments[rows_with_value]))):
+        format.unit = "months"
+        format.day = day
+        moments = months_of(moments)
+    used_moments = moments[rows_with_value]
+    format.origin = used_moments.min()
     gaps = np.concatenate([np.diff(np.unique(moments[rows])) for rows in series.values()])
     format.step = _usual_gap(gaps)
     if format.unit == "seconds" and format.step < WEEK_S:
         _fit_calendars({name: moments[rows] for name, rows in series.items()}, gaps, format)
-    format.last_step = grid_steps(moments[valued], format).max()
-    span = np.ptp(moments[valued])
-    format.periods.extend(one for one in _PERIODS.get(format.unit, ()) if 2 * format.step < one < span / 1.5)
+    format.last_step = grid_steps(used_moments, format).max()
+    # A cycle can be learnt if it is longer than two steps, and the data covers it one and a half times.
+    longest_period = np.ptp(used_moments) / 1.5
+    format.periods.extend(
+        period for period in _PERIODS.get(format.unit, ()) if 2 * format.step < period < longest_period
+    )
+
+
+def _day_of_monthly_data(distinct_s: Array) -> int | None:
+    """The day of the month that these times are dated on, with 31 for the last. None if they are not monthly."""
+    if len(distinct_s) < 2 or np.diff(distinct_s).min() < _SHORTEST_MONTH_GAP_S:
+        return None
+    days = days_of_month(distinct_s)
+    if days.min() == days.max():
+        return int(days.min())
+    if not np.diff(months_of(distinct_s)).all():
+        return None
+    if days.min() >= FIRST_END_DAY:
+        return 31
+    return int(days.min()) if days.max() <= LAST_START_DAY else None
 
 
 def _usual_gap(gaps: Array) -> float:
@@ -122,21 +152,26 @@ def _usual_gap(gaps: Array) -> float:
     if not len(gaps):
         return 1
     sizes, counts = np.unique(gaps.round(6), return_counts=True)
-    return float(sizes[counts >= counts.max() / 2][0] if 4 * counts.max() > len(gaps) else np.median(gaps))
+    if counts.max() <= len(gaps) / 4:
+        return float(np.median(gaps))
+    return float(sizes[counts >= counts.max() / 2].min())
 
 
 def _fit_calendars(moments: Mapping[str, Array], gaps: Array, format: SeriesFormat) -> None:
     """With a calendar, the step may be shorter than any gap: Mondays, Wednesdays and Fridays lie on a grid of days."""
     sizes, counts = np.unique(gaps.round().astype(np.int64), return_counts=True)
-    common_divisor = float(np.gcd.reduce(sizes[counts >= len(gaps) / 10], initial=round(format.step)))
+    common_sizes = sizes[counts >= len(gaps) / 10]
+    common_divisor = float(np.gcd.reduce(common_sizes, initial=round(format.step)))
     for step in dict.fromkeys([common_divisor, format.step]):
         if step < _SHORTEST_CALENDAR_STEP_S or DAY_S % step:
             continue
+        # A calendar starts on Monday, so the origin moves back to that week's first step.
         since_monday_s = (format.origin - _FIRST_MONDAY_S) % WEEK_S
         tried = SeriesFormat(origin=format.origin - since_monday_s // step * step, step=step)
         steps = {name: grid_steps(own, tried) for name, own in moments.items()}
         if calendars := find_calendars(steps, int(DAY_S // step)):
-            format.origin, format.step = tried.origin, step
+            format.origin = tried.origin
+            format.step = step
             format.calendars.extend(calendars)
             return
 
@@ -154,6 +189,6 @@ def _from_parts(
     minutes: Array | int = 0,
     seconds: Array | int = 0,
 ) -> Array:
-    count = (years - 1970) * 12 + months - 1
-    starts = np.where(np.isnan(count), np.nan, month_starts(np.nan_to_num(count)))
+    months_since_1970 = (years - 1970) * 12 + months - 1
+    starts = np.where(np.isnan(months_since_1970), np.nan, month_starts(np.nan_to_num(months_since_1970)))
     return np.asarray(starts + (days - 1) * DAY_S + hours * HOUR_S + minutes * 60 + seconds)
