@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -15,22 +16,27 @@ from netkiln.files.text import cell_text
 from netkiln_core.formats.tables.table import cells, whole
 from netkiln_core.kinds.base.answers import OutputColumns
 
-_FORMULA, _NUMBER = r"^(\s*[=+\-@＝＋－＠]|[\t\r])", r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"  # noqa: RUF001
+# How a cell starts that a spreadsheet would run, and the plain numbers that start so too but are harmless.
+_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
+_NUMBER = r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"
 _ROW_GROUP_BYTES = 32 << 20
 
 
 def encode(columns: OutputColumns, format: str) -> bytes:
-    """A column is an Arrow array, or a list of JSON values. The result holds its own length."""
+    """A block's length, and then its JSON lines or Arrow stream. A column is an array, or a list of JSON values."""
     if format == "jsonl":
         content = _json_lines(columns)
     else:
-        table = pa.table({name: _array(one) for name, one in columns.items()})
-        with pa.ipc.new_stream(
-            sink := BytesIO(), (table := _flat(table) if format == "csv" else table).schema
-        ) as writer:
-            writer.write_table(table)
-        content = sink.getvalue()
+        table = pa.table({name: _as_arrow(column) for name, column in columns.items()})
+        content = _arrow_stream(_flat(table) if format == "csv" else table)
     return len(content).to_bytes(8, "little") + content
+
+
+def _arrow_stream(table: Any) -> bytes:
+    sink = BytesIO()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
 
 
 def blocks_in(file: BinaryIO) -> Iterator[bytes]:
@@ -39,7 +45,7 @@ def blocks_in(file: BinaryIO) -> Iterator[bytes]:
 
 
 def join(blocks: Callable[[], Iterable[bytes]], format: str, target: BinaryIO) -> None:
-    """`blocks` is gone through twice: a block of bad rows, or of JSON, does not show every column's type."""
+    """It goes through the `blocks` twice, since no one block need show every column's type."""
     if format == "jsonl":
         for block in blocks():
             target.write(block)
@@ -65,6 +71,8 @@ def join(blocks: Callable[[], Iterable[bytes]], format: str, target: BinaryIO) -
 
 
 class _Unclosed:
+    """Arrow's writers close their file, but the caller still has to commit this one."""
+
     closed = False
 
     def __init__(self, file: BinaryIO) -> None:
@@ -74,7 +82,7 @@ class _Unclosed:
         pass
 
 
-def _plain(value: Any) -> str:
+def _as_json_text(value: Any) -> str:
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
@@ -82,25 +90,27 @@ def _json_lines(columns: OutputColumns) -> bytes:
     def values(column: Any) -> Any:
         if isinstance(column, list):  # orjson cannot write every number that JSON can hold.
             return [one if isinstance(one, str) else orjson.Fragment(json.dumps(one)) for one in column]
-        return (cells(column) if pa.types.is_temporal(column.type) and not column.null_count else column).to_pylist()
+        if pa.types.is_temporal(column.type) and not column.null_count:
+            return cells(column).to_pylist()
+        return column.to_pylist()
 
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*map(values, columns.values()), strict=True))
-    return b"".join(orjson.dumps(row, _plain, orjson.OPT_APPEND_NEWLINE) for row in rows)
+    return b"".join(orjson.dumps(row, _as_json_text, orjson.OPT_APPEND_NEWLINE) for row in rows)
 
 
-def _array(column: Any) -> Any:
+def _as_arrow(column: Any) -> Any:
+    """JSON values that have no one plain type become text."""
     if not isinstance(column, list):
         return column
-    try:
-        if not pa.types.is_nested((array := pa.array(column)).type):
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        array = pa.array(column)
+        if not pa.types.is_nested(array.type):
             return array
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        pass
     return pa.array([None if one is None else cell_text(one) for one in column], pa.large_string())
 
 
 def _flat(table: Any) -> Any:
-    """For CSV. A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe first."""
+    """For CSV: each field of an answer gets a column, and any other nested value becomes text."""
     columns: OutputColumns = {}
     for name, column in zip(table.column_names, map(whole, table.columns), strict=True):
         if pa.types.is_struct(column.type) and name in ("prediction", "probabilities"):
@@ -110,33 +120,34 @@ def _flat(table: Any) -> Any:
             columns[name] = column
         else:
             is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-            columns[name] = _defused(column if is_text else cells(column))
-    return pa.table(list(columns.values()), _defused(pa.array(list(columns))).to_pylist())
+            columns[name] = _escaped(column if is_text else cells(column))
+    return pa.table(list(columns.values()), _escaped(pa.array(list(columns))).to_pylist())
 
 
-def _defused(texts: Any) -> Any:
+def _escaped(texts: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula, so such a cell gets an apostrophe first."""
     risky = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))
     return pc.if_else(risky, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
 
 
 def _common_schema(schemas: Iterable[Any]) -> Any:
+    """A block of only bad rows lacks the answer's columns, and a kept column of JSON may change its type."""
     types: dict[str, set[Any]] = {}
     widest: list[str] = []
     for schema in schemas:
         widest = max(widest, schema.names, key=len)
         for field in schema:
-            types.setdefault(field.name, set()).update([] if pa.types.is_null(field.type) else [field.type])
+            own_types = types.setdefault(field.name, set())
+            if not pa.types.is_null(field.type):
+                own_types.add(field.type)
 
-    def common(found: set[Any]) -> Any:
-        return (
-            pa.float64()
-            if found == {pa.int64(), pa.float64()}
-            else found.pop()
-            if len(found) == 1
-            else pa.large_string()
-        )
+    return pa.schema((name, _common_type(types[name])) for name in widest)
 
-    return pa.schema((name, common(types[name])) for name in widest)
+
+def _common_type(types: set[Any]) -> Any:
+    if len(types) == 1:
+        return next(iter(types))
+    return pa.float64() if types == {pa.int64(), pa.float64()} else pa.large_string()
 
 
 def _conformed(table: Any, schema: Any) -> Any:

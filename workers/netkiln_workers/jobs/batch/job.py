@@ -28,15 +28,16 @@ from netkiln_workers.jobs.batch import formats
 from netkiln_workers.jobs.batch.answers import Answerer
 from netkiln_workers.jobs.batch.shards import Input
 
-# What a crash may cost, against about 0.2 s to start a shard.
+# How long a shard should take. A crash loses at most this much work, and starting a shard costs about 0.2 s.
 SHARD_S = 8
 
 
 class _Answered(NamedTuple):
-    """One block."""
+    """One block of answers."""
 
     content: bytes
     errors: Any
+    """An Arrow array with a message for each bad row, and null for each other."""
     findings: Findings
 
 
@@ -103,9 +104,12 @@ def _shard_request(work: BatchPrediction, pieces: Sequence[Piece]) -> CreateJobR
 
 
 def _row_columns(answerer: Answerer, work: BatchPrediction, block: Block) -> OutputColumns:
-    table, answers = block.table, answerer.answer(block)
+    """The columns that are kept from the input, and then the answers. The paths of media files are always kept."""
+    table = block.table
+    answers = answerer.answer(block)
     wanted = table.names if "*" in work.keep or table.names == ["path"] else work.keep
-    kept = {name: _kept(block, name) for name in (find_column(one, table.names, table.name, "keep") for one in wanted)}
+    names = [find_column(name, table.names, table.name, "keep") for name in wanted]
+    kept = {name: _kept(block, name) for name in names}
     if both := kept.keys() & {*answers, "probabilities"}:
         raise InvalidInput("BAD_SPEC", f"The output has its own {listing(both)}, so that column cannot be kept.")
     return kept | answers
@@ -132,13 +136,17 @@ def _answer_shard(
         file.write(content)
         result.rows += len(errors)
         result.bad_rows += len(errors) - errors.null_count
-        result.first_error = result.first_error or next(iter(errors.drop_null()[:1].to_pylist()), "")
+        if not result.first_error and errors.null_count < len(errors):
+            result.first_error = errors.drop_null()[0].as_py()
 
-    result, threads, pending = JobResult(), cpu_count(), deque[Future[_Answered]]()
+    result = JobResult()
+    threads = cpu_count()
+    most_pending = threads if threads > 1 else 0  # With one core, reading ahead gains nothing.
+    pending: deque[Future[_Answered]] = deque()
     with attempt.store.artifacts.create(_answers_file(job)) as file, ThreadPoolExecutor(threads) as pool:
         for block in blocks:
             pending.append(pool.submit(answer, block))
-            if len(pending) > threads - (threads == 1):
+            if len(pending) > most_pending:
                 write(pending.popleft())
         for done in pending:
             write(done)
@@ -157,7 +165,8 @@ def _finish(attempt: Attempt, job: Job, parts: Sequence[Job]) -> None:
     work, artifacts = job.batch, attempt.store.artifacts
     name, _, version = work.model.partition(":")
     result = JobResult(model=name, version=int(version), output=work.output)
-    result.rows, result.bad_rows = (sum(getattr(part.result, key) for part in parts) for key in ("rows", "bad_rows"))
+    result.rows = sum(part.result.rows for part in parts)
+    result.bad_rows = sum(part.result.bad_rows for part in parts)
     result.first_error = next(filter(None, (part.result.first_error for part in parts)), "")
     if result.bad_rows > work.max_bad_share * result.rows:
         raise FailedPrecondition(
@@ -197,16 +206,19 @@ def _finish(attempt: Attempt, job: Job, parts: Sequence[Job]) -> None:
 
 
 def _is_ours(place: str, blocks: Any, format: str) -> bool:
-    """An earlier attempt may have died between making the file appear and saying so."""
+    """Whether the file there is this very output: an earlier attempt may have died before it could say so."""
     files, path = file_system(place)
     if not files.isfile(path):
         return False
-    formats.join(blocks, format, cast(BinaryIO, ours := _Digest()))
+    ours = _HashingFile()
+    formats.join(blocks, format, cast(BinaryIO, ours))
     with files.open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest() == ours.sum.digest()
+        return hashlib.file_digest(file, "sha256").digest() == ours.sha256.digest()
 
 
-class _Digest:
+class _HashingFile:
+    """Keeps only the checksum of what is written to it."""
+
     def __init__(self) -> None:
-        self.sum = hashlib.sha256()
-        self.write = self.sum.update
+        self.sha256 = hashlib.sha256()
+        self.write = self.sha256.update

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from itertools import groupby, islice
+from typing import BinaryIO
 
 from netkiln.errors import OverLimit
 from netkiln.files.documents import DocumentSource
@@ -31,7 +32,7 @@ class Input:
         self._roots = Roots(work.plan.roots)
 
     def pieces(self) -> list[Piece]:
-        """Whole files. Among images, other files are passed over."""
+        """A piece for each whole file. If there are media files, any others beside them are passed over."""
         if not self._work.uri:
             dataset = self._attempt.with_retries(lambda: self._attempt.store.datasets.get(self._work.dataset))
             return [Piece(name=dataset.name, encoding=dataset.encoding, warnings=dataset.warnings)]
@@ -42,7 +43,7 @@ class Input:
 
     def settle(self, piece: Piece, aligned: Callable[[Block], Table]) -> None:
         """Decides once how a whole file is written, so that no answer depends on where the file is cut."""
-        if _is_file(piece):
+        if _is_media_file(piece):
             return
         with self._source(piece) as source:
             if not isinstance(source, DocumentSource):
@@ -59,43 +60,55 @@ class Input:
         piece.warnings.extend(findings.warnings())
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[Block]:
-        for are_files, group in groupby(pieces, _is_file):
-            while some := list(islice(group, BLOCK_FILES if are_files else 1)):
-                if are_files:
-                    yield files_block(self._work.uri, [(one.name, self._content(one)) for one in some], len(some))
-                    continue
-                with self._source(piece := some[0]) as source:
-                    for block in self._stream_of(source).read(piece.start, piece.stop or None):
-                        yield block._replace(readings=piece.readings)
+        for are_media_files, group in groupby(pieces, _is_media_file):
+            read = self._media_blocks if are_media_files else self._stream_blocks
+            yield from read(group)
 
-    def cut(self, pieces: list[Piece], size: float) -> list[list[Piece]]:
-        """Into shards of about `size`, which counts as a block's `end` does."""
-        ends: list[list[int]] = []
+    def _media_blocks(self, pieces: Iterator[Piece]) -> Iterator[Block]:
+        """Each of these pieces is one row."""
+        while some := list(islice(pieces, BLOCK_FILES)):
+            yield files_block(self._work.uri, [(piece.name, self._content(piece)) for piece in some], len(some))
+
+    def _stream_blocks(self, pieces: Iterable[Piece]) -> Iterator[Block]:
         for piece in pieces:
-            self._attempt.tick()
-            if _is_file(piece):
-                ends.append([1])
-                continue
-            ends.append([])
             with self._source(piece) as source:
-                for end in self._stream_of(source).ends():
-                    self._attempt.tick()
-                    ends[-1].append(end)
-        total = sum(own[-1] for own in ends if own)
-        count = min(MAX_SHARDS, math.ceil(total / size))
-        count += count > 1 and count % 2  # Two workers then finish together.
+                for block in self._stream_of(source).read(piece.start, piece.stop or None):
+                    yield block._replace(readings=piece.readings)
+
+    def cut(self, pieces: list[Piece], shard_size: float) -> list[list[Piece]]:
+        """Into shards of about equal size. Sizes count what a stream's positions do: rows, or in text bytes."""
+        cut_points = [self._cut_points(piece) for piece in pieces]
+        total_size = sum(points[-1] for points in cut_points if points)
+        shard_count = min(MAX_SHARDS, math.ceil(total_size / shard_size))
+        if shard_count > 1 and shard_count % 2:
+            shard_count += 1  # With an even number, two workers finish together.
         shards: list[list[Piece]] = [[]]
-        before = 0
-        for piece, own in zip(pieces, ends, strict=True):
+        size_before = 0
+        for piece, points in zip(pieces, cut_points, strict=True):
             start = 0
-            for end in own:
-                is_full = (before + end) * count >= total * len(shards)
-                if is_full or end == own[-1]:
-                    shards[-1].append(stretch := deepcopy(piece))
-                    stretch.start, stretch.stop = start, end
-                    shards, start = shards + [[]] * is_full, end
-            before += start
-        return list(filter(None, shards))
+            for point in points:
+                shard_is_full = (size_before + point) * shard_count >= total_size * len(shards)
+                if shard_is_full or point == points[-1]:
+                    stretch = deepcopy(piece)
+                    stretch.start, stretch.stop = start, point
+                    shards[-1].append(stretch)
+                    start = point
+                if shard_is_full:
+                    shards.append([])
+            size_before += start
+        return [shard for shard in shards if shard]
+
+    def _cut_points(self, piece: Piece) -> list[int]:
+        """The positions at which a piece can be cut, and last its end."""
+        self._attempt.tick()
+        if _is_media_file(piece):
+            return [1]
+        points = []
+        with self._source(piece) as source:
+            for point in self._stream_of(source).ends():
+                self._attempt.tick()
+                points.append(point)
+        return points
 
     def _content(self, piece: Piece) -> bytes:
         with self._roots.open(piece.place, piece.stamp) as file:
@@ -106,11 +119,11 @@ class Input:
     @contextmanager
     def _source(self, piece: Piece) -> Iterator[Source]:
         store = self._attempt.store
-        opened = (
-            self._roots.open(piece.place, piece.stamp)
-            if piece.place
-            else self._attempt.with_retries(lambda: store.datasets.open(self._work.dataset))
-        )
+        opened: AbstractContextManager[BinaryIO]
+        if piece.place:
+            opened = self._roots.open(piece.place, piece.stamp)
+        else:
+            opened = self._attempt.with_retries(lambda: store.datasets.open(self._work.dataset))
         with opened as file, open_source(file, piece.name, store.settings.max_data_bytes, piece.encoding) as source:
             yield source
 
@@ -126,5 +139,5 @@ class Input:
         )
 
 
-def _is_file(piece: Piece) -> bool:
+def _is_media_file(piece: Piece) -> bool:
     return bool(piece.place) and is_media_name(piece.name)
