@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from netkiln.errors import NotAllowed, Unauthenticated
 from netkiln.protocol.names import SCOPES
-from netkiln_core.store.keys import digest
+from netkiln_core.store.keys import hash_secret
 
 Needs = frozenset[str]
 """Any one of these scopes will do. None of them means that no key is needed."""
@@ -32,7 +32,7 @@ _RULES: dict[str, tuple[str, ...] | None] = {
 
 
 @lru_cache(256)
-def needs_of(path: str) -> Needs:
+def accepted_scopes(path: str) -> Needs:
     scopes = _RULES.get(max(filter(path.startswith, _RULES), key=len, default=""), ())
     return frozenset(() if scopes is None or path == "/" else (*scopes, "admin"))
 
@@ -52,7 +52,7 @@ class Access:
             return
         if not (scopes := self._seen.get(authorization)):
             scheme, _, secret = authorization.partition(b" ")
-            if scheme.lower() != b"bearer" or not (scopes := self._keys.get(digest(secret))):
+            if scheme.lower() != b"bearer" or not (scopes := self._keys.get(hash_secret(secret))):
                 problem = "The API key is not valid" if authorization else "This server needs an API key"
                 raise Unauthenticated(
                     "BAD_KEY", f"{problem}. Set NETKILN_API_KEY, or send it as 'Authorization: Bearer KEY'."

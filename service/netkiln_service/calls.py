@@ -18,9 +18,9 @@ from netkiln.errors import InvalidInput, NetkilnError, OverLimit
 from netkiln.protocol.status import DETAILS_KEY, encode_error
 from netkiln_core.system import logs
 from netkiln_core.system.tracing import span
-from netkiln_service.access import Access, needs_of
+from netkiln_service.access import Access, accepted_scopes
 from netkiln_service.metrics import CALLS
-from netkiln_service.serving.callers import Direct, ask
+from netkiln_service.serving.callers import DirectHandler, ask
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def serialised(method: F) -> F:
 class DirectMethod:
     """Stands in a servicer for a method that also answers by callback."""
 
-    answer: Direct
+    answer: DirectHandler
     serialised = True
 
 
@@ -60,23 +60,23 @@ def public(error: Exception) -> NetkilnError:
     return NetkilnError("INTERNAL", f"The server hit an unexpected error. Its log has it as incident {incident}.")
 
 
-def status_of(name: str, error: Exception) -> tuple[Any, ...]:
+def error_status(name: str, error: Exception) -> tuple[Any, ...]:
     """The arguments of `abort`."""
     code, text, details = encode_error(public(error))
     CALLS.labels(name, code.name).inc()
     return code, text, ((DETAILS_KEY, details),)
 
 
-def header(metadata: Any, name: str) -> bytes:
+def metadata_value(metadata: Any, name: str) -> bytes:
     value = next((value for key, value in metadata or () if key == name), "")
     return value if isinstance(value, bytes) else value.encode(errors="replace")
 
 
-def observed(name: str, metadata: Any, always: bool = True) -> AbstractContextManager[None]:
+def request_context(name: str, metadata: Any, always: bool = True) -> AbstractContextManager[None]:
     """Unless `always`, a call only gets a span if its caller has one."""
-    given = re.fullmatch(rb"[\w.-]{1,64}", header(metadata, "x-request-id"))
+    given = re.fullmatch(rb"[\w.-]{1,64}", metadata_value(metadata, "x-request-id"))
     logs.request_id.set(given[0].decode() if given else secrets.token_hex(6))
-    parent = header(metadata, "traceparent").decode(errors="replace")
+    parent = metadata_value(metadata, "traceparent").decode(errors="replace")
     return span(name, parent) if always or parent else nullcontext()
 
 
@@ -94,7 +94,7 @@ def add_servicer(server: Any, name: str, service: ServiceDescriptor, servicer: o
 
 def _guarded(name: str, handle: Any, method: Any, access: Access) -> Any:
     """The transport has checked the key. A stream goes on checking, since the key may be revoked meanwhile."""
-    needs = needs_of(f"/{name}")
+    needs = accepted_scopes(f"/{name}")
     parse = GetMessageClass(method.input_type).FromString
     is_serialised, is_direct = hasattr(handle, "serialised"), isinstance(handle, DirectMethod)
     succeeded = CALLS.labels(name, "OK")
@@ -106,23 +106,23 @@ def _guarded(name: str, handle: Any, method: Any, access: Access) -> Any:
 
     async def unary(request: Any, context: Any) -> Any:
         try:
-            with observed(name, context.invocation_metadata(), always=not is_direct):
+            with request_context(name, context.invocation_metadata(), always=not is_direct):
                 reply = await start(request)
         except Exception as error:
-            await context.abort(*status_of(name, error))
+            await context.abort(*error_status(name, error))
         succeeded.inc(not is_direct)
         return reply if is_serialised else reply.SerializeToString()
 
     async def streaming(request: Any, context: Any) -> AsyncIterator[bytes]:
-        key = header(metadata := context.invocation_metadata(), "authorization")
+        key = metadata_value(metadata := context.invocation_metadata(), "authorization")
         try:
-            with observed(name, metadata):
+            with request_context(name, metadata):
                 async with aclosing(start(request)) as replies:
                     async for reply in replies:
                         access.check(needs, key)
                         yield reply if is_serialised else reply.SerializeToString()
         except Exception as error:
-            await context.abort(*status_of(name, error))
+            await context.abort(*error_status(name, error))
         succeeded.inc()
 
     if is_direct:

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from netkiln.errors import NotFound, Unavailable
 from netkiln_core.store import Store, orphaned_files, workers
 from netkiln_core.store.database import now
-from netkiln_core.store.history import find_job, record, record_death
+from netkiln_core.store.history import find_job, record_death, record_event
 from netkiln_core.store.tables import jobs
 
 if TYPE_CHECKING:
@@ -133,4 +133,4 @@ class Dispatcher:
     def _explain(self, id: str, problem: str) -> None:
         with suppress(NotFound), self._store.database.write() as connection:
             if (row := find_job(connection, id, lock=True)).state == "QUEUED":
-                record(connection, row, f"Waiting. {problem}", sends=row.sends, due=row.due)
+                record_event(connection, row, f"Waiting. {problem}", sends=row.sends, due=row.due)

@@ -34,7 +34,7 @@ REQUEST_SECONDS = Histogram(
 _BY_MODEL: Any = PREDICTIONS, BATCH_ROWS, INFERENCE_SECONDS, QUEUE_SECONDS, REQUEST_SECONDS
 
 
-def share_through(folder: str) -> None:
+def enable_multiprocess_mode(folder: str) -> None:
     """Makes this process and its children keep their figures in files, so that any of them can give the sum."""
     os.environ[FOLDER_VARIABLE] = folder
     values.ValueClass = values.get_value_class()  # type: ignore[no-untyped-call]
@@ -136,7 +136,7 @@ def usage(ref: ModelRef) -> ModelUsage:
     return ModelUsage(bounds_s=_SECONDS, requests=[requests[bound] for bound in sorted(requests)])
 
 
-def forget(ref: ModelRef) -> None:
+def forget_version(ref: ModelRef) -> None:
     """For a deleted version. Shared files cannot drop a series."""
     for metric in () if FOLDER_VARIABLE in os.environ else _BY_MODEL:
         metric.remove_by_labels({"model": ref.name, "version": str(ref.version)})

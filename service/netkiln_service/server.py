@@ -29,7 +29,7 @@ from netkiln_service.listening import address, check_exposure, listen, open_port
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.siblings import Siblings
 from netkiln_service.transport.express import ExpressServer
-from netkiln_service.transport.stock import stock_server
+from netkiln_service.transport.grpcio import grpcio_server
 from netkiln_service.web.app import web_app
 
 MAX_DEFAULT_PROCESSES = 8
@@ -52,7 +52,7 @@ def run_service(settings: Settings, on_ready: Callable[[str, str], None]) -> Non
         folder = None
         if count > 1:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="netkiln-")))
-            metrics.share_through(str(folder))
+            metrics.enable_multiprocess_mode(str(folder))
         dispatcher, stops = Dispatcher(store), []
 
         def on_start() -> None:
@@ -85,7 +85,7 @@ async def _serve(
     if settings.transport == "express":
         server = ExpressServer(settings, listeners[0], tls_context(settings), catalog.access)
     else:
-        server = stock_server(settings, listeners[0], catalog.access)
+        server = grpcio_server(settings, listeners[0], catalog.access)
     await api.add_to(server)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -97,7 +97,7 @@ async def _serve(
     # A health probe has no certificate. The other routes insist on one.
     await web.SockSite(http, listeners[1], ssl_context=tls_context(settings, ssl.CERT_OPTIONAL)).start()
     await server.start()
-    refreshing = asyncio.create_task(catalog.keep_fresh())
+    refreshing = asyncio.create_task(catalog.refresh_forever())
     # Collecting all that start-up made takes tens of milliseconds, and a batch makes many short-lived objects.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -80,7 +80,7 @@ class Handlers:
         raise AssertionError("The direct form should have been called.")
 
     Direct.direct = lambda message, call: call.succeed(message)
-    Direct.status_of = lambda error: (grpc.StatusCode.INTERNAL,)
+    Direct.error_status = lambda error: (grpc.StatusCode.INTERNAL,)
 
 
 @contextmanager
@@ -239,20 +239,20 @@ def test_connections_retire_without_failing_a_call_or_cutting_a_stream():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_garbled_connections_harm_nobody_else(seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     with running() as (server, channel):
         for _ in range(300):
             client = Raw(server)
-            for _ in range(chance.randrange(1, 5)):
-                body = framed(chance.randbytes(chance.randrange(30)), chance.random() < 0.3) * chance.choice([1, 1, 2])
-                method = chance.choice(["Echo", "Direct", "Chat", "Hang"])
-                id = client.request(method, body, chance.random() < 0.8, grpc_encoding="gzip", grpc_timeout="1S")
+            for _ in range(rng.randrange(1, 5)):
+                body = framed(rng.randbytes(rng.randrange(30)), rng.random() < 0.3) * rng.choice([1, 1, 2])
+                method = rng.choice(["Echo", "Direct", "Chat", "Hang"])
+                id = client.request(method, body, rng.random() < 0.8, grpc_encoding="gzip", grpc_timeout="1S")
             wire = bytearray(client.h2.data_to_send())
-            if chance.random() < 0.3:
+            if rng.random() < 0.3:
                 client.h2.reset_stream(id)
                 wire += client.h2.data_to_send()
-            for _ in range(chance.randrange(4)):
-                wire[chance.randrange(20, len(wire))] = chance.randrange(256)
+            for _ in range(rng.randrange(4)):
+                wire[rng.randrange(20, len(wire))] = rng.randrange(256)
             with client.socket, suppress(ConnectionError):
                 client.socket.sendall(wire)
                 client.socket.shutdown(socket.SHUT_WR)

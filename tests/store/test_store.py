@@ -84,7 +84,7 @@ def test_a_worker_presumed_dead_can_write_nothing(store):
     assert store.jobs.get(job.id).state == Job.RUNNING
     expire(store)
     new = Lease.claim(store, job.id, "new")
-    for write in (old.renew, old.give_back, lambda: old.report("hello"), lambda: finish(store, old)):
+    for write in (old.renew, old.requeue, lambda: old.report("hello"), lambda: finish(store, old)):
         with pytest.raises(LeaseLost):
             write()
     assert finish(store, new) == 1
@@ -95,13 +95,13 @@ def test_a_worker_presumed_dead_can_write_nothing(store):
 def test_only_deaths_without_progress_count_toward_the_cap(store):
     job = submit(store)
     for _ in range(4):
-        Lease.claim(store, job.id, "w").give_back()
+        Lease.claim(store, job.id, "w").requeue()
         lease = Lease.claim(store, job.id, "w")
         lease.checkpointed()
-        lease.died("of this")
-    Lease.claim(store, job.id, "w").died("of that")
+        lease.report_death("of this")
+    Lease.claim(store, job.id, "w").report_death("of that")
     assert store.jobs.get(job.id).state == Job.QUEUED
-    Lease.claim(store, job.id, "w").died("it ran out of luck")
+    Lease.claim(store, job.id, "w").report_death("it ran out of luck")
     assert "it ran out of luck" in store.jobs.get(job.id).error.message
     assert not store.jobs.resume(job.id).HasField("error")
 
@@ -155,7 +155,7 @@ def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(store):
     broker, dispatcher = Broker(store.settings.broker_url), Dispatcher(store)
     submit(store)
     with store.database.write() as connection:
-        workers.announce(connection, "w", 60, queues="cpu", devices="", slots=1)
+        workers.record_heartbeat(connection, "w", 60, queues="cpu", devices="", slots=1)
     for _ in range(2):
         for _ in range(5):
             dispatcher.send_waiting()

@@ -11,7 +11,7 @@ from celery.apps import worker as celery_worker
 from celery.exceptions import SecurityWarning
 
 from netkiln_core.store import Store
-from netkiln_core.store.broker import TASK, Broker, queue_name
+from netkiln_core.store.broker import TASK_NAME, Broker, queue_name
 from netkiln_core.system.logs import start_logging
 from netkiln_core.system.processes import follow_parent
 from netkiln_core.system.settings import Settings
@@ -50,7 +50,7 @@ def run_worker(settings: Settings) -> None:
         supervisor.stop()
         threading.Thread(target=leave).start()
 
-    app.task(run_job, name=TASK, shared=False)
+    app.task(run_job, name=TASK_NAME, shared=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Any receiver stops Celery from setting up its own.
     signals.worker_ready.connect(lambda **_: log.info("The worker is ready."), weak=False)
     signals.worker_shutting_down.connect(leave_soon, weak=False)

@@ -33,7 +33,7 @@ def run(attempt: Attempt) -> None:
         finally:
             attempt.settle()
     except Stopping:
-        attempt.with_retries(lease.give_back)
+        attempt.with_retries(lease.requeue)
     except LeaseLost:
         raise
     except Exception as error:
@@ -46,7 +46,7 @@ def run(attempt: Attempt) -> None:
             log.exception("Unexpected error.")
             what = getattr(error, "strerror", None) or type(error).__name__
             attempt.with_retries(
-                lambda: lease.died(f"it hit an error ({what}); see {lease.job_id} in the worker's log")
+                lambda: lease.report_death(f"it hit an error ({what}); see {lease.job_id} in the worker's log")
             )
 
 

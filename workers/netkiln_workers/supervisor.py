@@ -51,7 +51,7 @@ class Supervisor:
         closed, prune_at = False, 0.0
         while True:
             with suppress(Unavailable), self._store.database.write() as connection:
-                workers.announce(connection, self._name, 0 if closed else 4 * ANNOUNCE_S, **facts)
+                workers.record_heartbeat(connection, self._name, 0 if closed else 4 * ANNOUNCE_S, **facts)
             if closed:
                 return
             with suppress(Unavailable, OSError):
@@ -89,9 +89,9 @@ class Supervisor:
                 log.info("Attempt %d ended.", lease.attempt)
         # A process that ended its job has used up the lease, and these then do nothing.
         if self._stopping:
-            lease.give_back()
+            lease.requeue()
         else:
-            lease.died(cause or _ending(slots[0].status or 0))
+            lease.report_death(cause or _ending(slots[0].status or 0))
 
     def _attend(self, slots: Sequence[Slot], lease: Lease) -> str | None:
         """Returns when the first process has ended, or with the cause when it has to be killed."""

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from netkiln_core.store.workers import QUEUES
 
-TASK = "netkiln.run_job"
+TASK_NAME = "netkiln.run_job"
 _EMBEDDED = "sqla+sqlite:///"
 
 
@@ -52,7 +52,7 @@ class Broker:
                 connection.default_channel.queue_declare(queue_name(queue))
 
     def send(self, job_id: str, queue: str) -> None:
-        self.app.send_task(TASK, args=[job_id], queue=queue_name(queue), retry=False)
+        self.app.send_task(TASK_NAME, args=[job_id], queue=queue_name(queue), retry=False)
 
     def is_empty(self, queue: str) -> bool:
         """Also drops delivered messages from the embedded queue, which kombu never does."""

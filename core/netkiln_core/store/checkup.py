@@ -87,7 +87,7 @@ def _workers(database: Database) -> str:
         if problem := workers.route(queue, live)[1]:
             raise _wrong(problem)
     queued = sum(count for _, count in waiting)
-    return f"{len(live)} alive, with {sum(map(workers.gpus_of, live))} GPUs; {queued:,} jobs are queued."
+    return f"{len(live)} alive, with {sum(map(workers.gpu_count, live))} GPUs; {queued:,} jobs are queued."
 
 
 def _gpu(settings: Settings) -> str:

@@ -16,7 +16,7 @@ from netkiln_core.store import orphaned_files
 from netkiln_core.store.database import now, timestamp
 from netkiln_core.store.tables import events, jobs
 
-LIVE = ("QUEUED", "RUNNING", "WAITING")
+LIVE_STATES = ("QUEUED", "RUNNING", "WAITING")
 
 
 def job_folder(id: str) -> str:
@@ -24,7 +24,7 @@ def job_folder(id: str) -> str:
     return f"jobs/{id.replace('.', '/part-')}"
 
 
-def shown(state: str) -> str:
+def public_state(state: str) -> str:
     return "RUNNING" if state == "WAITING" else state
 
 
@@ -45,14 +45,14 @@ def parts_of(connection: Connection, id: str, *where: Any) -> Any:
 def insert_job(connection: Connection, id: str, **values: Any) -> None:
     zeros = dict.fromkeys(["attempt", "deaths", "sends", "due", "last_event"], 0)
     connection.execute(jobs.insert().values(id=id, state="QUEUED", created=now(connection), **values, **zeros))
-    record(connection, find_job(connection, id), "Queued.")
+    record_event(connection, find_job(connection, id), "Queued.")
 
 
-def record(connection: Connection, row: Any, detail: str | Progress | ResultWarning, **changes: Any) -> None:
+def record_event(connection: Connection, row: Any, detail: str | Progress | ResultWarning, **changes: Any) -> None:
     """Applies `changes` to a locked row, and appends an event."""
     time = now(connection)
     state = changes.get("state", row.state)
-    event = JobEvent(sequence=row.last_event + 1, time=timestamp(time), state=shown(state))
+    event = JobEvent(sequence=row.last_event + 1, time=timestamp(time), state=public_state(state))
     if isinstance(detail, str):
         event.message = detail
     elif isinstance(detail, ResultWarning):
@@ -63,15 +63,15 @@ def record(connection: Connection, row: Any, detail: str | Progress | ResultWarn
         changes["progress"] = detail
     if state == "QUEUED":
         changes = {"sends": 0, "due": time, **changes}
-    changes["ended"] = None if state in LIVE else time
+    changes["ended"] = None if state in LIVE_STATES else time
     connection.execute(jobs.update().where(jobs.c.id == row.id).values(last_event=event.sequence, **changes))
     connection.execute(events.insert().values(job_id=row.id, sequence=event.sequence, event=event))
-    if state not in LIVE and row.parent:
+    if state not in LIVE_STATES and row.parent:
         _part_ended(connection, find_job(connection, row.parent), state, changes.get("error"))
-    elif state not in LIVE:
+    elif state not in LIVE_STATES:
         orphaned_files.enter(connection, job_folder(row.id))
-        for part in parts_of(connection, row.id, jobs.c.state.in_(LIVE)):
-            record(connection, part, "Cancelled with its job.", state="CANCELLED")
+        for part in parts_of(connection, row.id, jobs.c.state.in_(LIVE_STATES)):
+            record_event(connection, part, "Cancelled with its job.", state="CANCELLED")
 
 
 def _part_ended(connection: Connection, job: Any, state: str, error: JobError | None) -> None:
@@ -81,15 +81,15 @@ def _part_ended(connection: Connection, job: Any, state: str, error: JobError | 
         counts = select(func.count(), func.count().filter(jobs.c.state == state)).where(jobs.c.parent == job.id)
         parts, done = connection.execute(counts).one()
         if done == parts:
-            record(connection, job, f"All {parts:,} parts are done.", state="QUEUED", deaths=0)
+            record_event(connection, job, f"All {parts:,} parts are done.", state="QUEUED", deaths=0)
         else:
             left_s = (now(connection) - job.due) * (parts - done) / done
-            record(connection, job, Progress(fraction=done / parts, remaining_s=left_s))
+            record_event(connection, job, Progress(fraction=done / parts, remaining_s=left_s))
 
 
 def record_failure(connection: Connection, row: Any, reason: str, message: str) -> None:
     message = message.encode(errors="backslashreplace").decode()
-    record(connection, row, f"Failed: {message}", state="FAILED", error=JobError(reason=reason, message=message))
+    record_event(connection, row, f"Failed: {message}", state="FAILED", error=JobError(reason=reason, message=message))
 
 
 def record_death(connection: Connection, row: Any, cause: str, max_attempts: int) -> None:
@@ -101,4 +101,4 @@ def record_death(connection: Connection, row: Any, cause: str, max_attempts: int
     else:
         back_off_s = 2 ** (deaths - 1) - 1
         message = f"Queued again, because {cause}."
-        record(connection, row, message, state="QUEUED", deaths=deaths, due=now(connection) + back_off_s)
+        record_event(connection, row, message, state="QUEUED", deaths=deaths, due=now(connection) + back_off_s)

@@ -15,7 +15,15 @@ from netkiln_core.store import orphaned_files, workers
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database, now, page, timestamp
 from netkiln_core.store.datasets import find_dataset
-from netkiln_core.store.history import LIVE, find_job, insert_job, job_folder, parts_of, record, shown
+from netkiln_core.store.history import (
+    LIVE_STATES,
+    find_job,
+    insert_job,
+    job_folder,
+    parts_of,
+    public_state,
+    record_event,
+)
 from netkiln_core.store.models import find_version
 from netkiln_core.store.tables import events, job_inputs, jobs
 from netkiln_core.system.tracing import traceparent
@@ -35,7 +43,7 @@ class JobStore:
         """`admit` checks a new request, pins what it names, and returns the data sets and versions that it reads."""
         check_request_id(request.request_id)
         sha256 = hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
-        if earlier := self._repeated(request.request_id, sha256):
+        if earlier := self._find_earlier_job(request.request_id, sha256):
             return earlier
         with self._database.read() as connection:
             waiting = select(func.count()).where(jobs.c.state == "QUEUED", jobs.c.parent.is_(None))
@@ -53,11 +61,11 @@ class JobStore:
                 connection.execute(job_inputs.insert(), [{"job_id": id, "input": input} for input in inputs])
                 return to_job(find_job(connection, id))
         except IntegrityError:
-            if earlier := self._repeated(request.request_id, sha256):
+            if earlier := self._find_earlier_job(request.request_id, sha256):
                 return earlier
             raise
 
-    def _repeated(self, request_id: str, sha256: str) -> Job | None:
+    def _find_earlier_job(self, request_id: str, sha256: str) -> Job | None:
         with self._database.read() as connection:
             row = connection.execute(jobs.select().where(jobs.c.request_id == request_id)).first()
         if row and row.request_sha256 != sha256:
@@ -105,32 +113,32 @@ class JobStore:
         with self._database.read() as connection:
             row = find_job(connection, id)
             if row.last_event <= after:
-                return [], row.state not in LIVE
+                return [], row.state not in LIVE_STATES
             found = connection.execute(later.order_by(events.c.sequence).limit(EVENTS_PER_READ)).scalars().all()
-        return found, row.state not in LIVE and bool(found) and found[-1].sequence == row.last_event
+        return found, row.state not in LIVE_STATES and bool(found) and found[-1].sequence == row.last_event
 
     def cancel(self, id: str) -> Job:
         """The job's worker finds its lease gone at the next renewal, and kills the job's process."""
         with self._database.write() as connection:
-            row = _steered(connection, id)
-            if row.state in LIVE:
-                record(connection, row, "Cancelled.", state="CANCELLED")
+            row = _lock_top_level_job(connection, id)
+            if row.state in LIVE_STATES:
+                record_event(connection, row, "Cancelled.", state="CANCELLED")
             elif row.state != "CANCELLED":
                 raise FailedPrecondition("JOB_ENDED", f"Job {id} has already {row.state.lower()}.")
             return to_job(find_job(connection, id))
 
     def resume(self, id: str) -> Job:
         with self._database.write() as connection:
-            row = _steered(connection, id)
+            row = _lock_top_level_job(connection, id)
             if row.state == "SUCCEEDED":
                 raise FailedPrecondition("JOB_ENDED", f"Job {id} has already succeeded.")
-            if row.state not in LIVE:
+            if row.state not in LIVE_STATES:
                 inputs = select(job_inputs.c.input).where(job_inputs.c.job_id == id).order_by(job_inputs.c.input)
                 _lock_inputs(connection, connection.execute(inputs).scalars().all())
-                orphaned_files.strike_off(connection, job_folder(id))
+                orphaned_files.unmark(connection, job_folder(id))
                 parts = parts_of(connection, id, jobs.c.state != "SUCCEEDED")
                 for one, state in [(row, "WAITING" if parts else "QUEUED"), *((part, "QUEUED") for part in parts)]:
-                    record(
+                    record_event(
                         connection,
                         one,
                         "Queued again on request.",
@@ -143,8 +151,8 @@ class JobStore:
 
     def delete(self, id: str) -> None:
         with self._database.write() as connection:
-            if (state := _steered(connection, id).state) in LIVE:
-                raise FailedPrecondition("IN_USE", f"Job {id} is {shown(state).lower()}. Cancel it first.")
+            if (state := _lock_top_level_job(connection, id).state) in LIVE_STATES:
+                raise FailedPrecondition("IN_USE", f"Job {id} is {public_state(state).lower()}. Cancel it first.")
             connection.execute(jobs.delete().where((jobs.c.id == id) | (jobs.c.parent == id)))
             for folder in (folders := [job_folder(id), f"results/{id}"]):
                 orphaned_files.enter(connection, folder)
@@ -152,7 +160,7 @@ class JobStore:
             self._artifacts.delete(folder)
 
 
-def _steered(connection: Connection, id: str) -> Any:
+def _lock_top_level_job(connection: Connection, id: str) -> Any:
     if (row := find_job(connection, id, lock=True)).parent:
         raise FailedPrecondition("PART_OF_JOB", f"{id} is a part of {row.parent}. Do that to the whole job.")
     return row
@@ -172,7 +180,7 @@ def to_job(row: Any, notes: bool = False) -> Job:
         row.request.batch.ClearField("plan")
     return Job(
         id=row.id,
-        state=shown(row.state),
+        state=public_state(row.state),
         parent=row.parent,
         resolved_spec=row.resolved_spec,
         progress=row.progress,

@@ -15,10 +15,10 @@ from netkiln.v1.keys_pb2 import Key
 from netkiln_core.store.database import Database, now, timestamp
 from netkiln_core.store.tables import keys
 
-BOOTSTRAP = "bootstrap"
+BOOTSTRAP_KEY_NAME = "bootstrap"
 
 
-def digest(secret: bytes) -> str:
+def hash_secret(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
@@ -34,10 +34,12 @@ class KeyStore:
             with self._database.write() as connection:
                 connection.execute(
                     keys.delete().where(
-                        keys.c.name == check_name(name, "a key"), keys.c.revoked.is_not(None), keys.c.name != BOOTSTRAP
+                        keys.c.name == check_name(name, "a key"),
+                        keys.c.revoked.is_not(None),
+                        keys.c.name != BOOTSTRAP_KEY_NAME,
                     )
                 )
-                key = _key(_insert(connection, name, secret, scopes))
+                key = _to_key(_insert(connection, name, secret, scopes))
         except IntegrityError:
             raise AlreadyExists("KEY_EXISTS", f"There is a key {name!r}. Revoke it, or choose another name.") from None
         key.secret = secret
@@ -46,12 +48,14 @@ class KeyStore:
     def bootstrap(self, secret: str) -> None:
         """Makes `secret` the admin key of that name. Once revoked, it stays so until the secret changes."""
         with suppress(IntegrityError), self._database.write() as connection:
-            connection.execute(keys.delete().where(keys.c.name == BOOTSTRAP, keys.c.sha256 != digest(secret.encode())))
-            _insert(connection, BOOTSTRAP, secret, ["admin"])
+            connection.execute(
+                keys.delete().where(keys.c.name == BOOTSTRAP_KEY_NAME, keys.c.sha256 != hash_secret(secret.encode()))
+            )
+            _insert(connection, BOOTSTRAP_KEY_NAME, secret, ["admin"])
 
     def all(self) -> list[Key]:
         with self._database.read() as connection:
-            return list(map(_key, connection.execute(keys.select().order_by(keys.c.name))))
+            return list(map(_to_key, connection.execute(keys.select().order_by(keys.c.name))))
 
     def revoke(self, name: str) -> None:
         with self._database.write() as connection:
@@ -69,14 +73,14 @@ class KeyStore:
 def _insert(connection: Connection, name: str, secret: str, scopes: Sequence[str]) -> Any:
     row = {
         "name": name,
-        "sha256": digest(secret.encode()),
+        "sha256": hash_secret(secret.encode()),
         "scopes": ",".join(sorted(set(scopes))),
         "created": now(connection),
     }
     return connection.execute(keys.insert().values(row).returning(keys)).one()
 
 
-def _key(row: Any) -> Key:
+def _to_key(row: Any) -> Key:
     return Key(
         name=row.name,
         scopes=row.scopes.split(","),

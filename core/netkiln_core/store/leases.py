@@ -12,8 +12,16 @@ from netkiln.v1.specs_pb2 import TrainingSpec
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.store import Store
 from netkiln_core.store.database import now
-from netkiln_core.store.history import find_job, insert_job, job_folder, parts_of, record, record_death, record_failure
-from netkiln_core.store.models import Staged, publish
+from netkiln_core.store.history import (
+    find_job,
+    insert_job,
+    job_folder,
+    parts_of,
+    record_death,
+    record_event,
+    record_failure,
+)
+from netkiln_core.store.models import StagedVersion, publish
 from netkiln_core.store.tables import jobs
 
 
@@ -38,11 +46,11 @@ class Lease:
                 return None
             time, attempt = now(connection), row.attempt + 1
             changes = {"attempt": attempt, "due": time + store.settings.lease_s, "started": row.started or time}
-            record(connection, row, f"Attempt {attempt} started on {worker}.", state="RUNNING", **changes)
+            record_event(connection, row, f"Attempt {attempt} started on {worker}.", state="RUNNING", **changes)
         return cls(store, job_id, attempt)
 
     @contextmanager
-    def _held(self) -> Iterator[tuple[Connection, Any]]:
+    def _locked_job(self) -> Iterator[tuple[Connection, Any]]:
         with self._store.database.write() as connection:
             try:
                 row = find_job(connection, self.job_id, lock=True)
@@ -53,7 +61,7 @@ class Lease:
             yield connection, row
 
     def renew(self, **changes: Any) -> None:
-        with self._held() as (connection, row):
+        with self._locked_job() as (connection, row):
             due = now(connection) + self._store.settings.lease_s
             connection.execute(jobs.update().where(jobs.c.id == row.id).values(due=due, **changes))
 
@@ -62,13 +70,13 @@ class Lease:
         self.renew(deaths=0)
 
     def report(self, detail: str | Progress | ResultWarning, resolved_spec: TrainingSpec | None = None) -> None:
-        with self._held() as (connection, row):
-            record(connection, row, detail, resolved_spec=resolved_spec or row.resolved_spec)
+        with self._locked_job() as (connection, row):
+            record_event(connection, row, detail, resolved_spec=resolved_spec or row.resolved_spec)
 
     def succeed(
         self,
         result: JobResult,
-        staged: Staged | None = None,
+        staged: StagedVersion | None = None,
         promote: bool = False,
         then: Callable[[], None] = lambda: None,
     ) -> None:
@@ -76,7 +84,7 @@ class Lease:
 
         `then` is called last, while nothing can cancel the job or take it over.
         """
-        with self._held() as (connection, row):
+        with self._locked_job() as (connection, row):
             message = "Succeeded."
             if staged:
                 published = publish(connection, result.model, staged, promote, job_id=row.id)
@@ -84,14 +92,14 @@ class Lease:
                 # The transaction may have been tried before.
                 result.warnings.extend(one for one in published.warnings if one not in result.warnings)
                 message = f"Published {result.model}:{result.version}."
-            record(connection, row, message, state="SUCCEEDED", result=result)
+            record_event(connection, row, message, state="SUCCEEDED", result=result)
             then()
         if not row.parent:
             self._store.artifacts.delete(job_folder(self.job_id))
 
     def hand_over(self, requests: Sequence[CreateJobRequest], message: str) -> None:
         """Makes each request a part of the job, which a later attempt goes on with once they have all succeeded."""
-        with self._held() as (connection, row):
+        with self._locked_job() as (connection, row):
             for number, request in enumerate(requests, len(parts_of(connection, row.id)) + 1):
                 insert_job(
                     connection,
@@ -102,17 +110,17 @@ class Lease:
                     queue=row.queue,
                     trace=row.trace,
                 )
-            record(connection, row, message, state="WAITING", due=now(connection))
+            record_event(connection, row, message, state="WAITING", due=now(connection))
 
     def fail(self, error: NetkilnError) -> None:
-        with self._held() as (connection, row):
+        with self._locked_job() as (connection, row):
             record_failure(connection, row, error.reason, error.message)
 
-    def died(self, cause: str) -> None:
-        with self._held() as (connection, row):
+    def report_death(self, cause: str) -> None:
+        with self._locked_job() as (connection, row):
             record_death(connection, row, cause, self._store.settings.max_attempts)
 
-    def give_back(self) -> None:
+    def requeue(self) -> None:
         """Queues the job again, at no cost to its attempts."""
-        with self._held() as (connection, row):
-            record(connection, row, "Queued again, because its worker is stopping.", state="QUEUED")
+        with self._locked_job() as (connection, row):
+            record_event(connection, row, "Queued again, because its worker is stopping.", state="QUEUED")

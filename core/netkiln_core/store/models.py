@@ -26,14 +26,14 @@ from netkiln_core.store.inputs import refuse_if_needed
 from netkiln_core.store.tables import aliases, models, previous_aliases, versions
 
 
-class Staged(NamedTuple):
+class StagedVersion(NamedTuple):
     """A version's files, written but not yet given a number."""
 
     folder: str
     manifest: Manifest
 
 
-class Published(NamedTuple):
+class PublishedVersion(NamedTuple):
     version: int
     promoted: bool
     """Whether it became the default."""
@@ -51,7 +51,7 @@ class ModelStore:
         self._database = database
         self._artifacts = artifacts
 
-    def stage(self, manifest: Manifest, files: Mapping[str, bytes]) -> Staged:
+    def stage(self, manifest: Manifest, files: Mapping[str, bytes]) -> StagedVersion:
         manifest.format = FORMAT
         folder = f"models/{secrets.token_hex(12)}"
         with self._database.write() as connection:
@@ -62,14 +62,14 @@ class ModelStore:
         except OSError:
             self.discard(folder)
             raise
-        return Staged(folder, manifest)
+        return StagedVersion(folder, manifest)
 
     def discard(self, folder: str) -> None:
         """Unless it is a version's. What cannot be removed now will be later."""
         with suppress(Unavailable):
             orphaned_files.remove(self._database, self._artifacts, folder)
 
-    def add(self, name: str, staged: Staged, promote: bool, request_id: str) -> ModelVersion:
+    def add(self, name: str, staged: StagedVersion, promote: bool, request_id: str) -> ModelVersion:
         """Publishes a version that no job made. A repeated `request_id` gives the first one's version."""
         try:
             with self._database.write() as connection:
@@ -91,17 +91,17 @@ class ModelStore:
     def graph(self, ref: ModelRef) -> bytes:
         """What onnxruntime should run for a version."""
         with suppress(NotFound):
-            if not self._readable(ref).manifest.task:
+            if not self._find_readable_version(ref).manifest.task:
                 return self.read(ref, SERVED_FILE)
         return self.read(ref, GRAPH_FILE)
 
     def read(self, ref: ModelRef, file: str) -> bytes:
         try:
-            return self._artifacts.read_cached(f"{self._readable(ref).folder}/{file}")
+            return self._artifacts.read_cached(f"{self._find_readable_version(ref).folder}/{file}")
         except FileNotFoundError:
             raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file!r}.") from None
 
-    def _readable(self, ref: ModelRef) -> Any:
+    def _find_readable_version(self, ref: ModelRef) -> Any:
         with self._database.read() as connection:
             row = find_version(connection, ref)
         if row.manifest.format > FORMAT:
@@ -110,10 +110,10 @@ class ModelStore:
 
     def get(self, ref: ModelRef) -> ModelVersion:
         with self._database.read() as connection:
-            return _versions(connection, [find_version(connection, ref)])[0]
+            return _to_versions(connection, [find_version(connection, ref)])[0]
 
     def open(self, ref: ModelRef, file: str = GRAPH_FILE) -> BinaryIO:
-        row = self._readable(ref)
+        row = self._find_readable_version(ref)
         if file == BUNDLE_FILE:
             return self._bundle(row)
         if file not in (names := self._artifacts.names(row.folder)):
@@ -131,7 +131,7 @@ class ModelStore:
     def page(self, size: int, token: str, name: str = "") -> tuple[list[ModelVersion], str]:
         with self._database.read() as connection:
             rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
-            found = _versions(connection, rows)
+            found = _to_versions(connection, rows)
         for version in found:
             for field in ("classes", "per_class", "table", "readings", "vocabulary", "target_vocabulary"):
                 version.manifest.ClearField(field)
@@ -153,12 +153,12 @@ class ModelStore:
             _lock_model(connection, name)
             for ref in [ModelRef(name, version) for version in weights] or [ModelRef(name, alias=alias)]:
                 find_version(connection, ref)
-            return _point(connection, name, alias, weights)
+            return _move_alias(connection, name, alias, weights)
 
     def previous_weights(self, name: str, alias: str) -> dict[int, float]:
         with self._database.read() as connection:
             find_version(connection, ModelRef(name, alias=alias))
-            if not (weights := _weights(connection, previous_aliases, name, alias)):
+            if not (weights := _alias_weights(connection, previous_aliases, name, alias)):
                 raise FailedPrecondition(
                     "NO_ROLLBACK", f"{name}@{alias} has never been moved, or what it pointed at has been deleted."
                 )
@@ -170,7 +170,7 @@ class ModelStore:
         chosen = [versions.c.name == ref.name, *([] if ref.version is None else [versions.c.version == ref.version])]
         with self._database.write() as connection:
             _lock_model(connection, ref.name)
-            found = _versions(connection, [find_version(connection, ref)])[0]
+            found = _to_versions(connection, [find_version(connection, ref)])[0]
             if ref.version and found.aliases:
                 raise FailedPrecondition(
                     "IN_USE",
@@ -187,7 +187,9 @@ class ModelStore:
             self.discard(row.folder)
 
 
-def publish(connection: Connection, name: str, staged: Staged, promote: bool, **origin: str | None) -> Published:
+def publish(
+    connection: Connection, name: str, staged: StagedVersion, promote: bool, **origin: str | None
+) -> PublishedVersion:
     """Gives staged files the next number."""
     orphaned_files.keep(connection, staged.folder)
     insert = (
@@ -198,8 +200,8 @@ def publish(connection: Connection, name: str, staged: Staged, promote: bool, **
     row = {"name": name, "version": version, "created": now(connection), **origin, **staged._asdict()}
     connection.execute(versions.insert().values(row))
     promote = promote or not connection.execute(aliases.select().where(aliases.c.name == name)).first()
-    warnings = _point(connection, name, DEFAULT_ALIAS, {version: 1}) if promote else []
-    return Published(version, promote, warnings)
+    warnings = _move_alias(connection, name, DEFAULT_ALIAS, {version: 1}) if promote else []
+    return PublishedVersion(version, promote, warnings)
 
 
 def find_version(connection: Connection, ref: ModelRef, *, lock: bool = False) -> Any:
@@ -223,10 +225,10 @@ def _lock_model(connection: Connection, name: str) -> None:
     connection.execute(models.select().where(models.c.name == name).with_for_update())
 
 
-def _point(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
+def _move_alias(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
     """Warns if the alias thereby leaves a version."""
     weights = {version: weight / sum(weights.values()) for version, weight in weights.items()}
-    if (before := _weights(connection, aliases, name, alias)) == weights:
+    if (before := _alias_weights(connection, aliases, name, alias)) == weights:
         return []
     for table, targets in ((aliases, weights), (previous_aliases, before if weights else {})):
         connection.execute(table.delete().filter_by(name=name, alias=alias))
@@ -234,23 +236,23 @@ def _point(connection: Connection, name: str, alias: str, weights: Mapping[int, 
             connection.execute(table.insert().values(name=name, alias=alias, version=version, weight=weight))
     if not weights or not (replaced := before.keys() - weights.keys()):
         return []
-    old, new = (_with_scores(connection, name, numbers) for numbers in (replaced, weights))
+    old, new = (_describe_with_scores(connection, name, numbers) for numbers in (replaced, weights))
     ref = ModelRef(name, alias=alias)
     message = f"{ref} has moved from {old} to {new}. To undo that, run: netkiln models alias {ref} --rollback"
     return [ResultWarning(reason="PROMOTED", message=message)]
 
 
-def _with_scores(connection: Connection, name: str, numbers: Iterable[int]) -> str:
+def _describe_with_scores(connection: Connection, name: str, numbers: Iterable[int]) -> str:
     refs = [ModelRef(name, number) for number in sorted(numbers)]
     scores = [headline(find_version(connection, ref).manifest.metrics) or "no score" for ref in refs]
     return " and ".join(f"{ref} ({score})" for ref, score in zip(refs, scores, strict=True))
 
 
-def _weights(connection: Connection, table: Table, name: str, alias: str) -> dict[int, float]:
+def _alias_weights(connection: Connection, table: Table, name: str, alias: str) -> dict[int, float]:
     return {row.version: row.weight for row in connection.execute(table.select().filter_by(name=name, alias=alias))}
 
 
-def _versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]:
+def _to_versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]:
     for row in rows:
         upgrade(row.manifest)
     found = {

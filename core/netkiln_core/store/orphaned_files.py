@@ -16,16 +16,16 @@ DAY_S = 86400
 
 
 def enter(connection: Connection, path: str) -> None:
-    strike_off(connection, path)
+    unmark(connection, path)
     connection.execute(orphaned_files.insert().values(path=path, since=now(connection)))
 
 
-def strike_off(connection: Connection, path: str) -> bool:
+def unmark(connection: Connection, path: str) -> bool:
     return bool(connection.execute(orphaned_files.delete().where(orphaned_files.c.path == path)).rowcount)
 
 
 def keep(connection: Connection, path: str) -> None:
-    if not strike_off(connection, path):
+    if not unmark(connection, path):
         raise FileNotFoundError(f"{path} waited so long that it was removed")
 
 

@@ -27,7 +27,7 @@ def devices_needed(queue: str) -> int:
     return int(queue.partition(":")[2] or 1)
 
 
-def announce(connection: Connection, name: str, alive_s: float, **facts: Any) -> None:
+def record_heartbeat(connection: Connection, name: str, alive_s: float, **facts: Any) -> None:
     time = now(connection)
     connection.execute(workers.delete().where((workers.c.name == name) | (workers.c.due < time - 3600)))
     if alive_s:
@@ -38,14 +38,14 @@ def alive(connection: Connection) -> Sequence[Any]:
     return connection.execute(workers.select().where(workers.c.due > now(connection))).all()
 
 
-def gpus_of(worker: Any) -> int:
+def gpu_count(worker: Any) -> int:
     return len(worker.devices.split(",")) if worker.devices else 0
 
 
 def route(queue: str, live: Sequence[Any]) -> tuple[str, str]:
     """The broker's queue to send a job to, and why it will wait there, if it will."""
     kind, needed = queue.partition(":")[0], devices_needed(queue)
-    if kind != "cpu" and any("gpu" in one.queues and gpus_of(one) >= needed for one in live):
+    if kind != "cpu" and any("gpu" in one.queues and gpu_count(one) >= needed for one in live):
         return "gpu", ""
     if kind == "gpu":
         gpus = f"{needed} GPUs" if needed > 1 else "a GPU"

@@ -17,7 +17,7 @@ TIMEOUT_S = 300
 _AT_ONCE = Semaphore(2)
 
 
-def inspect_apart(file: BinaryIO, settings: Settings) -> tuple[Manifest, dict[str, bytes]]:
+def check_in_subprocess(file: BinaryIO, settings: Settings) -> tuple[Manifest, dict[str, bytes]]:
     """The version's manifest and files."""
     with _AT_ONCE, TemporaryDirectory(prefix="netkiln-import-") as name:
         folder = Path(name)

@@ -24,7 +24,7 @@ BATCH_SIZES = (1, 2, 5)
 OTHER_SIZES = (13, 67, 64, 224)
 
 
-class Mixes(Exception):
+class RowsMayMix(Exception):
     pass
 
 
@@ -38,7 +38,7 @@ def why_rows_depend(model: onnx.ModelProto, manifest: Manifest) -> str:
             return f"{node.op_type} may mix rows"
     try:
         _check(model, manifest, _trace(model, manifest))
-    except Mixes as cause:
+    except RowsMayMix as cause:
         return str(cause)
     return ""
 
@@ -57,7 +57,7 @@ def _trace(model: onnx.ModelProto, manifest: Manifest) -> list[dict[str, Array]]
             return [{**weights, **trial, **dict(zip(names, session.run(trial), strict=True))} for trial in trials]
         except NetkilnError:
             continue
-    raise Mixes("it did not run at several batch sizes")
+    raise RowsMayMix("it did not run at several batch sizes")
 
 
 def _check(model: onnx.ModelProto, manifest: Manifest, runs: Sequence[Mapping[str, Array]]) -> None:
@@ -77,13 +77,13 @@ def _check(model: onnx.ModelProto, manifest: Manifest, runs: Sequence[Mapping[st
             sizes.update(name for name in outputs if name in computed or _varies(runs, name))
             continue
         if sizes.intersection(operands):
-            raise Mixes(f"{kind} uses the batch size")
+            raise RowsMayMix(f"{kind} uses the batch size")
         axes.update({name: _row_axis(runs, name, kind) for name in outputs})
         if not _keeps_rows_apart(node, axes, last):
-            raise Mixes(f"{kind} works across rows")
+            raise RowsMayMix(f"{kind} works across rows")
     for info in manifest.outputs:
         if axes.get(info.name) != 0:
-            raise Mixes(f"the first axis of {info.name!r} does not count rows")
+            raise RowsMayMix(f"the first axis of {info.name!r} does not count rows")
 
 
 def _varies(runs: Sequence[Mapping[str, Array]], name: str) -> bool:
@@ -97,14 +97,14 @@ def _row_axis(runs: Sequence[Mapping[str, Array]], name: str, kind: str) -> int:
         changing = {axis: sizes for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1}
         if list(changing.values()) == [BATCH_SIZES]:
             return int(next(iter(changing)))
-    raise Mixes(f"{kind} works across rows")
+    raise RowsMayMix(f"{kind} works across rows")
 
 
 def _keeps_rows_apart(node: onnx.NodeProto, axes: Mapping[str, int], values: Mapping[str, Array]) -> bool:
     """The node's outputs are already known to have one row for each input row."""
     kind, (first, *rest) = node.op_type, node.input
     options: dict[str, Any] = {one.name: onnx.helper.get_attribute_value(one) for one in node.attribute}
-    if kind in operators.SHOWN_BY_SHAPE:
+    if kind in operators.PROVEN_BY_SHAPE:
         return True
     if kind in operators.RECURRENT:
         return axes.get(first) == 1 - options.get("layout", 0) and not any(name in axes for name in rest[:3])
@@ -114,18 +114,18 @@ def _keeps_rows_apart(node: onnx.NodeProto, axes: Mapping[str, int], values: Map
         return False
     axis, shape, result = axes[first], values[first].shape, node.output[0]
     options.update(
-        {name: values[given] for name, given in zip(operators.OPERANDS.get(kind, ()), rest, strict=False) if given}
+        {name: values[given] for name, given in zip(operators.OPERAND_NAMES.get(kind, ()), rest, strict=False) if given}
     )
     if kind in operators.RESHAPING:
         return math.prod(shape[:axis]) == math.prod(values[result].shape[: axes[result]])
-    if kind in operators.BY_FIRST_AXIS:
+    if kind in operators.MAX_OUTPUTS_OF_BATCH_FIRST:
         return (
             axis == 0
             and not options.get("training_mode")
-            and len([name for name in node.output if name]) <= operators.BY_FIRST_AXIS[kind]
+            and len([name for name in node.output if name]) <= operators.MAX_OUTPUTS_OF_BATCH_FIRST[kind]
         )
-    if kind in operators.FROM_AXIS:
-        return all(axis < start % len(shape) for start in np.ravel(options.get("axis", operators.FROM_AXIS[kind])))
+    if kind in operators.DEFAULT_AXIS:
+        return all(axis < start % len(shape) for start in np.ravel(options.get("axis", operators.DEFAULT_AXIS[kind])))
     if kind == "Slice":
         return axis not in np.ravel(options.get("axes", range(len(options["starts"])))) % len(shape)
     if kind == "Pad":

@@ -8,7 +8,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 # These cannot mix rows without losing the batch axis, or gaining a second one.
-SHOWN_BY_SHAPE = _names("""
+PROVEN_BY_SHAPE = _names("""
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast
     Ceil Celu Concat Cos Cosh Div Elu Equal Erf Exp Floor Gelu Gemm Greater GreaterOrEqual HardSigmoid HardSwish
     Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log MatMul Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal
@@ -23,7 +23,7 @@ FIRST_OPERAND_ONLY = _names("""
 RESHAPING = _names("Flatten Reshape Squeeze Unsqueeze")
 RECURRENT = _names("GRU LSTM RNN")
 # Defined row by row along the first axis. Outputs beyond this many are batch statistics, or indexes into the batch.
-BY_FIRST_AXIS = {
+MAX_OUTPUTS_OF_BATCH_FIRST = {
     **dict.fromkeys(
         _names("""
             ArrayFeatureExtractor AveragePool BatchNormalization Binarizer Conv ConvInteger ConvTranspose DepthToSpace
@@ -36,13 +36,13 @@ BY_FIRST_AXIS = {
     **dict.fromkeys(_names("LinearClassifier SVMClassifier TreeEnsembleClassifier"), 2),
 }
 # These work along their `axis`, and some on all that follow it. Where opsets differ in its default, both are given.
-FROM_AXIS: dict[str, Any] = {
+DEFAULT_AXIS: dict[str, Any] = {
     **dict.fromkeys(_names("Hardmax LogSoftmax Softmax"), (1, -1)),
     **dict.fromkeys(_names("CumSum LayerNormalization LpNormalization Normalizer RMSNormalization Scaler TopK"), -1),
     "Gather": 0,
 }
 # Operands that were attributes in earlier opsets, from the second on.
-OPERANDS = {
+OPERAND_NAMES = {
     "CumSum": ["axis"],
     "Dropout": ["ratio", "training_mode"],
     "Pad": ["pads", "value", "axes"],
@@ -53,7 +53,15 @@ SHAPE_OPERAND = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Resize": 3}
 # On a shape, these only move numbers about. What does not change in three runs is then truly fixed.
 REARRANGING = _names("Cast Concat Gather Identity Reshape Shape Slice Split Squeeze Unsqueeze")
 
-_KNOWN = {*SHOWN_BY_SHAPE, *FIRST_OPERAND_ONLY, *RESHAPING, *RECURRENT, *BY_FIRST_AXIS, *FROM_AXIS, *OPERANDS}
+_KNOWN = {
+    *PROVEN_BY_SHAPE,
+    *FIRST_OPERAND_ONLY,
+    *RESHAPING,
+    *RECURRENT,
+    *MAX_OUTPUTS_OF_BATCH_FIRST,
+    *DEFAULT_AXIS,
+    *OPERAND_NAMES,
+}
 _KNOWN |= {*SHAPE_OPERAND, *REARRANGING, "Constant", "Range"}
 
 

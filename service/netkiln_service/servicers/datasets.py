@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from netkiln.v1 import datasets_pb2 as pb
 from netkiln_core.store import Store
 from netkiln_core.store.roots import Roots
-from netkiln_service.servicers.uploads import received
+from netkiln_service.servicers.uploads import receive_file
 
 
 class Datasets:
@@ -18,7 +18,7 @@ class Datasets:
         self._roots = Roots(store.settings.allowed_roots)
 
     async def Upload(self, chunks: AsyncIterator[pb.UploadDatasetRequest]) -> pb.Dataset:
-        async with received(chunks, self._max_bytes) as (first, file):
+        async with receive_file(chunks, self._max_bytes) as (first, file):
             return await to_thread(self._datasets.add, file, first.name, first.sha256, first.unread, first.encoding)
 
     async def Register(self, request: pb.RegisterDatasetRequest) -> pb.Dataset:

@@ -13,7 +13,7 @@ from netkiln_core.store import Store
 from netkiln_core.store.jobs import EVENTS_PER_READ
 from netkiln_service.admission import admit
 from netkiln_service.dispatcher import Dispatcher
-from netkiln_service.servicers.uploads import sent
+from netkiln_service.servicers.uploads import send_file
 from netkiln_service.serving.catalog import Catalog
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Jobs:
         return job
 
     def DownloadResult(self, request: pb.DownloadResultRequest) -> AsyncIterator[FileChunk]:
-        return sent(self._jobs.open_result, request.id)
+        return send_file(self._jobs.open_result, request.id)
 
     async def Delete(self, request: pb.DeleteJobRequest) -> Empty:
         await to_thread(self._jobs.delete, request.id)

@@ -12,9 +12,9 @@ from netkiln.v1 import models_pb2 as pb
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.store import Store
 from netkiln_service import metrics
-from netkiln_service.importing import inspect_apart
+from netkiln_service.importing import check_in_subprocess
 from netkiln_service.model_details import model_details
-from netkiln_service.servicers.uploads import received, sent
+from netkiln_service.servicers.uploads import receive_file, send_file
 from netkiln_service.serving.catalog import Catalog
 
 
@@ -43,9 +43,9 @@ class Models:
         return await to_thread(metrics.usage, await self._exact(request))
 
     async def Import(self, chunks: AsyncIterator[pb.ImportModelRequest]) -> pb.ModelVersion:
-        async with received(chunks, MAX_BUNDLE_BYTES) as (first, file):
+        async with receive_file(chunks, MAX_BUNDLE_BYTES) as (first, file):
             name, request_id = check_name(first.name), check_request_id(first.request_id)
-            manifest, files = await to_thread(inspect_apart, file, self._settings)
+            manifest, files = await to_thread(check_in_subprocess, file, self._settings)
         if first.classes and (manifest.task or manifest.classes):
             raise InvalidInput("BAD_LABELS", "The bundle has all that its model needs. Leave the classes out.")
         manifest.classes.extend(first.classes)
@@ -55,7 +55,7 @@ class Models:
         return version
 
     def Download(self, request: pb.DownloadModelRequest) -> AsyncIterator[pb.FileChunk]:
-        return sent(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
+        return send_file(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
 
     async def SetAlias(self, request: pb.SetAliasRequest) -> pb.SetAliasResponse:
         weights = {target.version: target.weight if target.HasField("weight") else 1 for target in request.targets}

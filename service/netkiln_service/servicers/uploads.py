@@ -13,7 +13,7 @@ from netkiln.v1.models_pb2 import FileChunk
 
 
 @asynccontextmanager
-async def received(chunks: AsyncIterator[Any], max_bytes: int) -> AsyncIterator[tuple[Any, BinaryIO]]:
+async def receive_file(chunks: AsyncIterator[Any], max_bytes: int) -> AsyncIterator[tuple[Any, BinaryIO]]:
     """Gives the first chunk, for its other fields, and the whole content."""
     first, sha256 = None, hashlib.sha256()
     with TemporaryFile() as file:  # It has no name, so a broken-off upload leaves nothing, whatever dies.
@@ -30,7 +30,7 @@ async def received(chunks: AsyncIterator[Any], max_bytes: int) -> AsyncIterator[
         yield first, cast(BinaryIO, file)
 
 
-async def sent(open: Callable[..., BinaryIO], *arguments: Any) -> AsyncIterator[FileChunk]:
+async def send_file(open: Callable[..., BinaryIO], *arguments: Any) -> AsyncIterator[FileChunk]:
     with await to_thread(open, *arguments) as file:
         while data := await to_thread(file.read, CHUNK_BYTES):
             yield FileChunk(data=data)

@@ -14,7 +14,7 @@ import numpy as np
 from netkiln.errors import OverLimit
 from netkiln.protocol.tensors import Array
 from netkiln_service.metrics import Observer
-from netkiln_service.serving.callers import Caller, expired
+from netkiln_service.serving.callers import Caller, deadline_exceeded
 
 # A batch that should take less than this runs on the event loop, where handing it to a thread would cost more.
 INLINE_S = 1.5e-3
@@ -119,7 +119,7 @@ class Batcher:
         while waiting and room and len(passed) < self.max_rows:
             plan, _, caller, _, _ = request = waiting.popleft()
             if caller.deadline < now:
-                caller.fail(expired())
+                caller.fail(deadline_exceeded())
             elif plan.lane is lane and plan.rows <= room:
                 batch.append(request)
                 room -= plan.rows

@@ -22,10 +22,10 @@ class Caller(Protocol):
 
 
 # Takes a serialised request. It either raises, or sees to it that the caller gets a serialised reply or an error.
-Direct = Callable[[bytes, Caller], None]
+DirectHandler = Callable[[bytes, Caller], None]
 
 
-class Awaited:
+class FutureCaller:
     """A caller for code that would rather await. Cancelling `answer` drops the request."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Awaited:
             self.answer.set_exception(error)
 
 
-class OnStream(Awaited):
+class OnStream(FutureCaller):
     """A caller that can take parts of its reply before the last."""
 
     def __init__(self, request: bytes, outbox: "asyncio.Queue[Answer | None]") -> None:
@@ -64,17 +64,17 @@ class Answer(NamedTuple):
     last: bool = True
 
 
-def expired() -> TimedOut:
+def deadline_exceeded() -> TimedOut:
     return TimedOut("DEADLINE_EXCEEDED", "The deadline has passed.")
 
 
 def check_deadline(caller: Caller) -> None:
     if caller.deadline < monotonic():
-        raise expired()
+        raise deadline_exceeded()
 
 
-def ask(direct: Callable[[Any, Any], object], request: Any, caller: Awaited | None = None) -> asyncio.Future[Any]:
-    caller = caller or Awaited()
+def ask(direct: Callable[[Any, Any], object], request: Any, caller: FutureCaller | None = None) -> asyncio.Future[Any]:
+    caller = caller or FutureCaller()
     try:
         direct(request, caller)
     except Exception as error:
@@ -82,7 +82,9 @@ def ask(direct: Callable[[Any, Any], object], request: Any, caller: Awaited | No
     return caller.answer
 
 
-async def pipelined(direct: Direct, requests: AsyncIterator[bytes], *, parts: bool = False) -> AsyncGenerator[Answer]:
+async def pipelined(
+    direct: DirectHandler, requests: AsyncIterator[bytes], *, parts: bool = False
+) -> AsyncGenerator[Answer]:
     """Answers in the requests' order. With `parts`, those before a request's last come as soon as they are ready.
 
     Reading runs ahead, so that one stream can fill batches.

@@ -65,7 +65,7 @@ class Catalog:
         """Returns once every process on this port serves what the database now says."""
         await asyncio.gather(self._refresh(), self._siblings.ask_to_refresh())
 
-    async def keep_fresh(self) -> None:
+    async def refresh_forever(self) -> None:
         while True:
             # A task of its own, so that one slow load holds back no other name.
             task = asyncio.create_task(self._refresh())
@@ -92,7 +92,7 @@ class Catalog:
             self.access.update(await asyncio.to_thread(self._store.keys.snapshot))
             before, self.snapshot = self.snapshot, await asyncio.to_thread(self._store.models.snapshot)
         for deleted in before.versions - self.snapshot.versions:
-            metrics.forget(deleted)
+            metrics.forget_version(deleted)
 
     def _weights(self, ref: ModelRef) -> Mapping[int, float]:
         if ref.version is not None:

@@ -11,9 +11,9 @@ from netkiln.errors import NotAllowed, Unauthenticated
 from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln_core.store import Store
 from netkiln_service import metrics
-from netkiln_service.access import needs_of
+from netkiln_service.access import accepted_scopes
 from netkiln_service.api import Api
-from netkiln_service.calls import observed, public
+from netkiln_service.calls import public, request_context
 from netkiln_service.listening import is_loopback
 from netkiln_service.web.dashboard import dashboard_routes
 from netkiln_service.web.gateway import UPLOAD_PATHS, Gateway
@@ -47,7 +47,7 @@ def web_app(store: Store, api: Api) -> web.Application:
             if _is_foreign(request.host, request.headers.get("Origin"), on_loopback):
                 raise NotAllowed("FOREIGN_SITE", "Requests from other sites are refused.")
             resource = request.match_info.route.resource  # By the route that matched, however its path was spelt.
-            needs = needs_of(path := resource.canonical if resource else "/v2")
+            needs = accepted_scopes(path := resource.canonical if resource else "/v2")
             if mutual and needs and not request.get_extra_info("peercert"):
                 raise Unauthenticated("NO_CERTIFICATE", "This server needs a client certificate.")
             api.access.check(needs, authorization(request))
@@ -55,7 +55,9 @@ def web_app(store: Store, api: Api) -> web.Application:
                 raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, request.content_length or 0)
             if "traceparent" not in request.headers and "x-request-id" not in request.headers:
                 return await handler(request)
-            with observed(path, [(name.lower(), value) for name, value in request.headers.items()], always=False):
+            with request_context(
+                path, [(name.lower(), value) for name, value in request.headers.items()], always=False
+            ):
                 return await handler(request)
         except web.HTTPError as error:
             return json_reply({"error": error.text, "reason": "BAD_HTTP"}, error.status)

@@ -15,7 +15,7 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.limits import CHUNK_BYTES
 from netkiln.protocol.messages import to_dict
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, predictions_pb2
-from netkiln_service.access import needs_of
+from netkiln_service.access import accepted_scopes
 from netkiln_service.api import Api
 from netkiln_service.calls import DirectMethod, public
 from netkiln_service.serving.callers import ask
@@ -61,7 +61,7 @@ class Gateway:
             await response.prepare(request)
             try:
                 while reply is not None:
-                    self._api.access.check(needs_of(path), authorization(request))
+                    self._api.access.check(accepted_scopes(path), authorization(request))
                     await response.write(write(to_dict(reply)))
                     reply = await anext(replies, None)
             except ConnectionError:

@@ -30,10 +30,10 @@ WRITES_PER_TURN = 32
 class Method(NamedTuple):
     handler: Any
     """A grpc.RpcMethodHandler."""
-    behaviour: Callable[[Any, Any], Any]
+    function: Callable[[Any, Any], Any]
     direct: Callable[[bytes, Any], None] | None
     """Takes the request and the call, and later calls `succeed` or `fail` on that."""
-    status_of: Callable[[Exception], tuple[Any, ...]]
+    error_status: Callable[[Exception], tuple[Any, ...]]
     """Turns an error into the arguments of `abort`."""
     needs: frozenset[str]
 
@@ -107,7 +107,7 @@ class Call:
 
     def fail(self, error: Exception) -> None:
         if not self.ended:
-            self.end(Abort(*self.method.status_of(error)).trailers)
+            self.end(Abort(*self.method.error_status(error)).trailers)
 
     def end(self, trailers: Headers) -> None:
         if not self.ended:
@@ -150,7 +150,7 @@ class Call:
 
     async def _serve(self, request: Any) -> None:
         try:
-            result = self.method.behaviour(self._parsed(request) if isinstance(request, bytes) else request, self)
+            result = self.method.function(self._parsed(request) if isinstance(request, bytes) else request, self)
             if inspect.isasyncgen(result):
                 async with aclosing(result):
                     async for reply in result:

@@ -207,7 +207,7 @@ class Connection(asyncio.Protocol):
         while self.blocked:
             self.blocked.pop().wake()
 
-    def check_clocks(self, now: float) -> None:
+    def check_timeouts(self, now: float) -> None:
         """Deadlines and time limits are swept, since a timer for each call would cost as much as the call."""
         idle_s = self.server.settings.connection_idle_s
         if self._used or self._calls:

@@ -11,8 +11,8 @@ from typing import Any
 import grpc
 
 from netkiln_core.system.settings import Settings
-from netkiln_service.access import Access, needs_of
-from netkiln_service.calls import status_of
+from netkiln_service.access import Access, accepted_scopes
+from netkiln_service.calls import error_status
 from netkiln_service.transport.express.call import Method
 from netkiln_service.transport.express.connection import HANDSHAKE_S, Connection
 
@@ -33,10 +33,10 @@ class ExpressServer:
 
     def add_registered_method_handlers(self, service: str, handlers: Mapping[str, Any]) -> None:
         for name, handler in handlers.items():
-            behaviour = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
+            function = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
             path = f"/{service}/{name}"
-            direct, status = getattr(behaviour, "direct", None), partial(status_of, path[1:])
-            self.methods[path.encode()] = Method(handler, behaviour, direct, status, needs_of(path))
+            direct, status = getattr(function, "direct", None), partial(error_status, path[1:])
+            self.methods[path.encode()] = Method(handler, function, direct, status, accepted_scopes(path))
 
     def add_generic_rpc_handlers(self, handlers: object) -> None:
         """Generated code gives its handlers both ways, and the other is the one that names them."""
@@ -67,4 +67,4 @@ class ExpressServer:
             await asyncio.sleep(SWEEP_S)
             now = monotonic()
             for connection in list(self.connections):
-                connection.check_clocks(now)
+                connection.check_timeouts(now)

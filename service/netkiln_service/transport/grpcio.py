@@ -8,8 +8,8 @@ import grpc
 from netkiln.errors import NetkilnError
 from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln_core.system.settings import Settings
-from netkiln_service.access import Access, needs_of
-from netkiln_service.calls import header, status_of
+from netkiln_service.access import Access, accepted_scopes
+from netkiln_service.calls import error_status, metadata_value
 from netkiln_service.listening import address
 
 
@@ -20,9 +20,11 @@ class _Guard(grpc.aio.ServerInterceptor):
     async def intercept_service(self, continuation: Any, details: Any) -> Any:
         if handler := await continuation(details):
             try:
-                self._access.check(needs_of(details.method), header(details.invocation_metadata, "authorization"))
+                self._access.check(
+                    accepted_scopes(details.method), metadata_value(details.invocation_metadata, "authorization")
+                )
             except NetkilnError as refusal:
-                status = status_of(details.method[1:], refusal)
+                status = error_status(details.method[1:], refusal)
 
                 async def refuse(requests: Any, context: Any) -> None:
                     await context.abort(*status)
@@ -31,7 +33,7 @@ class _Guard(grpc.aio.ServerInterceptor):
         return handler
 
 
-def stock_server(settings: Settings, listener: socket.socket, access: Access) -> grpc.aio.Server:
+def grpcio_server(settings: Settings, listener: socket.socket, access: Access) -> grpc.aio.Server:
     options = {
         "grpc.so_reuseport": int(settings.processes != 1),  # It is on by default, and shares a port in silence.
         "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
