@@ -1,4 +1,4 @@
-"""Everything that outlives a process: the database, which is the truth, and the artifacts that it points at."""
+"""All persistent state: the database, which is the source of truth, and the artifact files that it refers to."""
 
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.database import Database
@@ -10,6 +10,8 @@ from netkiln_core.system.settings import Settings
 
 
 class Store:
+    """The entry point to persistent state. It holds one store for each kind of resource."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.database_url)

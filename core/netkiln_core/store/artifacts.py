@@ -13,14 +13,21 @@ from netkiln_core.store.files import draft, file_system, open_file
 
 class Artifacts:
     def __init__(self, url: str, cache: Path | None = None, cache_bytes: int = 0) -> None:
-        self._cache, self._cache_bytes = cache, cache_bytes
+        """`url` is a folder or an s3:// URL. `cache` is a local folder for copies of files that are read from S3."""
+        self._cache = cache
+        self._cache_bytes = cache_bytes
         self.is_local = not url.startswith("s3://")
-        if self.is_local and "://" in url.removeprefix("file://"):
-            raise InvalidInput("BAD_SETTING", "NETKILN_ARTIFACTS_URL must be a folder or an s3:// URL.")
-        self._url = str(Path(url.removeprefix("file://")).expanduser().absolute()) if self.is_local else url.rstrip("/")
+        if self.is_local:
+            folder = url.removeprefix("file://")
+            if "://" in folder:
+                raise InvalidInput("BAD_SETTING", "NETKILN_ARTIFACTS_URL must be a folder or an s3:// URL.")
+            self._url = str(Path(folder).expanduser().absolute())
+        else:
+            self._url = url.rstrip("/")
         self._files, self._root = file_system(self._url)
 
     def place(self, path: str) -> str:
+        """The absolute path or s3:// URL of an artifact."""
         return f"{self._url}/{path}"
 
     def open(self, path: str) -> BinaryIO:
@@ -31,25 +38,26 @@ class Artifacts:
             return file.read()
 
     def read_cached(self, path: str) -> bytes:
-        """For a file that never changes. One from S3 is kept on the local disk, until others need the room."""
+        """Reads a file that never changes. A file from S3 is cached on the local disk."""
         if self.is_local or not self._cache:
             return self.read(path)
+        copy = self._cache / path.replace("/", "-")
         with suppress(OSError):
-            os.utime(copy := self._cache / path.replace("/", "-"))
+            os.utime(copy)  # Eviction takes the modification time as the time of last use.
             return copy.read_bytes()
-        content, room = self.read(path), self._cache_bytes
-        with suppress(OSError), draft(str(self._cache / path.replace("/", "-"))) as (file, finish, commit):
+        content = self.read(path)
+        with suppress(OSError), draft(str(copy)) as (file, finish, commit):
             file.write(content)
             finish()
             commit(True)
-            for kept in sorted(self._cache.iterdir(), key=lambda one: -one.stat().st_mtime):
-                if (room := room - kept.stat().st_size) < 0:
-                    kept.unlink()
+            _evict_least_recently_used(self._cache, self._cache_bytes)
         return content
 
     def prepare(self) -> None:
-        if not self._files.exists(top := self._root if self.is_local else self._root.partition("/")[0]):
-            self._files.mkdir(top)
+        """Creates the local folder or the S3 bucket if it does not exist."""
+        folder_or_bucket = self._root if self.is_local else self._root.partition("/")[0]
+        if not self._files.exists(folder_or_bucket):
+            self._files.mkdir(folder_or_bucket)
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
@@ -69,9 +77,18 @@ class Artifacts:
             paths = self._files.ls(f"{self._root}/{folder}", detail=False, refresh=True)
         except FileNotFoundError:
             return []
-        return sorted(name for path in paths if not (name := PurePosixPath(path).name).startswith("."))
+        names = [PurePosixPath(path).name for path in paths]
+        return sorted(name for name in names if not name.startswith("."))  # Unfinished files are hidden.
 
     def delete(self, path: str) -> None:
         """Removes a file or folder, if it is there."""
         with suppress(FileNotFoundError):
             self._files.rm(f"{self._root}/{path}", recursive=True)
+
+
+def _evict_least_recently_used(cache: Path, max_bytes: int) -> None:
+    total_bytes = 0
+    for file in sorted(cache.iterdir(), key=lambda file: file.stat().st_mtime, reverse=True):
+        total_bytes += file.stat().st_size
+        if total_bytes > max_bytes:
+            file.unlink()

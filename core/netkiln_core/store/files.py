@@ -1,4 +1,4 @@
-"""Files in a folder or on S3, which appear whole or not at all."""
+"""Reads and atomically writes files, on the local disk or on S3. A `place` is a path or an s3:// URL."""
 
 import io
 import os
@@ -6,15 +6,25 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import fsspec
 
 from netkiln.errors import needs_extras
 
 
+class Draft(NamedTuple):
+    """A file that is being written, and that readers cannot see until it is committed."""
+
+    file: BinaryIO
+    finish: Callable[[], None]
+    """Ends the writing and makes the content durable. This is the slow step."""
+    commit: Callable[[bool], None]
+    """Makes the file visible. The argument allows replacing an existing file, which else raises FileExistsError."""
+
+
 def file_system(place: str) -> tuple[Any, str]:
-    """S3's address and credentials come from the usual AWS_* variables."""
+    """The fsspec file system for `place`, and the path within it. S3 is configured by the usual AWS_* variables."""
     if not place.startswith("s3://"):
         return fsspec.filesystem("file"), place.removeprefix("file://")
     with needs_extras("s3"):
@@ -26,24 +36,27 @@ def open_file(place: str) -> BinaryIO:
     if not place.startswith("s3://"):
         return open(place, "rb")
     files, key = file_system(place)
-    return cast(BinaryIO, io.BufferedReader(files.open(key, "rb"), 1 << 16))  # s3fs's own readline takes no limit.
+    # The wrapper adds readline(limit), which s3fs's own files lack.
+    return cast(BinaryIO, io.BufferedReader(files.open(key, "rb"), 1 << 16))
 
 
 @contextmanager
-def draft(place: str, tag: str = "") -> Iterator[tuple[BinaryIO, Callable[[], None], Callable[[bool], None]]]:
-    """Gives a file to write, a call that ends the writing, and a quick one that makes it appear.
+def draft(place: str, tag: str = "") -> Iterator[Draft]:
+    """Starts a new file at `place`. It is discarded unless it has been committed when the block ends.
 
-    The last is told whether it may replace a file, and raises FileExistsError otherwise. A local draft is a hidden file
-    with `tag` in its name.
+    A local draft is a hidden file with `tag` in its name. Earlier drafts with the same tag, which a killed process may
+    have left, are removed.
     """
     files, path = file_system(place)
-    with _object_draft(files, path) if place.startswith("s3://") else _local_draft(Path(path), tag) as calls:
-        yield calls
+    manager = _s3_draft(files, path) if place.startswith("s3://") else _local_draft(Path(path), tag)
+    with manager as new_draft:
+        yield new_draft
 
 
 @contextmanager
-def _object_draft(files: Any, key: str) -> Iterator[Any]:
-    file, committed = files.open(key, "wb", autocommit=False, block_size=16 << 20), False
+def _s3_draft(files: Any, key: str) -> Iterator[Draft]:
+    file = files.open(key, "wb", autocommit=False, block_size=16 << 20)
+    committed = False
 
     def commit(replace: bool) -> None:
         nonlocal committed
@@ -53,7 +66,7 @@ def _object_draft(files: Any, key: str) -> Iterator[Any]:
         committed = True
 
     try:
-        yield file, file.close, commit
+        yield Draft(file, file.close, commit)
     finally:
         if not committed:
             with suppress(Exception):  # Whatever stopped the writing is the error to report.
@@ -61,10 +74,11 @@ def _object_draft(files: Any, key: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _local_draft(target: Path, tag: str) -> Iterator[Any]:
+def _local_draft(target: Path, tag: str) -> Iterator[Draft]:
     target.parent.mkdir(parents=True, exist_ok=True)
-    for earlier in target.parent.glob(f".{tag}*.partial") if tag else ():
-        earlier.unlink(missing_ok=True)
+    if tag:
+        for abandoned in target.parent.glob(f".{tag}*.partial"):
+            abandoned.unlink(missing_ok=True)
     partial = target.with_name(f".{tag}{secrets.token_hex(8)}.partial")
 
     def finish() -> None:
@@ -77,12 +91,12 @@ def _local_draft(target: Path, tag: str) -> Iterator[Any]:
         partial.replace(target)
         folder = os.open(target.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(folder)  # A rename survives a power cut only once its folder is synced.
         finally:
             os.close(folder)
 
     try:
         with partial.open("xb") as file:
-            yield file, finish, commit
+            yield Draft(file, finish, commit)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Files that clients name by URI. Only those under the operator's roots can be used, and by default there are none."""
+"""Files that clients name by URI. They must lie under a folder in NETKILN_ALLOWED_ROOTS, which by default has none."""
 
 import glob
 import hashlib
@@ -15,40 +15,50 @@ from netkiln.files.archives import MAX_MEMBERS, check_size
 from netkiln.files.packing import is_hidden, pack, walk
 from netkiln_core.store.files import file_system, open_file
 
+_FILE_URI = re.compile(r"file://(?:localhost)?(?P<path>/[^\0]*)")
+_S3_URI = re.compile(r"s3://[a-z0-9][a-z0-9.-]+(/[^\0\\]*)?")
+# Some object stores resolve "." and ".." in a key, and s3fs reads options after "::" and "?".
+_UNSAFE_IN_S3_URI = re.compile(r"/\.\.?(/|$)|::|\?\w+=")
+
 
 class Found(NamedTuple):
+    """A file that a URI matches. Its repr goes into the fingerprints that jobs store, so its names must not change."""
+
     place: str
-    """A real path, or an s3:// URI."""
+    """A path with its links resolved, or an s3:// URI."""
     name: str
-    """Below the folder or pattern that was named."""
+    """The path relative to the folder or pattern that the URI names."""
     size_bytes: int
     stamp: str
-    """Changes when the file does."""
+    """The size with the ETag or modification time, which changes when the file does."""
+
+
+class _Listed(NamedTuple):
+    path: str
+    """As the listing gave it, before any links are resolved."""
+    place: str
+    size_bytes: int
+    stamp: str
 
 
 class Roots:
     def __init__(self, roots: Sequence[str]) -> None:
-        self._roots = [
-            root.rstrip("/")
-            if root.startswith("s3://")
-            else str(Path(root.removeprefix("file://")).expanduser().resolve())
-            for root in roots
-            if root
-        ]
+        self._roots = [_normalise_root(root) for root in roots if root]
 
     def resolve(self, uri: str) -> str:
-        local = re.fullmatch(r"file://(?:localhost)?(/[^\0]*)", uri)
-        if local and "\0" not in (path := unquote(local[1])):
-            return self.allowed(path)
-        # Some object stores resolve dots in a key, and s3fs reads options after "::" and "?".
-        if re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]+(/[^\0\\]*)?", uri) and not re.search(r"/\.\.?(/|$)|::|\?\w+=", uri):
+        """The local path or s3:// URI that a client's URI stands for. Raises if it is malformed or not allowed."""
+        if local := _FILE_URI.fullmatch(uri):
+            path = unquote(local["path"])
+            if "\0" not in path:
+                return self.allowed(path)
+        if _S3_URI.fullmatch(uri) and not _UNSAFE_IN_S3_URI.search(uri):
             return self.allowed(uri.rstrip("/"))
         raise InvalidInput(
             "BAD_URI", f"{uri[:200]!r} is not a URI such as file:///path/on/the/server or s3://bucket/key."
         )
 
     def allowed(self, place: str | Path) -> str:
-        """Goes by where a path really leads, after `..` and links."""
+        """Resolves `..` and links, and returns the result if it lies under one of the roots. Raises otherwise."""
         real = place if isinstance(place, str) and place.startswith("s3://") else str(Path(place).resolve())
         if not any(f"{real}/".startswith(f"{root.rstrip('/')}/") for root in self._roots):
             raise NotAllowed(
@@ -59,80 +69,116 @@ class Roots:
         return real
 
     def find(self, uri: str) -> list[Found]:
-        """A file, a folder's files or a pattern's, sorted. Hidden ones, and Spark's such as _SUCCESS, are left out."""
-        place, found = self.resolve(uri), []
-        top = re.split(r"[*?[]", place)[0].rpartition("/")[0] if glob.has_magic(place) else place
-        with _readable(uri):
-            for named, real, size_bytes, stamp in self._objects(place) if "://" in place else self._files(place):
-                name = named.removeprefix(f"{top}/") if named != place else named.rpartition("/")[2]
-                if named == place or not any(is_hidden(step) or step.startswith("_") for step in name.split("/")):
-                    found.append(Found(real, name, size_bytes, stamp))
+        """The file that a URI names, or the files in its folder or matching its glob pattern, sorted by name."""
+        place = self.resolve(uri)
+        base_folder = _folder_before_wildcards(place)
+        found = []
+        with _reporting_unreadable(uri):
+            listing = self._list_s3(place) if "://" in place else self._list_local(place)
+            for file in listing:
+                is_named_directly = file.path == place
+                name = file.path.rpartition("/")[2] if is_named_directly else file.path.removeprefix(f"{base_folder}/")
+                if is_named_directly or not _is_ignored(name):
+                    found.append(Found(file.place, name, file.size_bytes, file.stamp))
                 if len(found) > MAX_MEMBERS:
                     raise OverLimit("DATA_TOO_LARGE", f"{uri} names more than {MAX_MEMBERS:,} files.")
         if not found:
             raise NotFound("FILE_NOT_FOUND", f"The server finds no file at {uri[:200]!r}.")
-        return sorted(found, key=lambda one: one.name.split("/"))
+        return sorted(found, key=lambda file: file.name.split("/"))
 
-    def _files(self, place: str) -> Iterator[tuple[str, str, int, str]]:
-        for path in [Path(place)] if Path(place).exists() else map(Path, glob.iglob(place, recursive=True)):
+    def _list_local(self, place: str) -> Iterator[_Listed]:
+        # An existing name is taken literally, even if it has characters such as "[".
+        matches = [place] if Path(place).exists() else glob.iglob(place, recursive=True)
+        for path in map(Path, matches):
             self.allowed(path)
-            if path.is_dir() and str(path) != place and "**" in place:
-                continue  # The pattern finds its files too.
-            for file in walk(path, self.allowed) if path.is_dir() else [path] if path.is_file() else []:
-                yield str(file), (real := self.allowed(file)), *describe(real)
+            if path.is_file():
+                yield self._local_file(path)
+            elif path.is_dir():
+                pattern_matches_its_files = "**" in place and str(path) != place
+                if not pattern_matches_its_files:
+                    yield from map(self._local_file, walk(path, self.allowed))
 
-    def _objects(self, place: str) -> Iterator[tuple[str, str, int, str]]:
+    def _local_file(self, path: Path) -> _Listed:
+        place = self.allowed(path)
+        info = _file_info(place)
+        return _Listed(str(path), place, info["size"], _stamp(info))
+
+    def _list_s3(self, place: str) -> Iterator[_Listed]:
         files, key = file_system(place)
-        infos = (
-            {key: files.info(key)}
-            if files.isfile(key)
-            else (files.glob if glob.has_magic(key) else files.find)(key, detail=True)
-        )
-        for key, info in infos.items():
+        if files.isfile(key):
+            info_by_key = {key: files.info(key)}
+        elif glob.has_magic(key):
+            info_by_key = files.glob(key, detail=True)
+        else:
+            info_by_key = files.find(key, detail=True)
+        for key, info in info_by_key.items():
             if info["type"] == "file" and not key.endswith("/"):
-                yield f"s3://{key}", self.resolve(f"s3://{key}"), *_facts(info)
+                uri = f"s3://{key}"
+                yield _Listed(uri, self.resolve(uri), info["size"], _stamp(info))
 
     @contextmanager
     def open(self, place: str, stamp: str) -> Iterator[BinaryIO]:
-        """Fails if the file is not the one that `stamp` was taken of, before the block or after it."""
-
-        def check() -> None:
-            with _readable(place):
-                if describe(place)[1] != stamp:
-                    raise changed(place)
-
+        """Opens a file that `find` gave. Raises, before the block or after it, if the file has changed since then."""
         self.allowed(place)
-        check()
-        with _readable(place):
+        _check_unchanged(place, stamp)
+        with _reporting_unreadable(place):
             file = open_file(place)
         try:
             yield file
         finally:
             file.close()
-            check()
+            _check_unchanged(place, stamp)
 
     def copy(self, uri: str, target: BinaryIO, max_bytes: int) -> str:
-        """Copies a file, or packs several. Returns a name."""
+        """Writes a file to `target`, or an archive if the URI is a folder or pattern. Returns the URI's base name."""
         found = self.find(uri)
-        check_size(sum(one.size_bytes for one in found), max_bytes)
-        if found[0].place == self.resolve(uri):
-            with self.open(found[0].place, found[0].stamp) as file:
-                shutil.copyfileobj(file, target)
+        check_size(sum(file.size_bytes for file in found), max_bytes)
+        place = self.resolve(uri)
+        if found[0].place == place:
+            with self.open(place, found[0].stamp) as source:
+                shutil.copyfileobj(source, target)
         else:
-            pack(((one.name, one.size_bytes, self.open(one.place, one.stamp)) for one in found), target)
-        return self.resolve(uri).rpartition("/")[2]
+            members = ((file.name, file.size_bytes, self.open(file.place, file.stamp)) for file in found)
+            pack(members, target)
+        return place.rpartition("/")[2]
 
 
-def describe(place: str) -> tuple[int, str]:
+def _normalise_root(root: str) -> str:
+    if root.startswith("s3://"):
+        return root.rstrip("/")
+    return str(Path(root.removeprefix("file://")).expanduser().resolve())
+
+
+def _folder_before_wildcards(place: str) -> str:
+    """For "/data/2024-*/a.csv" this is "/data". A path without wildcards is returned as it is."""
+    if not glob.has_magic(place):
+        return place
+    literal_start = re.split(r"[*?[]", place)[0]
+    return literal_start.rpartition("/")[0]
+
+
+def _is_ignored(relative_path: str) -> bool:
+    """Whether it is hidden, or is a marker such as the _SUCCESS file that Spark writes."""
+    return any(is_hidden(segment) or segment.startswith("_") for segment in relative_path.split("/"))
+
+
+def _file_info(place: str) -> Any:
     files, path = file_system(place)
-    return _facts(files.info(path))
+    return files.info(path)
 
 
-def _facts(info: Any) -> tuple[int, str]:
-    return info["size"], f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+def _stamp(info: Any) -> str:
+    return f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+
+
+def _check_unchanged(place: str, stamp: str) -> None:
+    with _reporting_unreadable(place):
+        if _stamp(_file_info(place)) != stamp:
+            raise changed(place)
 
 
 def fingerprint(found: Sequence[Found]) -> str:
+    """A hash that changes when any of the files is added, removed or modified."""
     return hashlib.sha256(repr(found).encode()).hexdigest()
 
 
@@ -141,7 +187,7 @@ def changed(what: str) -> FailedPrecondition:
 
 
 @contextmanager
-def _readable(what: str) -> Iterator[None]:
+def _reporting_unreadable(what: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
