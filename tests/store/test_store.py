@@ -24,7 +24,7 @@ def store(any_store):
     return any_store
 
 
-def together(function, count=6):
+def concurrently(function, count=6):
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(function, range(count)))
 
@@ -39,7 +39,7 @@ def publish(store, promote=False):
     return finish(store, Lease.claim(store, submit(store).id, "w"), promote)
 
 
-def expire(store):
+def expire_all_leases(store):
     with store.database.write() as connection:
         connection.execute(text("UPDATE jobs SET due = 0"))
     Dispatcher(store).expire_leases()
@@ -53,7 +53,7 @@ def test_migrations_give_the_declared_tables(store):
 
 def test_many_may_migrate_at_once(tmp_path, backend):
     url = backend["database_url"] or f"sqlite:///{tmp_path}/new/netkiln.db"
-    together(lambda _: Database(url).migrate())
+    concurrently(lambda _: Database(url).migrate())
     with Database(url).read() as connection:
         assert connection.execute(text("SELECT version_num FROM alembic_version")).all() == [(REVISION,)]
 
@@ -66,7 +66,7 @@ def test_a_newer_database_is_left_alone(store):
 
 
 def test_a_request_id_makes_one_job(store):
-    assert len(set(together(lambda _: submit(store, request_id="once").id))) == 1
+    assert len(set(concurrently(lambda _: submit(store, request_id="once").id))) == 1
     assert len(store.datasets.page(0, "")[0]) == len(store.artifacts.names("datasets")) == 1
     with refused("REQUEST_ID_REUSED"):
         submit(store, name="other", request_id="once")
@@ -74,7 +74,7 @@ def test_a_request_id_makes_one_job(store):
 
 def test_one_of_many_claims_wins(store):
     job = submit(store)
-    assert sum(map(bool, together(lambda _: Lease.claim(store, job.id, "w")))) == 1
+    assert sum(map(bool, concurrently(lambda _: Lease.claim(store, job.id, "w")))) == 1
 
 
 def test_a_worker_presumed_dead_can_write_nothing(store):
@@ -82,7 +82,7 @@ def test_a_worker_presumed_dead_can_write_nothing(store):
     old = Lease.claim(store, job.id, "old")
     Dispatcher(store).expire_leases()
     assert store.jobs.get(job.id).state == Job.RUNNING
-    expire(store)
+    expire_all_leases(store)
     new = Lease.claim(store, job.id, "new")
     for write in (old.renew, old.requeue, lambda: old.report("hello"), lambda: finish(store, old)):
         with pytest.raises(LeaseLost):
@@ -107,7 +107,7 @@ def test_only_deaths_without_progress_count_toward_the_cap(store):
 
 
 def test_versions_count_up_and_are_never_reused(store):
-    assert sorted(together(lambda _: publish(store), 4)) == [1, 2, 3, 4]
+    assert sorted(concurrently(lambda _: publish(store), 4)) == [1, 2, 3, 4]
     assert store.models.get(ModelRef("m")).version == 1
     assert publish(store, promote=True) == store.models.get(ModelRef("m")).version == 5
     with refused("IN_USE", "'default'"):

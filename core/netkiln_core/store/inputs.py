@@ -10,7 +10,10 @@ from netkiln_core.store.tables import job_inputs, jobs
 
 
 def refuse_if_needed(connection: Connection, inputs: Sequence[str]) -> None:
-    """Call this with the inputs' rows locked; a job that is being queued locks them too."""
+    """Raises if a live job reads any of `inputs`, which are data set ids or "name:version".
+
+    The caller must have locked the inputs' rows. Queueing a job locks them too, so no new job can slip past the check.
+    """
     live = select(job_inputs).join(jobs).where(job_inputs.c.input.in_(inputs), jobs.c.state.in_(LIVE_STATES))
     if row := connection.execute(live.limit(1)).first():
         raise FailedPrecondition("IN_USE", f"Job {row.job_id} needs {row.input}. Wait for the job, or cancel it.")

@@ -1,4 +1,8 @@
-"""Who may work on a job. A claim gives a lease under a new attempt number, and every write checks that number."""
+"""The operations on jobs that workers call.
+
+A worker claims a job and gets a lease under a new attempt number. Every write checks that number, so a worker whose
+job has been cancelled or given to another can change nothing.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,26 +41,36 @@ class Lease:
 
     @classmethod
     def claim(cls, store: Store, job_id: str, worker: str) -> Self | None:
-        """None unless the job is waiting, so a repeated message does no harm."""
+        """Starts an attempt. Returns None unless the job is queued, so a repeated broker message does no harm."""
         with store.database.write() as connection:
             try:
-                if (row := find_job(connection, job_id, lock=True)).state != "QUEUED":
-                    return None
+                row = find_job(connection, job_id, lock=True)
             except NotFound:
                 return None
-            time, attempt = now(connection), row.attempt + 1
-            changes = {"attempt": attempt, "due": time + store.settings.lease_s, "started": row.started or time}
-            record_event(connection, row, f"Attempt {attempt} started on {worker}.", state="RUNNING", **changes)
+            if row.state != "QUEUED":
+                return None
+            time = now(connection)
+            attempt = row.attempt + 1
+            record_event(
+                connection,
+                row,
+                f"Attempt {attempt} started on {worker}.",
+                state="RUNNING",
+                attempt=attempt,
+                due=time + store.settings.lease_s,
+                started=row.started or time,
+            )
         return cls(store, job_id, attempt)
 
     @contextmanager
     def _locked_job(self) -> Iterator[tuple[Connection, Any]]:
+        """A transaction and the job's locked row. Raises LeaseLost unless this attempt still holds the job."""
         with self._store.database.write() as connection:
             try:
                 row = find_job(connection, self.job_id, lock=True)
             except NotFound:
                 raise LeaseLost from None
-            if (row.state, row.attempt) != ("RUNNING", self.attempt):
+            if row.state != "RUNNING" or row.attempt != self.attempt:
                 raise LeaseLost
             yield connection, row
 
@@ -66,7 +80,7 @@ class Lease:
             connection.execute(jobs.update().where(jobs.c.id == row.id).values(due=due, **changes))
 
     def checkpointed(self) -> None:
-        """Earlier deaths no longer count: a job that gets further each time will finish."""
+        """Resets the count of crashed attempts, since a job that gets further each time will finish in the end."""
         self.renew(deaths=0)
 
     def report(self, detail: str | Progress | ResultWarning, resolved_spec: TrainingSpec | None = None) -> None:
@@ -80,27 +94,29 @@ class Lease:
         promote: bool = False,
         then: Callable[[], None] = lambda: None,
     ) -> None:
-        """Publishes `staged` as a version of `result.model` in the transaction that ends the job: both or neither.
+        """Ends the job, and in the same transaction publishes any `staged` files as a version of `result.model`.
 
-        `then` is called last, while nothing can cancel the job or take it over.
+        `then` is called at the end of the transaction, while nothing can cancel the job or take it over.
         """
         with self._locked_job() as (connection, row):
             message = "Succeeded."
             if staged:
                 published = publish(connection, result.model, staged, promote, job_id=row.id)
                 result.version, result.promoted = published.version, published.promoted
-                # The transaction may have been tried before.
-                result.warnings.extend(one for one in published.warnings if one not in result.warnings)
+                for warning in published.warnings:
+                    if warning not in result.warnings:  # A failed try of this transaction may have added it.
+                        result.warnings.append(warning)
                 message = f"Published {result.model}:{result.version}."
             record_event(connection, row, message, state="SUCCEEDED", result=result)
             then()
-        if not row.parent:
+        if not row.parent:  # A part's folder holds the output that its parent still has to collect.
             self._store.artifacts.delete(job_folder(self.job_id))
 
     def hand_over(self, requests: Sequence[CreateJobRequest], message: str) -> None:
-        """Makes each request a part of the job, which a later attempt goes on with once they have all succeeded."""
+        """Queues each request as a part of this job, and ends this attempt. The job runs again when all succeed."""
         with self._locked_job() as (connection, row):
-            for number, request in enumerate(requests, len(parts_of(connection, row.id)) + 1):
+            first_number = len(parts_of(connection, row.id)) + 1
+            for number, request in enumerate(requests, first_number):
                 insert_job(
                     connection,
                     f"{row.id}.{number}",
@@ -117,10 +133,11 @@ class Lease:
             record_failure(connection, row, error.reason, error.message)
 
     def report_death(self, cause: str) -> None:
+        """Ends an attempt that crashed. The job is tried again, unless it has crashed too often."""
         with self._locked_job() as (connection, row):
             record_death(connection, row, cause, self._store.settings.max_attempts)
 
     def requeue(self) -> None:
-        """Queues the job again, at no cost to its attempts."""
+        """Ends the attempt and queues the job again, without counting that as a crash."""
         with self._locked_job() as (connection, row):
             record_event(connection, row, "Queued again, because its worker is stopping.", state="QUEUED")

@@ -61,12 +61,12 @@ jobs = Table(
     Column("request_sha256", Text, nullable=False),
     Column("request", Proto(jobs_pb2.CreateJobRequest), nullable=False),
     Column("state", Text, nullable=False),
-    Column("attempt", Integer, nullable=False),  # Only the holder of this number may write.
-    Column("deaths", Integer, nullable=False),  # Attempts that died since the last checkpoint.
-    Column("sends", Integer, nullable=False),  # Messages sent since the job was last queued.
-    # Queued: when to send it next. Running: its lease's end. Waiting: since when.
+    Column("attempt", Integer, nullable=False),  # The current attempt's number. Only its worker may write.
+    Column("deaths", Integer, nullable=False),  # Attempts that crashed since the last checkpoint.
+    Column("sends", Integer, nullable=False),  # Broker messages sent since the job was last queued.
+    # QUEUED: when to send the next broker message. RUNNING: when the lease expires. WAITING: when the wait began.
     Column("due", Double, nullable=False),
-    Column("last_event", Integer, nullable=False),
+    Column("last_event", Integer, nullable=False),  # The sequence number of its newest event.
     Column("resolved_spec", Proto(specs_pb2.TrainingSpec)),
     Column("progress", Proto(jobs_pb2.Progress)),
     Column("result", Proto(jobs_pb2.JobResult)),
@@ -76,7 +76,7 @@ jobs = Table(
     Column("ended", Double),
     Column("parent", Text),  # The job that this one is a part of.
     Column("trace", Text),  # The traceparent of the call that made it.
-    Column("queue", Text, nullable=False, server_default="cpu"),
+    Column("queue", Text, nullable=False, server_default="cpu"),  # The devices that it needs; see workers.py.
     Index("jobs_by_state", "state", "position"),
     Index("jobs_by_parent", "parent", "position"),
 )
@@ -146,12 +146,12 @@ workers = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("queues", Text, nullable=False),  # Separated by commas.
-    Column("devices", Text, nullable=False),  # For people.
+    Column("devices", Text, nullable=False),  # Its GPUs, separated by commas.
     Column("slots", Integer, nullable=False),  # How many jobs it runs at once.
-    Column("due", Double, nullable=False),  # When it counts as gone.
+    Column("due", Double, nullable=False),  # It counts as dead after this time, unless it sends a heartbeat.
 )
 
-# A revoked key's row stays, so that revoking the last one does not open the server.
+# A server without keys lets everyone in. A revoked key's row stays, so that revoking the last key does not do that.
 keys = Table(
     "keys",
     metadata,

@@ -1,10 +1,11 @@
 """Which workers are alive, and which of them could run a job.
 
-A job's `queue` is "cpu"; "any", for one that takes a GPU if there is one; or "gpu", with ":N" if it needs several.
+A job's `queue` column says what it needs: "cpu", "gpu", or "any" for a GPU if there is one. A job that runs on several
+devices has their number appended, as in "gpu:2". The broker has only the two queues in QUEUES.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -13,12 +14,20 @@ from netkiln_core.store.database import now
 from netkiln_core.store.tables import workers
 
 QUEUES = ("cpu", "gpu")
+_FORGET_AFTER_S = 3600
+
+
+class Routing(NamedTuple):
+    broker_queue: str
+    waiting_because: str = ""
+    """Why no live worker will take the job, or empty if one will."""
 
 
 def queue_of(request: CreateJobRequest) -> str:
     if request.WhichOneof("work") not in ("training", "sweep"):
         return "cpu"
-    spec = (request.training if request.HasField("training") else request.sweep.training).spec
+    training = request.training if request.HasField("training") else request.sweep.training
+    spec = training.spec
     queue = {"cuda": "gpu", "cpu": "cpu"}.get(spec.device, "any")
     return f"{queue}:{spec.devices}" if spec.devices > 1 else queue
 
@@ -27,11 +36,13 @@ def devices_needed(queue: str) -> int:
     return int(queue.partition(":")[2] or 1)
 
 
-def record_heartbeat(connection: Connection, name: str, alive_s: float, **facts: Any) -> None:
+def record_heartbeat(connection: Connection, name: str, alive_s: float, **columns: Any) -> None:
+    """Records that a worker counts as alive for the next `alive_s` seconds. With 0, removes the worker."""
     time = now(connection)
-    connection.execute(workers.delete().where((workers.c.name == name) | (workers.c.due < time - 3600)))
+    is_long_gone = workers.c.due < time - _FORGET_AFTER_S
+    connection.execute(workers.delete().where((workers.c.name == name) | is_long_gone))
     if alive_s:
-        connection.execute(workers.insert().values(name=name, due=time + alive_s, **facts))
+        connection.execute(workers.insert().values(name=name, due=time + alive_s, **columns))
 
 
 def alive(connection: Connection) -> Sequence[Any]:
@@ -42,13 +53,16 @@ def gpu_count(worker: Any) -> int:
     return len(worker.devices.split(",")) if worker.devices else 0
 
 
-def route(queue: str, live: Sequence[Any]) -> tuple[str, str]:
-    """The broker's queue to send a job to, and why it will wait there, if it will."""
-    kind, needed = queue.partition(":")[0], devices_needed(queue)
-    if kind != "cpu" and any("gpu" in one.queues and gpu_count(one) >= needed for one in live):
-        return "gpu", ""
-    if kind == "gpu":
+def route(queue: str, live_workers: Sequence[Any]) -> Routing:
+    """Chooses the broker's queue for a job, given the job's own `queue` column."""
+    device = queue.partition(":")[0]
+    needed = devices_needed(queue)
+    has_gpu_worker = any("gpu" in worker.queues and gpu_count(worker) >= needed for worker in live_workers)
+    if device != "cpu" and has_gpu_worker:
+        return Routing("gpu")
+    if device == "gpu":
         gpus = f"{needed} GPUs" if needed > 1 else "a GPU"
-        return "gpu", f"No live worker has {gpus}. Start one, or cancel the job and leave device at auto."
-    takes_cpu = any("cpu" in one.queues for one in live)
-    return "cpu", "" if takes_cpu else "No live worker takes CPU jobs. Start one with `netkiln worker`."
+        return Routing("gpu", f"No live worker has {gpus}. Start one, or cancel the job and leave device at auto.")
+    if any("cpu" in worker.queues for worker in live_workers):
+        return Routing("cpu")
+    return Routing("cpu", "No live worker takes CPU jobs. Start one with `netkiln worker`.")
