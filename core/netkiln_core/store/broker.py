@@ -9,6 +9,7 @@ from sqlalchemy import text
 from netkiln_core.store.workers import QUEUES
 
 TASK_NAME = "netkiln.run_job"
+# Without Redis, the queue is "embedded": kombu keeps it in an SQLite file.
 _EMBEDDED = "sqla+sqlite:///"
 
 
@@ -55,7 +56,7 @@ class Broker:
         self.app.send_task(TASK_NAME, args=[job_id], queue=queue_name(queue), retry=False)
 
     def is_empty(self, queue: str) -> bool:
-        """Also drops delivered messages from the embedded queue, which kombu never does."""
+        """Whether no message is waiting. Also deletes the embedded queue's delivered messages, which kombu keeps."""
         with self.app.pool.acquire(block=True) as connection:
             connection.ensure_connection(max_retries=0)
             channel = connection.default_channel

@@ -1,4 +1,4 @@
-"""Transactions, the clock, pages and migrations, alike on SQLite and PostgreSQL."""
+"""Transactions, the clock, pagination and migrations, with the same behaviour on SQLite and PostgreSQL."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,16 @@ from netkiln_core.store.tables import REVISION
 
 log = logging.getLogger(__name__)
 
+DEFAULT_PAGE_SIZE = 100
+MAX_PAGE_SIZE = 1000
+
+# Seconds since 1970, which began on the Julian day 2440587.5.
 _NOW = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),
     "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
 }
 _POSTGRESQL_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-_PREPARE = {
+_STATEMENTS_ON_CONNECT = {
     "sqlite": ["PRAGMA foreign_keys = ON"],
     # A frozen worker must not hold a job's row for ever.
     "postgresql": ["SET idle_in_transaction_session_timeout = '15s'", "COMMIT"],
@@ -31,7 +35,7 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             self._url = make_url(url)
-            prepare = _PREPARE[self._url.get_backend_name()]
+            statements = _STATEMENTS_ON_CONNECT[self._url.get_backend_name()]
         except (exc.ArgumentError, KeyError, ValueError):
             raise InvalidInput(
                 "BAD_SETTING", "NETKILN_DATABASE_URL must be a postgresql:// or sqlite:// URL."
@@ -42,8 +46,8 @@ class Database:
         self.engine = create_engine(self._url, connect_args=options, pool_pre_ping=not self._embedded)
 
         @event.listens_for(self.engine, "connect")
-        def _prepare(connection: Any, _: object) -> None:
-            for statement in prepare:
+        def on_connect(connection: Any, _: object) -> None:
+            for statement in statements:
                 connection.execute(statement)
 
     def read(self) -> AbstractContextManager[Connection]:
@@ -61,52 +65,72 @@ class Database:
                     connection.exec_driver_sql(sqlite_begin)
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError) as error:
-            passing = isinstance(error, exc.OperationalError | exc.TimeoutError)
-            if not (passing or getattr(error, "connection_invalidated", False)):
+            is_transient = isinstance(error, exc.OperationalError | exc.TimeoutError)
+            is_disconnected = getattr(error, "connection_invalidated", False)
+            if not (is_transient or is_disconnected):
                 raise
-            log.warning("The database is unavailable: %s", str(getattr(error, "orig", error)).partition("\n")[0])
+            driver_error = getattr(error, "orig", error)
+            log.warning("The database is unavailable: %s", str(driver_error).partition("\n")[0])
             raise Unavailable("DATABASE_UNAVAILABLE", "The database is unavailable. Try again shortly.") from error
 
     def migrate(self) -> None:
         """Brings the schema up to date. Any number of processes may do so at once."""
         if self._embedded:
-            file = Path(self._url.database or "")
-            file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            # Changing the journal mode fails at once, without waiting, if another process is doing the same.
-            with FileLock(f"{file}.lock"), self._transaction("PRAGMA journal_mode = WAL"):
-                pass
+            self._create_sqlite_file()
         with self.write() as connection:
             if not self._embedded:
                 connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('netkiln'))"))
-            found = ""
+            revision = ""
             if inspect(connection).has_table("alembic_version"):
-                found = connection.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
-            if found > REVISION:
+                revision = connection.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
+            if revision > REVISION:
                 raise FailedPrecondition("NEWER_FORMAT", "A newer netkiln has written this database. Upgrade netkiln.")
-            if found < REVISION:
-                from alembic import command, config  # Slow to import, and seldom needed.
+            if revision < REVISION:
+                _run_migrations(connection)
 
-                setup = config.Config(attributes={"connection": connection})
-                setup.set_main_option("script_location", "netkiln_core.store:migrations")
-                command.upgrade(setup, "head")
+    def _create_sqlite_file(self) -> None:
+        file = Path(self._url.database or "")
+        file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # Changing the journal mode fails at once, without waiting, if another process is doing the same.
+        with FileLock(f"{file}.lock"), self._transaction("PRAGMA journal_mode = WAL"):
+            pass
+
+
+def _run_migrations(connection: Connection) -> None:
+    from alembic import command, config  # Slow to import, and seldom needed.
+
+    alembic_config = config.Config(attributes={"connection": connection})
+    alembic_config.set_main_option("script_location", "netkiln_core.store:migrations")
+    command.upgrade(alembic_config, "head")
 
 
 def now(connection: Connection) -> float:
-    """The database's clock, which is the only one that leases go by."""
+    """Seconds since 1970 on the database's clock. Leases use it, since the machines' own clocks may differ."""
     return float(connection.execute(_NOW[connection.dialect.name]).scalar_one())
 
 
 def timestamp(seconds: float | None) -> Timestamp | None:
-    return None if seconds is None else Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1000) * 1_000_000)
+    """A stored time as a protobuf Timestamp, rounded down to the millisecond."""
+    if seconds is None:
+        return None
+    milliseconds = int(seconds % 1 * 1000)
+    return Timestamp(seconds=int(seconds), nanos=milliseconds * 1_000_000)
 
 
 def page(connection: Connection, table: Table, size: int, token: str, *where: Any) -> tuple[Sequence[Any], str]:
-    """One page of rows, newest first, and the token of the next."""
+    """One page of rows, newest first, and the next page's token, which is empty after the last page.
+
+    A token is the `position` of the last row returned, so rows that are added meanwhile do not shift later pages.
+    """
     if size < 0:
         raise InvalidInput("BAD_PAGE", f"page_size cannot be {size}.")
     if token and not (token.isdecimal() and len(token) < 10):
         raise InvalidInput("BAD_PAGE", f"{token[:40]!r} is not a page token. Pass the previous next_page_token.")
-    size = min(size or 100, 1000)
+    size = min(size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+    # One extra row shows whether there is another page.
     query = table.select().where(*where).order_by(table.c.position.desc()).limit(size + 1)
-    rows = connection.execute(query.where(table.c.position < int(token)) if token else query).all()
-    return rows[:size], str(rows[size - 1].position) if len(rows) > size else ""
+    if token:
+        query = query.where(table.c.position < int(token))
+    rows = connection.execute(query).all()
+    next_token = str(rows[size - 1].position) if len(rows) > size else ""
+    return rows[:size], next_token

@@ -27,18 +27,17 @@ class KeyStore:
         self._database = database
 
     def create(self, name: str, scopes: Sequence[str]) -> Key:
-        if not scopes or set(scopes) - set(SCOPES):
+        """Makes a key. Only this reply holds its secret. The name of a revoked key can be used again."""
+        unknown_scopes = set(scopes) - set(SCOPES)
+        if not scopes or unknown_scopes:
             raise InvalidInput("BAD_SCOPE", f"A key needs one or more of the scopes {listing(SCOPES)}.")
+        check_name(name, "a key")
         secret = f"nk_{secrets.token_urlsafe(32)}"
         try:
             with self._database.write() as connection:
-                connection.execute(
-                    keys.delete().where(
-                        keys.c.name == check_name(name, "a key"),
-                        keys.c.revoked.is_not(None),
-                        keys.c.name != BOOTSTRAP_KEY_NAME,
-                    )
-                )
+                # A revoked bootstrap key keeps its row, or the next start of the service would create it again.
+                is_replaceable = keys.c.revoked.is_not(None) & (keys.c.name != BOOTSTRAP_KEY_NAME)
+                connection.execute(keys.delete().where(keys.c.name == name, is_replaceable))
                 key = _to_key(_insert(connection, name, secret, scopes))
         except IntegrityError:
             raise AlreadyExists("KEY_EXISTS", f"There is a key {name!r}. Revoke it, or choose another name.") from None
@@ -46,11 +45,10 @@ class KeyStore:
         return key
 
     def bootstrap(self, secret: str) -> None:
-        """Makes `secret` the admin key of that name. Once revoked, it stays so until the secret changes."""
-        with suppress(IntegrityError), self._database.write() as connection:
-            connection.execute(
-                keys.delete().where(keys.c.name == BOOTSTRAP_KEY_NAME, keys.c.sha256 != hash_secret(secret.encode()))
-            )
+        """Makes `secret` an admin key named "bootstrap". If it is revoked, it stays so until the secret changes."""
+        has_other_secret = keys.c.sha256 != hash_secret(secret.encode())
+        with suppress(IntegrityError), self._database.write() as connection:  # The key may exist already.
+            connection.execute(keys.delete().where(keys.c.name == BOOTSTRAP_KEY_NAME, has_other_secret))
             _insert(connection, BOOTSTRAP_KEY_NAME, secret, ["admin"])
 
     def all(self) -> list[Key]:
@@ -59,7 +57,9 @@ class KeyStore:
 
     def revoke(self, name: str) -> None:
         with self._database.write() as connection:
-            if not (row := connection.execute(keys.select().filter_by(name=check_name(name, "a key"))).first()):
+            check_name(name, "a key")
+            row = connection.execute(keys.select().filter_by(name=name)).first()
+            if not row:
                 raise NotFound("KEY_NOT_FOUND", f"There is no key {name!r}.")
             connection.execute(keys.update().filter_by(name=name).values(revoked=row.revoked or now(connection)))
 

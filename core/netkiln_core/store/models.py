@@ -41,6 +41,8 @@ class PublishedVersion(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    """All versions and aliases at one moment, which is what a serving process needs to route requests."""
+
     versions: frozenset[ModelRef]
     aliases: Mapping[ModelRef, Mapping[int, float]]
     """The weight of each version behind each alias."""
@@ -52,6 +54,7 @@ class ModelStore:
         self._artifacts = artifacts
 
     def stage(self, manifest: Manifest, files: Mapping[str, bytes]) -> StagedVersion:
+        """Writes a version's files. They count as orphaned until `publish` gives them a version number."""
         manifest.format = FORMAT
         folder = f"models/{secrets.token_hex(12)}"
         with self._database.write() as connection:
@@ -65,31 +68,36 @@ class ModelStore:
         return StagedVersion(folder, manifest)
 
     def discard(self, folder: str) -> None:
-        """Unless it is a version's. What cannot be removed now will be later."""
+        """Deletes staged files, unless they have been published. If the database is down, `tidy` deletes them later."""
         with suppress(Unavailable):
             orphaned_files.remove(self._database, self._artifacts, folder)
 
     def add(self, name: str, staged: StagedVersion, promote: bool, request_id: str) -> ModelVersion:
-        """Publishes a version that no job made. A repeated `request_id` gives the first one's version."""
+        """Publishes an imported version. Repeating a `request_id` returns the version that it first made."""
         try:
             with self._database.write() as connection:
-                version, _, warnings = publish(connection, name, staged, promote, request_id=request_id or None)
+                published = publish(connection, name, staged, promote, request_id=request_id or None)
         except IntegrityError:
-            with self._database.read() as connection:
-                first = connection.execute(versions.select().where(versions.c.request_id == request_id)).one()
-            version, warnings = first.version, []
-            graphs = {self._artifacts.read(f"{one.folder}/{GRAPH_FILE}") for one in (first, staged)}
-            self.discard(staged.folder)
-            if first.name != name or len(graphs) > 1:
-                raise AlreadyExists(
-                    "REQUEST_ID_REUSED", f"request_id {request_id!r} made {first.name}:{version}. Use a new id."
-                ) from None
-        added = self.get(ModelRef(name, version))
-        added.warnings.extend(warnings)
+            return self._earlier_import(name, staged, request_id)
+        added = self.get(ModelRef(name, published.version))
+        added.warnings.extend(published.warnings)
         return added
 
+    def _earlier_import(self, name: str, staged: StagedVersion, request_id: str) -> ModelVersion:
+        """Discards `staged`, and returns the version that has this `request_id` if it is the same model."""
+        with self._database.read() as connection:
+            earlier = connection.execute(versions.select().where(versions.c.request_id == request_id)).one()
+        earlier_graph = self._artifacts.read(f"{earlier.folder}/{GRAPH_FILE}")
+        staged_graph = self._artifacts.read(f"{staged.folder}/{GRAPH_FILE}")
+        self.discard(staged.folder)
+        if earlier.name != name or earlier_graph != staged_graph:
+            raise AlreadyExists(
+                "REQUEST_ID_REUSED", f"request_id {request_id!r} made {earlier.name}:{earlier.version}. Use a new id."
+            ) from None
+        return self.get(ModelRef(name, earlier.version))
+
     def graph(self, ref: ModelRef) -> bytes:
-        """What onnxruntime should run for a version."""
+        """The ONNX graph to serve. An imported model may have an adapted copy, which is then preferred."""
         with suppress(NotFound):
             if not self._find_readable_version(ref).manifest.task:
                 return self.read(ref, SERVED_FILE)
@@ -116,7 +124,8 @@ class ModelStore:
         row = self._find_readable_version(ref)
         if file == BUNDLE_FILE:
             return self._bundle(row)
-        if file not in (names := self._artifacts.names(row.folder)):
+        names = self._artifacts.names(row.folder)
+        if file not in names:
             raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {listing(names) or 'none'}.")
         return self._artifacts.open(f"{row.folder}/{file}")
 
@@ -124,50 +133,63 @@ class ModelStore:
         upgrade(row.manifest)
         names = sorted(set(self._artifacts.names(row.folder)) - {MANIFEST_FILE})
         bundle = cast(BinaryIO, TemporaryFile())  # noqa: SIM115
-        write_bundle(row.manifest, ((name, self._artifacts.open(f"{row.folder}/{name}")) for name in names), bundle)
+        files = ((name, self._artifacts.open(f"{row.folder}/{name}")) for name in names)
+        write_bundle(row.manifest, files, bundle)
         bundle.seek(0)
         return bundle
 
     def page(self, size: int, token: str, name: str = "") -> tuple[list[ModelVersion], str]:
+        """A page of versions, without the large fields of their manifests, and the next page's token."""
+        conditions = [versions.c.name == name] if name else []
         with self._database.read() as connection:
-            rows, token = page(connection, versions, size, token, *([versions.c.name == name] if name else []))
+            rows, next_token = page(connection, versions, size, token, *conditions)
             found = _to_versions(connection, rows)
         for version in found:
             for field in ("classes", "per_class", "table", "readings", "vocabulary", "target_vocabulary"):
                 version.manifest.ClearField(field)
-        return found, token
+        return found, next_token
 
     def snapshot(self) -> Snapshot:
-        weights: dict[ModelRef, dict[int, float]] = {}
+        weights_by_alias: dict[ModelRef, dict[int, float]] = {}
         with self._database.read() as connection:
             for row in connection.execute(aliases.select()):
-                weights.setdefault(ModelRef(row.name, alias=row.alias), {})[row.version] = row.weight
-            numbers = connection.execute(select(versions.c.name, versions.c.version))
-            return Snapshot(frozenset(ModelRef(*row) for row in numbers), weights)
+                weights = weights_by_alias.setdefault(ModelRef(row.name, alias=row.alias), {})
+                weights[row.version] = row.weight
+            rows = connection.execute(select(versions.c.name, versions.c.version))
+            refs = frozenset(ModelRef(row.name, row.version) for row in rows)
+        return Snapshot(refs, weights_by_alias)
 
     def set_alias(self, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
-        """Without `weights`, removes the alias."""
+        """Splits an alias's traffic among versions by `weights`. With no weights, removes the alias."""
         if not weights and alias == DEFAULT_ALIAS:
             raise InvalidInput("BAD_ALIAS", f"The alias {DEFAULT_ALIAS!r} can be moved, but not removed.")
         with self._database.write() as connection:
             _lock_model(connection, name)
-            for ref in [ModelRef(name, version) for version in weights] or [ModelRef(name, alias=alias)]:
-                find_version(connection, ref)
+            # find_version raises if a version to point at, or the alias to remove, does not exist.
+            for version in weights:
+                find_version(connection, ModelRef(name, version))
+            if not weights:
+                find_version(connection, ModelRef(name, alias=alias))
             return _move_alias(connection, name, alias, weights)
 
     def previous_weights(self, name: str, alias: str) -> dict[int, float]:
+        """Where an alias pointed before its last change, for a rollback."""
         with self._database.read() as connection:
             find_version(connection, ModelRef(name, alias=alias))
-            if not (weights := _alias_weights(connection, previous_aliases, name, alias)):
+            weights = _alias_weights(connection, previous_aliases, name, alias)
+            if not weights:
                 raise FailedPrecondition(
                     "NO_ROLLBACK", f"{name}@{alias} has never been moved, or what it pointed at has been deleted."
                 )
         return weights
 
     def delete(self, ref: ModelRef) -> None:
+        """Deletes one version, or every version and alias of a model if `ref` has no version number."""
         if ref.alias:
             raise InvalidInput("BAD_NAME", f"{ref} is an alias. Delete NAME:VERSION, or NAME for every version.")
-        chosen = [versions.c.name == ref.name, *([] if ref.version is None else [versions.c.version == ref.version])]
+        chosen = [versions.c.name == ref.name]
+        if ref.version is not None:
+            chosen.append(versions.c.version == ref.version)
         with self._database.write() as connection:
             _lock_model(connection, ref.name)
             found = _to_versions(connection, [find_version(connection, ref)])[0]
@@ -188,37 +210,69 @@ class ModelStore:
 
 
 def publish(
-    connection: Connection, name: str, staged: StagedVersion, promote: bool, **origin: str | None
+    connection: Connection,
+    name: str,
+    staged: StagedVersion,
+    promote: bool,
+    *,
+    job_id: str | None = None,
+    request_id: str | None = None,
 ) -> PublishedVersion:
-    """Gives staged files the next number."""
+    """Makes staged files the model's next version. It becomes the default if `promote`, or if there is no alias yet."""
     orphaned_files.keep(connection, staged.folder)
-    insert = (
-        (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(models).values(name=name, last_version=1)
+    version = _next_version_number(connection, name)
+    connection.execute(
+        versions.insert().values(
+            name=name,
+            version=version,
+            folder=staged.folder,
+            manifest=staged.manifest,
+            job_id=job_id,
+            request_id=request_id,
+            created=now(connection),
+        )
     )
-    count = insert.on_conflict_do_update(index_elements=["name"], set_={"last_version": models.c.last_version + 1})
-    version = connection.execute(count.returning(models.c.last_version)).scalar_one()
-    row = {"name": name, "version": version, "created": now(connection), **origin, **staged._asdict()}
-    connection.execute(versions.insert().values(row))
-    promote = promote or not connection.execute(aliases.select().where(aliases.c.name == name)).first()
-    warnings = _move_alias(connection, name, DEFAULT_ALIAS, {version: 1}) if promote else []
-    return PublishedVersion(version, promote, warnings)
+    if not promote and _has_aliases(connection, name):
+        return PublishedVersion(version, promoted=False, warnings=[])
+    warnings = _move_alias(connection, name, DEFAULT_ALIAS, {version: 1})
+    return PublishedVersion(version, promoted=True, warnings=warnings)
+
+
+def _next_version_number(connection: Connection, name: str) -> int:
+    """Creates the model's row or increments its counter. Either way the row stays locked for the transaction."""
+    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    insert = dialect.insert(models).values(name=name, last_version=1)
+    upsert = insert.on_conflict_do_update(index_elements=["name"], set_={"last_version": models.c.last_version + 1})
+    return int(connection.execute(upsert.returning(models.c.last_version)).scalar_one())
+
+
+def _has_aliases(connection: Connection, name: str) -> bool:
+    return connection.execute(aliases.select().where(aliases.c.name == name)).first() is not None
 
 
 def find_version(connection: Connection, ref: ModelRef, *, lock: bool = False) -> Any:
-    """An alias that shares its traffic stands for its heaviest version."""
+    """A version's row. An alias that splits its traffic resolves to the version with the largest weight."""
     number: Any = ref.version
     if number is None:
-        behind = select(aliases.c.version).filter_by(name=ref.name, alias=ref.alias or DEFAULT_ALIAS)
-        number = behind.order_by(aliases.c.weight.desc(), aliases.c.version).limit(1).scalar_subquery()
+        targets = select(aliases.c.version).filter_by(name=ref.name, alias=ref.alias or DEFAULT_ALIAS)
+        number = targets.order_by(aliases.c.weight.desc(), aliases.c.version).limit(1).scalar_subquery()
     query = versions.select().where(versions.c.name == ref.name, versions.c.version == number)
-    if row := connection.execute(query.with_for_update() if lock else query).first():
-        return row
+    if lock:
+        query = query.with_for_update()
+    row = connection.execute(query).first()
+    if not row:
+        raise _not_found(connection, ref)
+    return row
+
+
+def _not_found(connection: Connection, ref: ModelRef) -> NotFound:
+    """An error that lists the versions or models that do exist."""
     same_name = select(versions.c.version).where(versions.c.name == ref.name).order_by(versions.c.version.desc())
     if numbers := connection.execute(same_name).scalars().all():
-        raise NotFound("MODEL_NOT_FOUND", f"There is no {ref}. The versions of {ref.name} are: {listing(numbers)}.")
+        return NotFound("MODEL_NOT_FOUND", f"There is no {ref}. The versions of {ref.name} are: {listing(numbers)}.")
     names = connection.execute(select(versions.c.name).distinct().order_by(versions.c.name)).scalars().all()
     hint = f"The models are: {listing(names)}." if names else "Train one first."
-    raise NotFound("MODEL_NOT_FOUND", f"There is no model {ref.name!r}. {hint}")
+    return NotFound("MODEL_NOT_FOUND", f"There is no model {ref.name!r}. {hint}")
 
 
 def _lock_model(connection: Connection, name: str) -> None:
@@ -226,26 +280,42 @@ def _lock_model(connection: Connection, name: str) -> None:
 
 
 def _move_alias(connection: Connection, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
-    """Warns if the alias thereby leaves a version."""
-    weights = {version: weight / sum(weights.values()) for version, weight in weights.items()}
-    if (before := _alias_weights(connection, aliases, name, alias)) == weights:
+    """Points an alias at versions, or with no weights removes it. Returns a warning if it leaves a version."""
+    total_weight = sum(weights.values())
+    new_weights = {version: weight / total_weight for version, weight in weights.items()}
+    old_weights = _alias_weights(connection, aliases, name, alias)
+    if new_weights == old_weights:
         return []
-    for table, targets in ((aliases, weights), (previous_aliases, before if weights else {})):
-        connection.execute(table.delete().filter_by(name=name, alias=alias))
-        for version, weight in targets.items():
-            connection.execute(table.insert().values(name=name, alias=alias, version=version, weight=weight))
-    if not weights or not (replaced := before.keys() - weights.keys()):
+    _write_alias_weights(connection, aliases, name, alias, new_weights)
+    if not new_weights:  # A removed alias cannot be rolled back.
+        _write_alias_weights(connection, previous_aliases, name, alias, {})
         return []
-    old, new = (_describe_with_scores(connection, name, numbers) for numbers in (replaced, weights))
+    _write_alias_weights(connection, previous_aliases, name, alias, old_weights)
+    replaced_versions = old_weights.keys() - new_weights.keys()
+    if not replaced_versions:
+        return []
+    old = _describe_with_scores(connection, name, replaced_versions)
+    new = _describe_with_scores(connection, name, new_weights)
     ref = ModelRef(name, alias=alias)
     message = f"{ref} has moved from {old} to {new}. To undo that, run: netkiln models alias {ref} --rollback"
     return [ResultWarning(reason="PROMOTED", message=message)]
 
 
 def _describe_with_scores(connection: Connection, name: str, numbers: Iterable[int]) -> str:
-    refs = [ModelRef(name, number) for number in sorted(numbers)]
-    scores = [headline(find_version(connection, ref).manifest.metrics) or "no score" for ref in refs]
-    return " and ".join(f"{ref} ({score})" for ref, score in zip(refs, scores, strict=True))
+    descriptions = []
+    for number in sorted(numbers):
+        ref = ModelRef(name, number)
+        score = headline(find_version(connection, ref).manifest.metrics) or "no score"
+        descriptions.append(f"{ref} ({score})")
+    return " and ".join(descriptions)
+
+
+def _write_alias_weights(
+    connection: Connection, table: Table, name: str, alias: str, weights: Mapping[int, float]
+) -> None:
+    connection.execute(table.delete().filter_by(name=name, alias=alias))
+    for version, weight in weights.items():
+        connection.execute(table.insert().values(name=name, alias=alias, version=version, weight=weight))
 
 
 def _alias_weights(connection: Connection, table: Table, name: str, alias: str) -> dict[int, float]:
@@ -253,6 +323,7 @@ def _alias_weights(connection: Connection, table: Table, name: str, alias: str) 
 
 
 def _to_versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersion]:
+    """Converts rows to messages, each with its upgraded manifest and the aliases that point at it."""
     for row in rows:
         upgrade(row.manifest)
     found = {
@@ -266,9 +337,9 @@ def _to_versions(connection: Connection, rows: Sequence[Any]) -> list[ModelVersi
         )
         for row in rows
     }
-    pointers = aliases.select().where(aliases.c.name.in_({row.name for row in rows})).order_by(aliases.c.alias)
-    for pointer in connection.execute(pointers):
-        if version := found.get((pointer.name, pointer.version)):
-            version.aliases.append(pointer.alias)
-            version.traffic[pointer.alias] = pointer.weight
+    names = {row.name for row in rows}
+    for target in connection.execute(aliases.select().where(aliases.c.name.in_(names)).order_by(aliases.c.alias)):
+        if version := found.get((target.name, target.version)):
+            version.aliases.append(target.alias)
+            version.traffic[target.alias] = target.weight
     return list(found.values())
