@@ -22,7 +22,7 @@ log = logging.getLogger("netkiln_workers")
 
 
 def check_installed() -> None:
-    """What jobs import, found missing now and not at the first job."""
+    """Raises if a package that jobs import is missing, so that this shows at start-up and not in the first job."""
     for package in ("torch", "onnx", "onnxruntime", "safetensors"):
         if not find_spec(package):
             raise ModuleNotFoundError(name=package)
@@ -40,36 +40,54 @@ def run_worker(settings: Settings) -> None:
     def run_job(job_id: str) -> None:
         supervisor.run(job_id)
 
-    def leave() -> None:
-        supervisor.close()
-        finish_tracing()
-        os._exit(0)
-
-    def leave_soon(**_: object) -> None:
-        """Celery takes seconds more to stop, and loses nothing if it does not: the service sends its messages again."""
-        supervisor.stop()
-        threading.Thread(target=leave).start()
-
     app.task(run_job, name=TASK_NAME, shared=False)
-    signals.setup_logging.connect(lambda **_: None, weak=False)  # Any receiver stops Celery from setting up its own.
+    _silence_celery()
+    _exit_promptly_on_shutdown(supervisor)
     signals.worker_ready.connect(lambda **_: log.info("The worker is ready."), weak=False)
-    signals.worker_shutting_down.connect(leave_soon, weak=False)
-    celery_worker.safe_say = lambda *_, **__: None  # It prints past the log.
-    warnings.simplefilter("ignore", SecurityWarning)  # It warns of root because of pickle, which is never accepted.
     try:
-        # A thread waits for the job's process, so that the consumer stays connected meanwhile.
-        quiet = dict.fromkeys(["quiet", "without_gossip", "without_mingle", "without_heartbeat"], True)
         app.Worker(
+            # Each task is a thread that waits for its job's process, so Celery stays connected to the broker meanwhile.
             pool_cls="threads",
             concurrency=supervisor.pool.size,
-            queues=list(map(queue_name, supervisor.queues)),
-            **quiet,
+            queues=[queue_name(queue) for queue in supervisor.queues],
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
         ).start()
     finally:
         supervisor.close()
 
 
+def _silence_celery() -> None:
+    # Celery sets up its own logging unless this signal has a receiver.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    # safe_say prints directly, which would break a log in JSON.
+    celery_worker.safe_say = lambda *_, **__: None
+    # Celery warns against running as root because of pickled messages, which this worker never accepts.
+    warnings.simplefilter("ignore", SecurityWarning)
+
+
+def _exit_promptly_on_shutdown(supervisor: Supervisor) -> None:
+    """Exits as soon as the running jobs have stopped, skipping Celery's own shutdown, which takes seconds.
+
+    That may lose broker messages, which is harmless: the service sends them again.
+    """
+
+    def wait_for_jobs_and_exit() -> None:
+        supervisor.close()
+        finish_tracing()
+        os._exit(0)
+
+    def on_shutdown(**_: object) -> None:
+        supervisor.stop()
+        threading.Thread(target=wait_for_jobs_and_exit).start()
+
+    signals.worker_shutting_down.connect(on_shutdown, weak=False)
+
+
 if __name__ == "__main__":
     follow_parent()
-    start_logging((settings := Settings.load()).log_format)
+    settings = Settings.load()
+    start_logging(settings.log_format)
     run_worker(settings)

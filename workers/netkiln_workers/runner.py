@@ -18,13 +18,13 @@ from netkiln_core.system.processes import follow_parent
 from netkiln_core.system.settings import Settings
 from netkiln_workers.attempt import Attempt, Stopping
 from netkiln_workers.jobs import RUNNERS
+from netkiln_workers.slots import Assignment
 from netkiln_workers.training.devices import warm_up
 
 log = logging.getLogger("netkiln_workers.runner")
 
 
 def run(attempt: Attempt) -> None:
-    """A cause that the user can mend fails the job. Any other ends only this attempt."""
     lease = attempt.lease
     try:
         job = attempt.with_retries(lambda: attempt.store.jobs.for_worker(lease.job_id))
@@ -37,20 +37,25 @@ def run(attempt: Attempt) -> None:
     except LeaseLost:
         raise
     except Exception as error:
-        failure = _as_failure(error)
-        if attempt.rank and isinstance(error, NetkilnError):
-            return  # The first process meets the same, and reports it.
-        if failure:
-            attempt.with_retries(lambda: lease.fail(failure))
-        else:
-            log.exception("Unexpected error.")
-            what = getattr(error, "strerror", None) or type(error).__name__
-            attempt.with_retries(
-                lambda: lease.report_death(f"it hit an error ({what}); see {lease.job_id} in the worker's log")
-            )
+        _report_error(attempt, error)
+
+
+def _report_error(attempt: Attempt, error: Exception) -> None:
+    """An error that the user can fix fails the job. Any other ends only this attempt, and the job is tried again."""
+    if attempt.rank > 0 and isinstance(error, NetkilnError):
+        return  # Rank 0 hits the same error, and reports it.
+    lease = attempt.lease
+    if failure := _as_failure(error):
+        attempt.with_retries(lambda: lease.fail(failure))
+        return
+    log.error("Unexpected error.", exc_info=error)
+    summary = getattr(error, "strerror", None) or type(error).__name__
+    cause = f"it hit an error ({summary}); see {lease.job_id} in the worker's log"
+    attempt.with_retries(lambda: lease.report_death(cause))
 
 
 def _as_failure(error: Exception) -> NetkilnError | None:
+    """The error to show the user, or None if this is not one that the user can fix."""
     # On a CPU, torch reports a failed allocation as a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
         return OverLimit(
@@ -61,19 +66,33 @@ def _as_failure(error: Exception) -> NetkilnError | None:
     return error if isinstance(error, NetkilnError) else None
 
 
-def main(lines_fd: int) -> None:
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    stop_asked = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop_asked.set())
-    os.write(lines_fd, b"pid %d\n" % os.getpid())
-    follow_parent(lambda line: orders.put(line) if line.startswith(b"%d " % os.getpid()) else None)
+def main(status_fd: int) -> None:
+    """`status_fd` is the pipe to the supervisor. The job's assignment arrives on standard input; see slots.py."""
+    assignments: queue.SimpleQueue[Assignment] = queue.SimpleQueue()
+
+    def on_line(line: bytes) -> None:
+        pid, _, assignment = line.partition(b" ")
+        if pid == b"%d" % os.getpid():  # Any other line was meant for an earlier process, which died.
+            assignments.put(Assignment.from_line(assignment))
+
+    stop_asked_early = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop_asked_early.set())
+    os.write(status_fd, b"pid %d\n" % os.getpid())
+    follow_parent(on_line)
     store = Store(Settings.load())
     logs.start_logging(store.settings.log_format)
     warm_up()
-    _, job_id, number, rank, ranks, meeting = orders.get().decode().strip().split(maxsplit=5)
-    logs.job_id.set(job_id)
-    attempt = Attempt(store, Lease(store, job_id, int(number)), lines_fd, int(rank), int(ranks), meeting)
-    signal.signal(signal.SIGTERM, lambda *_: setattr(attempt, "stop_asked", True))
-    attempt.stop_asked |= stop_asked.is_set()
+
+    assignment = assignments.get()
+    logs.job_id.set(assignment.job_id)
+    lease = Lease(store, assignment.job_id, assignment.attempt)
+    attempt = Attempt(store, lease, status_fd, assignment.rank, assignment.world_size, assignment.rendezvous_file)
+
+    def ask_to_stop(*_: object) -> None:
+        attempt.stop_asked = True
+
+    signal.signal(signal.SIGTERM, ask_to_stop)
+    if stop_asked_early.is_set():
+        ask_to_stop()
     with suppress(LeaseLost, Stopping):
         run(attempt)
