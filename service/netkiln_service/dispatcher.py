@@ -1,11 +1,12 @@
-"""Keeps the broker in step with the job table: sends waiting jobs, and takes jobs back from silent workers."""
+"""Keeps the broker in step with the job table: sends queued jobs, and requeues those whose lease has expired."""
 
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
@@ -22,11 +23,14 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.1
 TIDY_EVERY_S = 600
-STARVED_S = 0.2
-EXPLAIN_AFTER_S = 3  # A worker that starts with the service needs a moment.
+# If jobs that have been sent are still queued while the broker has been empty for this long, their messages were lost.
+LOST_AFTER_S = 0.2
+# Only after this long is a job told that no worker can run it, since one may be starting along with the service.
+EXPLAIN_AFTER_S = 3
 JOBS_PER_TICK = 100
-FIRST_RESEND_S = 10
-LAST_RESEND_S = 3600
+# While a job stays queued, the pause before its message is sent again doubles from the first of these to the second.
+MIN_RESEND_S = 10
+MAX_RESEND_S = 3600
 
 
 class Dispatcher:
@@ -36,8 +40,9 @@ class Dispatcher:
         self._store = store
         self._wake = threading.Event()
         self._stopped = threading.Event()
-        self._starved_since: dict[str, float] = {}
-        self._told: dict[str, set[str]] = {}
+        # Both are keyed by the jobs' `queue` column.
+        self._broker_empty_since: dict[str, float] = {}
+        self._explained_job_ids: dict[str, set[str]] = {}
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     @cached_property
@@ -48,7 +53,7 @@ class Dispatcher:
 
     def start(self) -> None:
         self._thread.start()
-        threading.Thread(target=self._tidy, name="tidy", daemon=True).start()
+        threading.Thread(target=self._remove_orphaned_files, name="tidy", daemon=True).start()
 
     def wake(self) -> None:
         self._wake.set()
@@ -60,7 +65,8 @@ class Dispatcher:
 
     def _run(self) -> None:
         failing = False
-        # After an outage, workers get time to renew the leases that they could not.
+        # Workers cannot renew leases while the database is down. So after an outage, and after start-up, which may
+        # follow one, they get some time before any lease is expired.
         grace_s = self._store.settings.lease_s / 2
         trust_leases_at = time.monotonic() + grace_s
         while not self._stopped.is_set():
@@ -88,49 +94,72 @@ class Dispatcher:
                 if row.state == "RUNNING" and row.due < now(connection):
                     record_death(connection, row, "its worker stopped answering", self._store.settings.max_attempts)
 
-    def _tidy(self) -> None:
-        store = self._store
-        while not self._stopped.wait(min(TIDY_EVERY_S, store.settings.keep_days * orphaned_files.DAY_S)):
+    def _remove_orphaned_files(self) -> None:
+        keep_days = self._store.settings.keep_days
+        interval_s = min(TIDY_EVERY_S, keep_days * orphaned_files.DAY_S)
+        while not self._stopped.wait(interval_s):
             try:
-                orphaned_files.tidy(store.database, store.artifacts, store.settings.keep_days)
+                orphaned_files.tidy(self._store.database, self._store.artifacts, keep_days)
             except Exception as error:
                 log.warning("Old files cannot be removed just now: %s", error)
 
     def send_waiting(self) -> None:
-        """Sends what is due, with back-off. If jobs wait while the queue stays empty, their messages were lost."""
+        """Sends a broker message for each queued job that is due for one, or whose last message was lost."""
         with self._store.database.read() as connection:
             time_s = now(connection)
-            queued = select(jobs.c.queue).where(jobs.c.state == "QUEUED")
-            if not (queues := connection.execute(queued.distinct()).scalars().all()):
+            queues_in_use = select(jobs.c.queue).where(jobs.c.state == "QUEUED").distinct()
+            queues = connection.execute(queues_in_use).scalars().all()
+            if not queues:
                 return
-            live = workers.alive(connection)
+            live_workers = workers.alive(connection)
         for queue in queues:
-            self._send(queue, time_s, *workers.route(queue, live))
+            self._dispatch_queue(queue, workers.route(queue, live_workers), time_s)
 
-    def _send(self, queue: str, time_s: float, target: str, problem: str) -> None:
-        waiting = jobs.select().filter_by(state="QUEUED", queue=queue).order_by(jobs.c.position).limit(JOBS_PER_TICK)
+    def _dispatch_queue(self, queue: str, routing: workers.Routing, time_s: float) -> None:
+        queued = jobs.select().filter_by(state="QUEUED", queue=queue).order_by(jobs.c.position).limit(JOBS_PER_TICK)
         with self._store.database.read() as connection:
-            due = connection.execute(waiting.where(jobs.c.due <= time_s)).all()
-            sent = connection.execute(waiting.where(jobs.c.sends > 0)).all()
-        if not sent or problem or not self.broker.is_empty(target):
-            self._starved_since.pop(queue, None)
-        elif time_s - self._starved_since.setdefault(queue, time_s) > STARVED_S:
-            due = [*sent, *due]
-            del self._starved_since[queue]
-        for row in {row.id: row for row in due}.values():
-            self.broker.send(row.id, target)
-            wait_s = min(FIRST_RESEND_S * 2 ** min(row.sends, 16), LAST_RESEND_S)
-            unchanged = jobs.update().filter_by(id=row.id, state="QUEUED", last_event=row.last_event)
-            with self._store.database.write() as connection:
-                connection.execute(unchanged.values(sends=row.sends + 1, due=time_s + wait_s))
-        told, self._told[queue] = self._told.get(queue, set()), set()
-        for row in sent if problem else ():
-            if time_s - row.created > EXPLAIN_AFTER_S:
-                self._told[queue].add(row.id)
-                if row.id not in told:
-                    self._explain(row.id, problem)
+            due = connection.execute(queued.where(jobs.c.due <= time_s)).all()
+            already_sent = connection.execute(queued.where(jobs.c.sends > 0)).all()
+        lost = already_sent if self._messages_were_lost(queue, routing, bool(already_sent), time_s) else []
+        rows_by_id = {row.id: row for row in [*lost, *due]}
+        for row in rows_by_id.values():
+            self._send(row, routing.broker_queue, time_s)
+        self._explain_waiting(queue, already_sent, routing.waiting_because, time_s)
 
-    def _explain(self, id: str, problem: str) -> None:
+    def _messages_were_lost(self, queue: str, routing: workers.Routing, any_were_sent: bool, time_s: float) -> bool:
+        """Whether the broker has stayed empty although jobs were sent and a live worker could have claimed them."""
+        seem_lost = any_were_sent and not routing.waiting_because and self.broker.is_empty(routing.broker_queue)
+        if not seem_lost:
+            self._broker_empty_since.pop(queue, None)
+            return False
+        empty_since = self._broker_empty_since.setdefault(queue, time_s)
+        if time_s - empty_since <= LOST_AFTER_S:  # A worker may have taken a message and be about to claim its job.
+            return False
+        del self._broker_empty_since[queue]
+        return True
+
+    def _send(self, row: Any, broker_queue: str, time_s: float) -> None:
+        self.broker.send(row.id, broker_queue)
+        resend_after_s = min(MIN_RESEND_S * 2 ** min(row.sends, 16), MAX_RESEND_S)
+        update_if_unchanged = jobs.update().filter_by(id=row.id, state="QUEUED", last_event=row.last_event)
+        with self._store.database.write() as connection:
+            connection.execute(update_if_unchanged.values(sends=row.sends + 1, due=time_s + resend_after_s))
+
+    def _explain_waiting(self, queue: str, rows: Sequence[Any], problem: str, time_s: float) -> None:
+        """If no worker can run these jobs, says why in an event of each, once for as long as the problem lasts."""
+        explained_before = self._explained_job_ids.get(queue, set())
+        self._explained_job_ids[queue] = set()
+        if not problem:
+            return
+        for row in rows:
+            if time_s - row.created > EXPLAIN_AFTER_S:
+                self._explained_job_ids[queue].add(row.id)
+                if row.id not in explained_before:
+                    self._record_waiting(row.id, problem)
+
+    def _record_waiting(self, id: str, problem: str) -> None:
         with suppress(NotFound), self._store.database.write() as connection:
-            if (row := find_job(connection, id, lock=True)).state == "QUEUED":
+            row = find_job(connection, id, lock=True)
+            if row.state == "QUEUED":
+                # Passing `sends` and `due` keeps the back-off, which an event of a queued job would else reset.
                 record_event(connection, row, f"Waiting. {problem}", sends=row.sends, due=row.due)

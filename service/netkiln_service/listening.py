@@ -4,9 +4,15 @@ import errno
 import ipaddress
 import socket
 import ssl
+from typing import NamedTuple
 
 from netkiln.errors import FailedPrecondition
 from netkiln_core.system.settings import Settings
+
+
+class Listeners(NamedTuple):
+    grpc: socket.socket
+    http: socket.socket
 
 
 def is_loopback(host: str) -> bool:
@@ -17,6 +23,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_exposure(settings: Settings, has_keys: bool) -> None:
+    """Refuses to serve beyond this machine without API keys, unless the operator trusts the network."""
     if not (is_loopback(settings.host) or has_keys or settings.trust_network):
         raise FailedPrecondition(
             "UNSAFE_HOST",
@@ -25,7 +32,8 @@ def check_exposure(settings: Settings, has_keys: bool) -> None:
         )
 
 
-def tls_context(settings: Settings, clients: ssl.VerifyMode = ssl.CERT_REQUIRED) -> ssl.SSLContext | None:
+def tls_context(settings: Settings, verify_mode: ssl.VerifyMode = ssl.CERT_REQUIRED) -> ssl.SSLContext | None:
+    """None if TLS is off. `verify_mode` applies to clients' certificates, if the settings name a CA for them."""
     if not (settings.tls_cert or settings.tls_key or settings.tls_client_ca):
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -33,7 +41,7 @@ def tls_context(settings: Settings, clients: ssl.VerifyMode = ssl.CERT_REQUIRED)
         context.load_cert_chain(settings.tls_cert or "", settings.tls_key or "", password="")
         if settings.tls_client_ca:
             context.load_verify_locations(settings.tls_client_ca)
-            context.verify_mode = clients
+            context.verify_mode = verify_mode
     except OSError:
         raise FailedPrecondition(
             "BAD_SETTING",
@@ -43,21 +51,32 @@ def tls_context(settings: Settings, clients: ssl.VerifyMode = ssl.CERT_REQUIRED)
     return context
 
 
-def open_ports(settings: Settings) -> list[socket.socket]:
-    """The gRPC and HTTP listeners. Ports that were 0 in `settings` get their numbers."""
-    listeners = [
-        listen(settings.host, settings.port, "--port"),
-        listen(settings.host, settings.http_port, "--http-port"),
-    ]
-    settings.port, settings.http_port = ports = [listener.getsockname()[1] for listener in listeners]
+def open_ports(settings: Settings) -> Listeners:
+    """Opens the first process's listeners. A port that is 0 in `settings` is replaced there by the one it got."""
+    # Opened without SO_REUSEPORT first, since with it they would silently share the ports of another server.
+    listeners = Listeners(
+        grpc=_listen(settings.host, settings.port, "--port"),
+        http=_listen(settings.host, settings.http_port, "--http-port"),
+    )
+    settings.port = listeners.grpc.getsockname()[1]
+    settings.http_port = listeners.http.getsockname()[1]
     if settings.processes == 1:
         return listeners
-    for listener in listeners:  # Opened unshared first, to show that no other server has the ports.
+    for listener in listeners:
         listener.close()
-    return [listen(settings.host, port, "", shared=True) for port in ports]
+    return open_shared_ports(settings)
 
 
-def listen(host: str, port: int, flag: str, *, shared: bool = False) -> socket.socket:
+def open_shared_ports(settings: Settings) -> Listeners:
+    """Listeners with SO_REUSEPORT, so that the kernel spreads connections over the service's processes."""
+    return Listeners(
+        grpc=_listen(settings.host, settings.port, "--port", shared=True),
+        http=_listen(settings.host, settings.http_port, "--http-port", shared=True),
+    )
+
+
+def _listen(host: str, port: int, flag: str, *, shared: bool = False) -> socket.socket:
+    """`flag` is the command-line option that sets this port, for the error message."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, reuse_port=shared)

@@ -23,9 +23,10 @@ from netkiln_core.system.processes import follow_parent, kept_running
 from netkiln_core.system.settings import Settings
 from netkiln_core.system.tracing import start_tracing
 from netkiln_service import metrics
+from netkiln_service.access import Access
 from netkiln_service.api import Api
 from netkiln_service.dispatcher import Dispatcher
-from netkiln_service.listening import address, check_exposure, listen, open_ports, tls_context
+from netkiln_service.listening import Listeners, address, check_exposure, open_ports, open_shared_ports, tls_context
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.siblings import Siblings
 from netkiln_service.transport.express import ExpressServer
@@ -36,88 +37,107 @@ MAX_DEFAULT_PROCESSES = 8
 
 
 def run_service(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
-    """`on_ready` gets the gRPC and HTTP addresses."""
-    tls_context(settings)
+    """Runs the first serving process, which starts the others. `on_ready` gets the gRPC and HTTP addresses."""
+    tls_context(settings)  # Reports bad TLS settings before anything is started.
     if settings.serving_device == "cuda" and not has_cuda():
         raise no_cuda()
-    count = settings.processes = settings.processes or min(cpu_count(), MAX_DEFAULT_PROCESSES)
+    processes = settings.processes or min(cpu_count(), MAX_DEFAULT_PROCESSES)
+    settings.processes = processes
     store = Store(settings)
     store.database.migrate()
     if settings.bootstrap_key:
         store.keys.bootstrap(settings.bootstrap_key)
-    check_exposure(settings, bool(store.keys.snapshot()))
+    check_exposure(settings, has_keys=bool(store.keys.snapshot()))
     listeners = open_ports(settings)
-    addresses = list(map(address, listeners))
+    grpc_address = address(listeners.grpc)
+    http_address = address(listeners.http)
     with ExitStack() as stack:
-        folder = None
-        if count > 1:
-            folder = Path(stack.enter_context(TemporaryDirectory(prefix="netkiln-")))
-            metrics.enable_multiprocess_mode(str(folder))
-        dispatcher, stops = Dispatcher(store), []
+        shared_folder = None
+        if processes > 1:
+            shared_folder = Path(stack.enter_context(TemporaryDirectory(prefix="netkiln-")))
+            metrics.enable_multiprocess_mode(str(shared_folder))
+        dispatcher = Dispatcher(store)
+        sibling_stoppers: list[Callable[[], None]] = []
 
         def on_start() -> None:
             dispatcher.start()
             stack.callback(dispatcher.stop)
-            for index in range(1, count):
-                stops.append(stack.enter_context(kept_running(__name__, settings, str(folder), str(index))))
-            on_ready(*addresses)
+            for index in range(1, processes):
+                sibling = kept_running(__name__, settings, str(shared_folder), str(index))
+                sibling_stoppers.append(stack.enter_context(sibling))
+            on_ready(grpc_address, http_address)
 
         def on_stop() -> None:
-            for stop in stops:
+            """Stops the siblings now, so that all processes drain their calls at the same time."""
+            for stop in sibling_stoppers:
                 stop()
 
-        uvloop.run(_serve(store, listeners, Siblings(folder, 0, count), dispatcher, on_start, on_stop))
+        uvloop.run(_serve(store, listeners, Siblings(shared_folder, 0, processes), dispatcher, on_start, on_stop))
 
 
 async def _serve(
     store: Store,
-    listeners: list[socket.socket],
+    listeners: Listeners,
     siblings: Siblings,
     dispatcher: Dispatcher,
     on_start: Callable[[], None] = lambda: None,
     on_stop: Callable[[], None] = lambda: None,
 ) -> None:
+    """Serves both ports in this process until SIGINT or SIGTERM, and then lets open calls finish."""
     keep_freed_memory(16 << 20)
     start_tracing("netkiln-service")
-    settings, catalog = store.settings, Catalog(store, siblings)
+    settings = store.settings
+    catalog = Catalog(store, siblings)
     api = Api(store, catalog, dispatcher)
-    server: Any
-    if settings.transport == "express":
-        server = ExpressServer(settings, listeners[0], tls_context(settings), catalog.access)
-    else:
-        server = grpcio_server(settings, listeners[0], catalog.access)
-    await api.add_to(server)
+    grpc_server = _grpc_server(settings, listeners.grpc, catalog.access)
+    await api.add_to(grpc_server)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    http = web.AppRunner(
-        web_app(store, api), access_log=None, shutdown_timeout=settings.drain_s, handler_cancellation=True
-    )
-    await http.setup()
-    # A health probe has no certificate. The other routes insist on one.
-    await web.SockSite(http, listeners[1], ssl_context=tls_context(settings, ssl.CERT_OPTIONAL)).start()
-    await server.start()
+    http_server = await _start_http_server(store, api, listeners.http)
+    await grpc_server.start()
     refreshing = asyncio.create_task(catalog.refresh_forever())
-    # Collecting all that start-up made takes tens of milliseconds, and a batch makes many short-lived objects.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    sys.setswitchinterval(0.001)  # While a thread reads an upload, the loop waits this long for each turn.
+    _tune_interpreter()
     try:
         on_start()
         await stop.wait()
     finally:
         on_stop()
         await api.health.enter_graceful_shutdown()
-        await asyncio.gather(server.stop(settings.drain_s), http.cleanup())
+        await asyncio.gather(grpc_server.stop(settings.drain_s), http_server.cleanup())
         refreshing.cancel()
 
 
-def _run_sibling(folder: Path, index: int) -> None:
-    """Its dispatcher is never started: the first process's sends the jobs that this one accepts."""
+def _grpc_server(settings: Settings, listener: socket.socket, access: Access) -> Any:
+    if settings.transport == "express":
+        return ExpressServer(settings, listener, tls_context(settings), access)
+    return grpcio_server(settings, listener, access)
+
+
+async def _start_http_server(store: Store, api: Api, listener: socket.socket) -> web.AppRunner:
+    runner = web.AppRunner(
+        web_app(store, api), access_log=None, shutdown_timeout=store.settings.drain_s, handler_cancellation=True
+    )
+    await runner.setup()
+    # Health probes have no client certificate, so the handshake cannot require one. The other routes check for it.
+    await web.SockSite(runner, listener, ssl_context=tls_context(store.settings, ssl.CERT_OPTIONAL)).start()
+    return runner
+
+
+def _tune_interpreter() -> None:
+    """Shortens the pauses that the garbage collector and the GIL cause on the event loop."""
+    gc.freeze()  # Scanning all the objects from start-up takes tens of milliseconds.
+    gc.set_threshold(20_000)  # Each batch makes many short-lived objects, which reference counting frees.
+    sys.setswitchinterval(0.001)  # While a thread parses an upload, the event loop waits this long for the GIL.
+
+
+def _run_sibling(shared_folder: Path, index: int) -> None:
+    """Runs a further serving process. Its dispatcher is never started, since the first process's sends all jobs."""
     settings = Settings.load()
-    listeners = [listen(settings.host, port, "", shared=True) for port in (settings.port, settings.http_port)]
+    listeners = open_shared_ports(settings)
     store = Store(settings)
-    uvloop.run(_serve(store, listeners, Siblings(folder, index, settings.processes or 1), Dispatcher(store)))
+    siblings = Siblings(shared_folder, index, settings.processes or 1)
+    uvloop.run(_serve(store, listeners, siblings, Dispatcher(store)))
 
 
 if __name__ == "__main__":
