@@ -1,4 +1,4 @@
-"""Puts every gRPC service on a server, with health and reflection."""
+"""Registers every gRPC service on a server, along with the standard health and reflection services."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,7 +21,10 @@ from netkiln_service.servicers.models import Models
 from netkiln_service.servicers.predictions import Predictions
 from netkiln_service.serving.catalog import Catalog
 
-_OUR_PACKAGE, _STANDARD_PACKAGE = inference_pb2.DESCRIPTOR.package, "inference"
+# netkiln's stubs of the Open Inference Protocol have a protobuf package of their own, so that they can be imported
+# beside another library's. On the wire, the service must have the standard package name.
+_OUR_PACKAGE = inference_pb2.DESCRIPTOR.package
+_STANDARD_PACKAGE = "inference"
 
 
 class Api:
@@ -43,21 +46,24 @@ class Api:
         names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
         for file, servicer in self.servicers.items():
             [service] = file.services_by_name.values()
-            names.append(name := _standard(service.full_name))
+            name = _with_standard_package(service.full_name)
+            names.append(name)
             add_servicer(server, name, service, servicer, self.access)
             await self.health.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self.health, server)
-        others = (module.DESCRIPTOR for module in (health_pb2, reflection_pb2, error_details_pb2))
-        _copy_files(pool := DescriptorPool(), [*self.servicers, *others])
+        # Reflection gets a descriptor pool of its own, in which the Open Inference Protocol has its standard name.
+        pool = DescriptorPool()
+        standard_files = [health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR, error_details_pb2.DESCRIPTOR]
+        _copy_files(pool, [*self.servicers, *standard_files])
         reflection.enable_server_reflection(names, server, pool)
 
 
-def _standard(name: str) -> str:
+def _with_standard_package(name: str) -> str:
     return name.replace(_OUR_PACKAGE, _STANDARD_PACKAGE)
 
 
 def _copy_files(pool: Any, files: Iterable[Any]) -> None:
-    """Reflection gets a pool of its own, in which the Open Inference Protocol can have its standard package name."""
+    """Adds file descriptors and their dependencies to `pool`, renaming the Open Inference Protocol's package."""
     for file in files:
         _copy_files(pool, file.dependencies)
         copy = FileDescriptorProto.FromString(file.serialized_pb)
@@ -65,7 +71,8 @@ def _copy_files(pool: Any, files: Iterable[Any]) -> None:
             copy.package = _STANDARD_PACKAGE
             _rename_types(copy.message_type)
             for method in copy.service[0].method:
-                method.input_type, method.output_type = _standard(method.input_type), _standard(method.output_type)
+                method.input_type = _with_standard_package(method.input_type)
+                method.output_type = _with_standard_package(method.output_type)
         pool.Add(copy)
 
 
@@ -74,4 +81,4 @@ def _rename_types(messages: Iterable[DescriptorProto]) -> None:
         _rename_types(message.nested_type)
         for field in message.field:
             if field.type_name:
-                field.type_name = _standard(field.type_name)
+                field.type_name = _with_standard_package(field.type_name)

@@ -33,37 +33,47 @@ ROW = np.ones((1, 4), np.float32)
 
 
 def http_status(server, path, method="GET", key=None, context=None):
-    kind = (lambda at: http.client.HTTPSConnection(at, context=context)) if context else http.client.HTTPConnection
-    connection = kind(server.http_address)
+    if context:
+        connection = http.client.HTTPSConnection(server.http_address, context=context)
+    else:
+        connection = http.client.HTTPConnection(server.http_address)
     connection.request(method, path, headers={"Authorization": f"Bearer {key}"} if key else {})
     status = connection.getresponse().status
     connection.close()
     return status
 
 
+def all_grpc_paths():
+    paths = []
+    for file in FILES:
+        for service in file.DESCRIPTOR.services_by_name.values():
+            name = service.full_name.replace(inference_pb2.DESCRIPTOR.package, "inference")
+            paths += [f"/{name}/{method.name}" for method in service.methods]
+    return paths
+
+
+def all_http_routes():
+    """Each route's HTTP method and a path for it. Every variable is "live", which the health route accepts too."""
+    store = MagicMock(**{"settings.host": "127.0.0.1"})
+    routes = set()
+    for route in web_app(store, MagicMock()).router.routes():
+        template = route.resource.canonical.replace("{slash}", "")
+        routes.add((route.method, re.sub(r"\{\w+\}", "live", template)))
+    return routes
+
+
 @TRANSPORTS
 def test_nothing_but_health_and_static_files_is_open(tmp_path, transport):
-    methods = [
-        method for file in FILES for service in file.DESCRIPTOR.services_by_name.values() for method in service.methods
-    ]
-    paths = [
-        f"/{one.containing_service.full_name}/{one.name}".replace(inference_pb2.DESCRIPTOR.package, "inference")
-        for one in methods
-    ]
-    store = MagicMock(**{"settings.host": "127.0.0.1"})
-    routes = {
-        (one.method, re.sub(r"\{(?!slash)\w+\}", "live", one.resource.canonical).replace("{slash}", ""))
-        for one in web_app(store, MagicMock()).router.routes()
-    }
+    paths = all_grpc_paths()
+    routes = all_http_routes()
     with (
         Server(tmp_path, "serve", transport=transport, bootstrap_key=ADMIN) as server,
         grpc.insecure_channel(server.address) as channel,
     ):
 
         def code(path, key):
-            call = channel.stream_stream(path)(
-                iter([b""]), timeout=5, metadata=[("authorization", f"Bearer {key}")] * bool(key)
-            )
+            metadata = [("authorization", f"Bearer {key}")] if key else []
+            call = channel.stream_stream(path)(iter([b""]), timeout=5, metadata=metadata)
             try:
                 next(call, None)
                 return "OK"
@@ -83,11 +93,9 @@ def test_nothing_but_health_and_static_files_is_open(tmp_path, transport):
             opened = {path for method, path in routes if http_status(server, path, method, key) != 401}
             assert {path for path in opened if not path.startswith("/static")} - {"/"} == {"/v2/health/live"}
         assert {code(path, watcher) for path in paths if path.startswith("/netkiln")} == {"PERMISSION_DENIED"}
-        assert [http_status(server, path, key=watcher) for path in ("/metrics", "/v2", "/v2/health/../models/m")] == [
-            200,
-            403,
-            403,
-        ]
+        assert http_status(server, "/metrics", key=watcher) == 200
+        assert http_status(server, "/v2", key=watcher) == 403
+        assert http_status(server, "/v2/health/../models/m", key=watcher) == 403
     assert len(paths) > 30 and len(routes) > 15 and ADMIN not in server.log.read_text()
 
 
@@ -118,7 +126,8 @@ def test_keys_have_scopes_and_a_revoked_one_ends_its_streams(tmp_path, transport
 @TRANSPORTS
 def test_mutual_tls(tmp_path, transport, monkeypatch):
     monkeypatch.setattr("netkiln.client.channels.RETRY_S", 0)
-    authority, files = trustme.CA(), {name: tmp_path / name for name in ("ca", "server", "client", "stranger")}
+    authority = trustme.CA()
+    files = {name: tmp_path / name for name in ("ca", "server", "client", "stranger")}
     authority.cert_pem.write_to_path(files["ca"])
     for name, issuer in {"server": authority, "client": authority, "stranger": trustme.CA()}.items():
         issuer.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(files[name])
@@ -143,9 +152,8 @@ def test_secrets_are_kept_from_the_log_and_from_doctor(tmp_path):
     with Server(tmp_path, "serve") as server:
         wrong = f"postgresql://u:hunter2@127.0.0.1:{server.settings['port']}/d"
     done = run_cli("doctor", status=1, home=tmp_path, database_url=wrong)
-    assert (
-        re.search("database +FAILED.*NETKILN_DATABASE_URL", done.stdout) and "hunter2" not in done.stdout + done.stderr
-    )
+    assert re.search("database +FAILED.*NETKILN_DATABASE_URL", done.stdout)
+    assert "hunter2" not in done.stdout + done.stderr
 
 
 def test_a_call_is_logged_and_traced_through_to_its_worker(tmp_path, monkeypatch):
@@ -154,9 +162,9 @@ def test_a_call_is_logged_and_traced_through_to_its_worker(tmp_path, monkeypatch
     class Collector(BaseHTTPRequestHandler):
         def do_POST(self):
             sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            spans.extend(
-                span for resource in sent.resource_spans for scope in resource.scope_spans for span in scope.spans
-            )
+            for resource in sent.resource_spans:
+                for scope in resource.scope_spans:
+                    spans.extend(scope.spans)
             self.send_response(200)
             self.end_headers()
 

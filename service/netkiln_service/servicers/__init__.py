@@ -1,1 +1,1 @@
-"""Servicers only convert, call and convert. They are written once, for any transport."""
+"""The gRPC servicers, which every transport shares. Each converts a request, calls the logic and converts the reply."""

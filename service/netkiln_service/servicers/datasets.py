@@ -1,3 +1,5 @@
+"""The Datasets service: uploading, registering, listing and deleting data sets."""
+
 from asyncio import to_thread
 from collections.abc import AsyncIterator
 from tempfile import TemporaryFile

@@ -1,3 +1,5 @@
+"""The Jobs service: creating, watching, cancelling, resuming and deleting jobs."""
+
 import logging
 from asyncio import sleep, to_thread
 from collections.abc import AsyncIterator
@@ -18,7 +20,11 @@ from netkiln_service.serving.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
-FIRST_POLL_S, WATCH_POLL_S = 0.01, 0.1  # A small job ends within the longer pause.
+# Watch polls the database often at first, since a small job may end in less than the longest pause.
+MIN_POLL_S = 0.01
+MAX_POLL_S = 0.1
+# Serving processes refresh every second, so a promotion that is older than this has reached them all.
+RECENT_PROMOTION_S = 10
 
 
 class Jobs:
@@ -36,8 +42,8 @@ class Jobs:
 
     async def Get(self, request: pb.GetJobRequest) -> pb.Job:
         job = await to_thread(self._jobs.get, request.id)
-        if job.result.promoted and time() - job.end_time.seconds < 10:
-            # Whoever learns of a promotion must get the new version from their next call.
+        if job.result.promoted and time() - job.end_time.seconds < RECENT_PROMOTION_S:
+            # A client that learns of a promotion here must get the new version from its next prediction.
             await self._catalog.changed()
         return job
 
@@ -49,10 +55,11 @@ class Jobs:
         return pb.ListJobsResponse(jobs=found, next_page_token=token)
 
     async def Watch(self, request: pb.WatchJobRequest) -> AsyncIterator[pb.JobEvent]:
-        after, pause_s = request.after_sequence, FIRST_POLL_S
+        after = request.after_sequence
+        pause_s = MIN_POLL_S
         while True:
             events, ended = await to_thread(self._jobs.events, request.id, after)
-            if ended:
+            if ended:  # The job may have promoted a version, which the client's next prediction must get.
                 await self._catalog.changed()
             for event in events:
                 yield event
@@ -61,7 +68,7 @@ class Jobs:
             if ended or (caught_up and request.past_only):
                 return
             await sleep(pause_s if caught_up else 0)
-            pause_s = min(1.1 * pause_s, WATCH_POLL_S)
+            pause_s = min(1.1 * pause_s, MAX_POLL_S)
 
     async def Cancel(self, request: pb.CancelJobRequest) -> pb.Job:
         return await to_thread(self._jobs.cancel, request.id)

@@ -1,3 +1,5 @@
+"""The Keys service: creating, listing and revoking API keys."""
+
 from asyncio import to_thread
 
 from google.protobuf.empty_pb2 import Empty
@@ -10,7 +12,8 @@ from netkiln_service.serving.catalog import Catalog
 
 class Keys:
     def __init__(self, store: Store, catalog: Catalog) -> None:
-        self._keys, self._catalog = store.keys, catalog
+        self._keys = store.keys
+        self._catalog = catalog
 
     async def Create(self, request: pb.CreateKeyRequest) -> pb.Key:
         if "admin" not in request.scopes and not await to_thread(self._keys.all):

@@ -1,3 +1,5 @@
+"""The Models service: versions, their files and their aliases."""
+
 import math
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
@@ -31,20 +33,21 @@ class Models:
         return version
 
     async def List(self, request: pb.ListModelsRequest) -> pb.ListModelsResponse:
-        name = request.name and check_name(request.name)
+        name = check_name(request.name) if request.name else ""
         found, token = await to_thread(self._models.page, request.page_size, request.page_token, name)
         return pb.ListModelsResponse(versions=found, next_page_token=token)
 
     async def Inspect(self, request: pb.GetModelRequest) -> pb.ModelDetails:
-        return await to_thread(model_details, self._models, await self._exact(request))
+        return await to_thread(model_details, self._models, await self._resolve_version(request))
 
     async def Usage(self, request: pb.GetModelRequest) -> pb.ModelUsage:
         metrics.Observer.flush_all()
-        return await to_thread(metrics.usage, await self._exact(request))
+        return await to_thread(metrics.usage, await self._resolve_version(request))
 
     async def Import(self, chunks: AsyncIterator[pb.ImportModelRequest]) -> pb.ModelVersion:
         async with receive_file(chunks, MAX_BUNDLE_BYTES) as (first, file):
-            name, request_id = check_name(first.name), check_request_id(first.request_id)
+            name = check_name(first.name)
+            request_id = check_request_id(first.request_id)
             manifest, files = await to_thread(check_in_subprocess, file, self._settings)
         if first.classes and (manifest.task or manifest.classes):
             raise InvalidInput("BAD_LABELS", "The bundle has all that its model needs. Leave the classes out.")
@@ -58,32 +61,39 @@ class Models:
         return send_file(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
 
     async def SetAlias(self, request: pb.SetAliasRequest) -> pb.SetAliasResponse:
-        weights = {target.version: target.weight if target.HasField("weight") else 1 for target in request.targets}
-        if len(weights) < len(request.targets):
-            raise InvalidInput("BAD_ALIAS", "A version is named twice.")
-        if weights and not (min(weights.values()) >= 0 and 0 < sum(weights.values()) < math.inf):
-            raise InvalidInput("BAD_ALIAS", "Weights must be finite and not negative, and one must be above zero.")
-        weights = {version: weight for version, weight in weights.items() if weight}
-        warnings = await self._move(check_name(request.name), check_name(request.alias, "an alias"), weights)
+        weights = _checked_weights(request)
+        warnings = await self._move_alias(check_name(request.name), check_name(request.alias, "an alias"), weights)
         return pb.SetAliasResponse(warnings=warnings)
 
     async def RollBack(self, request: pb.RollBackRequest) -> pb.RollBackResponse:
-        name, alias = check_name(request.name), check_name(request.alias or DEFAULT_ALIAS, "an alias")
+        name = check_name(request.name)
+        alias = check_name(request.alias or DEFAULT_ALIAS, "an alias")
         weights = await to_thread(self._models.previous_weights, name, alias)
-        await self._move(name, alias, weights)
-        return pb.RollBackResponse(targets=[{"version": n, "weight": weight} for n, weight in sorted(weights.items())])
+        await self._move_alias(name, alias, weights)
+        targets = [{"version": version, "weight": weight} for version, weight in sorted(weights.items())]
+        return pb.RollBackResponse(targets=targets)
 
     async def Delete(self, request: pb.DeleteModelRequest) -> Empty:
         await to_thread(self._models.delete, ModelRef.parse(request.model))
         await self._catalog.changed()
         return Empty()
 
-    async def _exact(self, request: pb.GetModelRequest) -> ModelRef:
+    async def _resolve_version(self, request: pb.GetModelRequest) -> ModelRef:
         version = await self.Get(request)
         return ModelRef(version.name, version.version)
 
-    async def _move(self, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
-        await self._catalog.load(name, weights)  # A version that cannot be loaded gets no traffic.
+    async def _move_alias(self, name: str, alias: str, weights: Mapping[int, float]) -> list[ResultWarning]:
+        await self._catalog.load(name, weights)  # If a version cannot be loaded, this raises before the alias moves.
         warnings = await to_thread(self._models.set_alias, name, alias, weights)
         await self._catalog.changed()
         return warnings
+
+
+def _checked_weights(request: pb.SetAliasRequest) -> dict[int, float]:
+    """The weight of each version that is to get traffic."""
+    weights = {target.version: target.weight if target.HasField("weight") else 1 for target in request.targets}
+    if len(weights) < len(request.targets):
+        raise InvalidInput("BAD_ALIAS", "A version is named twice.")
+    if weights and not (min(weights.values()) >= 0 and 0 < sum(weights.values()) < math.inf):
+        raise InvalidInput("BAD_ALIAS", "Weights must be finite and not negative, and one must be above zero.")
+    return {version: weight for version, weight in weights.items() if weight > 0}

@@ -1,4 +1,4 @@
-"""Files that travel in chunks."""
+"""Receives and sends files as streams of chunks."""
 
 import hashlib
 from asyncio import to_thread
@@ -14,23 +14,28 @@ from netkiln.v1.models_pb2 import FileChunk
 
 @asynccontextmanager
 async def receive_file(chunks: AsyncIterator[Any], max_bytes: int) -> AsyncIterator[tuple[Any, BinaryIO]]:
-    """Gives the first chunk, for its other fields, and the whole content."""
-    first, sha256 = None, hashlib.sha256()
-    with TemporaryFile() as file:  # It has no name, so a broken-off upload leaves nothing, whatever dies.
+    """Gives the first chunk, which carries the request's other fields, and a temporary file with the whole upload."""
+    first = None
+    sha256 = hashlib.sha256()
+    with TemporaryFile() as file:  # It has no name on the disk, so not even a crash leaves a partial upload behind.
         async for chunk in chunks:
-            first, data = first or chunk, chunk.data
+            if first is None:
+                first = chunk
+            data = chunk.data
             if file.tell() + len(data) > max_bytes:
                 raise OverLimit("DATA_TOO_LARGE", f"The file has more than {max_bytes:,} bytes, which is the limit.")
             sha256.update(data)
             await to_thread(file.write, data)
-        if first is None or first.sha256.lower() not in ("", sha256.hexdigest()):
+        checksum = sha256.hexdigest()
+        if first is None or (first.sha256 and first.sha256.lower() != checksum):
             raise InvalidInput("UPLOAD_INCOMPLETE", "The file did not arrive as it was announced. Send it again.")
-        first.sha256 = sha256.hexdigest()
+        first.sha256 = checksum
         file.seek(0)
         yield first, cast(BinaryIO, file)
 
 
 async def send_file(open: Callable[..., BinaryIO], *arguments: Any) -> AsyncIterator[FileChunk]:
+    """Streams the file that `open(*arguments)` returns. Opening and reading happen on a thread."""
     with await to_thread(open, *arguments) as file:
         while data := await to_thread(file.read, CHUNK_BYTES):
             yield FileChunk(data=data)
