@@ -14,8 +14,13 @@ from netkiln_service.serving.callers import ask
 
 
 class Doubler:
+    """Batches for a model that doubles its input, fails on a negative value, and waits while `release` is clear."""
+
     def __init__(self, max_rows=64, max_requests=100, merges=True):
-        self.sizes, self.release, self.lanes, self.merges = [], threading.Event(), {}, merges
+        self.sizes = []  # The rows of each batch that has run.
+        self.lanes = {}
+        self.merges = merges
+        self.release = threading.Event()
         self.release.set()
         self.batcher = Batcher(self.run, max_rows, max_requests, Observer(ModelRef("m", 1), "cpu"))
 
@@ -27,8 +32,10 @@ class Doubler:
         return [inputs["x"] * 2]
 
     def submit(self, x, caller):
-        lane = self.lanes.setdefault(x.shape[self.merges :], Lane({"x": x}, self.merges))
-        self.batcher.submit((Plan(lane, len(x) if self.merges else 1, x.nbytes, list), [x], caller, None))
+        lane_shape = x.shape[1:] if self.merges else x.shape
+        lane = self.lanes.setdefault(lane_shape, Lane({"x": x}, self.merges))
+        plan = Plan(lane, rows=len(x) if self.merges else 1, size_bytes=x.nbytes, encode=list)
+        self.batcher.submit((plan, [x], caller, None))
 
     def ask(self, x):
         return ask(self.submit, x)
@@ -72,9 +79,10 @@ def test_a_full_queue_refuses_at_once():
 
 
 def test_a_slow_model_stalls_no_other_and_cancelled_or_expired_requests_never_run():
-    slow, failures = Doubler(), []
+    slow = Doubler()
+    failures = []
 
-    class Hasty:
+    class CallerWithShortDeadline:
         deadline = monotonic() + 0.01
         fail = failures.append
 
@@ -83,7 +91,7 @@ def test_a_slow_model_stalls_no_other_and_cancelled_or_expired_requests_never_ru
         running = slow.ask(np.ones(1))
         await asyncio.sleep(0.05)
         slow.ask(np.ones(5)).cancel()
-        slow.submit(np.ones(7), Hasty())
+        slow.submit(np.ones(7), CallerWithShortDeadline())
         kept = slow.ask(np.ones(3))
         await Doubler().ask(np.ones(1))
         slow.release.set()

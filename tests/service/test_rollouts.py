@@ -20,7 +20,7 @@ TRANSPORTS = pytest.mark.parametrize("transport", ["express", "grpcio"])
 
 
 def answering(kiln, model="m"):
-    """Version N adds N, so each reply shows whether it came from the version that it names."""
+    """The version that answers a prediction. Version N adds N, which shows that it is the one that the reply names."""
     found = kiln.predict(model, ZEROS)
     assert found.outputs["y"].tolist() == [[found.version] * 4]
     return found.version
@@ -46,8 +46,15 @@ def test_a_canary_a_rollback_and_swaps_under_load(tmp_path):
         assert server.json("models", "alias", "m", "--rollback")["traffic"] == {"1": 1}
 
         done = threading.Event()
+
+        def predict_until_done():
+            versions = set()
+            while not done.is_set():
+                versions.add(answering(kiln))
+            return versions
+
         with ThreadPoolExecutor() as pool:
-            loads = [pool.submit(lambda: {answering(kiln) for _ in iter(done.is_set, True)}) for _ in range(3)]
+            loads = [pool.submit(predict_until_done) for _ in range(3)]
             try:
                 for swap in range(200):
                     kiln.set_alias("m", "default", 1 + swap % 2)
@@ -71,7 +78,7 @@ def test_a_broken_version_leaves_the_old_one_serving(tmp_path, store):
             kiln.set_alias("m", "default", 2)
         assert kiln.model("m").version == 1
         store.models.set_alias("m", "default", {2: 1})  # As a job's --promote does, behind the service's back.
-        install(kiln, tmp_path, "other", adder(1))  # This makes it look.
+        install(kiln, tmp_path, "other", adder(1))  # Any change makes the service refresh its catalog.
         assert answering(kiln) == 1
 
 
@@ -100,20 +107,17 @@ def test_processes_share_the_port_their_metrics_and_each_change(tmp_path, transp
                 line for line in reply.read().decode().splitlines() if line.startswith("netkiln_predictions_total")
             ]
         assert [float(line.split()[-1]) for line in counts] == [48, 48]
-        assert (
-            "in use"
-            in server.cli(
-                "serve", "--home", tmp_path, "--port", server.settings["port"], "--processes", 2, status=1
-            ).stderr
-        )
+        second = server.cli("serve", "--home", tmp_path, "--port", server.settings["port"], "--processes", 2, status=1)
+        assert "in use" in second.stderr
 
 
 @TRANSPORTS
 def test_overload_deadlines_and_the_drain_over_tls(tmp_path, transport):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both := tmp_path / "server.pem")
-    settings = {"transport": transport, "tls_cert": both, "tls_key": both, "max_queued_requests": 2, "drain_s": 30}
+    pem = tmp_path / "server.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    settings = {"transport": transport, "tls_cert": pem, "tls_key": pem, "max_queued_requests": 2, "drain_s": 30}
     with Server(tmp_path, "serve", **settings) as server, ThreadPoolExecutor(8) as pool:
         with netkiln.Client(f"tls://{server.address}") as stranger, refused("BAD_TLS"):
             stranger.models()
@@ -121,7 +125,8 @@ def test_overload_deadlines_and_the_drain_over_tls(tmp_path, transport):
             install(kiln, tmp_path, "slow", COUNTER)
             install(kiln, tmp_path, "m", adder(1))
             assert answering(kiln) == 1 and kiln.predict("slow", {"steps": 3}).outputs["total"] == 3
-            steps = int(2 * 100_000 / timeit.timeit(lambda: kiln.predict("slow", {"steps": 100_000}), number=1))
+            steps_per_s = 100_000 / timeit.timeit(lambda: kiln.predict("slow", {"steps": 100_000}), number=1)
+            steps = int(2 * steps_per_s)
             kiln.predict("slow", {"steps": 3})  # A quick run must not make the next one count as quick.
             running = pool.submit(kiln.predict, "slow", {"steps": steps})
             time.sleep(0.2)

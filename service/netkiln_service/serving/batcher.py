@@ -1,4 +1,7 @@
-"""Merges concurrent requests for one model, without a timer: whatever is waiting when the model is free runs now."""
+"""Dynamic batching of concurrent requests for one model.
+
+There is no timer: whatever is waiting when the model becomes free runs as the next batch.
+"""
 
 import asyncio
 import math
@@ -6,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -19,36 +23,48 @@ from netkiln_service.serving.callers import Caller, deadline_exceeded
 # A batch that should take less than this runs on the event loop, where handing it to a thread would cost more.
 INLINE_S = 1.5e-3
 MAX_QUEUED_BYTES = 1 << 30
-# Apart from asyncio's own threads, so that neither slow models nor a slow database can take all of the other's.
+# Models have a pool of their own, and database calls use asyncio's, so that neither can starve the other of threads.
 THREADS = ThreadPoolExecutor(max(32, os.cpu_count() or 1), "model")
 
+# Turns the model's outputs for one request into that request's reply.
 Encode = Callable[[Sequence[Array]], Any]
 
 
 class Lane:
-    """Requests whose inputs are alike but for their rows, and which may therefore share a batch."""
+    """A class of requests that may share a batch, because their inputs differ only in the number of rows."""
 
     def __init__(
         self, inputs: Mapping[str, Array], merges: bool, cost_varies: bool = False, embeds: bool = False
     ) -> None:
-        self.merges, self.cost_varies, self.embeds = merges, cost_varies, embeds
-        self.row_s = math.inf
-        self._layout = [(name, a.dtype, (-1, *a.shape[1:]) if merges else a.shape) for name, a in inputs.items()]
+        """`inputs` are those of any one request in the lane."""
+        self.merges = merges
+        """If not, each request runs alone."""
+        self.cost_varies = cost_varies
+        """Whether the model's time depends on the inputs' values, so that one run does not predict the next."""
+        self.embeds = embeds
+        """Whether the requests ask for embeddings."""
+        self.seconds_per_row = math.inf
+        """From the last run. While it is unknown, batches run on a thread."""
+        self._layout = []
+        for name, array in inputs.items():
+            batch_shape = (-1, *array.shape[1:]) if merges else array.shape
+            self._layout.append((name, array.dtype, batch_shape))
 
     def join(self, requests: Sequence[Sequence[Any]]) -> dict[str, Array]:
-        """Each request has one contiguous array, or its raw bytes, for each input."""
+        """Concatenates requests' inputs. Each request has one contiguous array, or its raw bytes, for each input."""
         inputs = {}
         for index, (name, dtype, shape) in enumerate(self._layout):
             parts = [request[index] for request in requests]
-            if dtype.hasobject:
+            if dtype.hasobject:  # Strings, which have no raw bytes to join.
                 inputs[name] = np.concatenate(parts) if self.merges else parts[0]
             else:
-                inputs[name] = np.frombuffer(b"".join(parts) if len(parts) > 1 else parts[0], dtype).reshape(shape)
+                data = b"".join(parts) if len(parts) > 1 else parts[0]
+                inputs[name] = np.frombuffer(data, dtype).reshape(shape)
         return inputs
 
 
 class Plan(NamedTuple):
-    """All that requests of one form have in common."""
+    """How to batch and answer a request. Requests with the same input shapes and wanted outputs share one plan."""
 
     lane: Lane
     rows: int
@@ -56,9 +72,20 @@ class Plan(NamedTuple):
     encode: Encode
 
 
-# The plan, the inputs, the caller, and an encoding step of the request's own, if it has one.
+# The plan, the inputs, the caller, and optionally an encoder to use in place of the plan's.
 Request = tuple[Plan, Sequence[Any], Caller, Encode | None]
-_Waiting = tuple[Plan, Sequence[Any], Caller, Encode | None, float]  # With when it came.
+
+
+@dataclass(slots=True)
+class _QueuedRequest:
+    plan: Plan
+    inputs: Sequence[Any]
+    caller: Caller
+    encode: Encode
+    arrival_time: float
+
+
+_Batch = list[_QueuedRequest]
 
 
 class Batcher:
@@ -69,96 +96,119 @@ class Batcher:
         max_requests: int,
         observer: Observer,
     ) -> None:
+        """`run` takes a batch's inputs and whether embeddings are wanted. `max_requests` limits the queue."""
         self.max_rows = max_rows
         self.last_used = monotonic()
-        self._run, self._max_requests, self._observer = run, max_requests, observer
-        self._waiting: deque[_Waiting] = deque()
-        self._waiting_bytes = 0
-        self._retries: deque[list[_Waiting]] = deque()
-        self._busy = False
+        self._run = run
+        self._max_requests = max_requests
+        self._observer = observer
+        self._queue: deque[_QueuedRequest] = deque()
+        self._queued_bytes = 0
+        self._retries: deque[_Batch] = deque()  # The halves of batches that failed.
+        self._busy = False  # Whether `_drain` is scheduled, or a batch is running.
 
     def submit(self, request: Request) -> None:
-        """The request's form is already checked, and it has `max_rows` at most."""
-        if len(self._waiting) >= self._max_requests or self._waiting_bytes > MAX_QUEUED_BYTES:
+        """Queues a request whose names, types and shapes have been checked, and that has `max_rows` rows at most."""
+        if len(self._queue) >= self._max_requests or self._queued_bytes > MAX_QUEUED_BYTES:
             raise overloaded()
-        self._waiting.append((*request, monotonic()))
-        self._waiting_bytes += request[0].size_bytes
-        if not self._busy:  # Not now: all that this turn of the loop reads should join the batch.
+        plan, inputs, caller, encode = request
+        self._queue.append(_QueuedRequest(plan, inputs, caller, encode or plan.encode, monotonic()))
+        self._queued_bytes += plan.size_bytes
+        if not self._busy:
             self._busy = True
+            # Deferred, so that all the requests which this iteration of the event loop reads can join the batch.
             asyncio.get_running_loop().call_soon(self._drain)
 
     def _drain(self) -> None:
-        self.last_used = now = monotonic()
-        while self._retries or self._waiting:
-            if monotonic() - now > INLINE_S:  # Lets replies leave, and other models have a turn.
+        """Runs batches until the queue is empty."""
+        self.last_used = started = monotonic()
+        while self._retries or self._queue:
+            if monotonic() - started > INLINE_S:  # Yields, so that replies are sent and other models get a turn.
                 asyncio.get_running_loop().call_soon(self._drain)
                 return
-            if not (batch := self._retries.popleft() if self._retries else self._take(now)):
+            batch = self._retries.popleft() if self._retries else self._take_batch(started)
+            if not batch:  # Its requests had all expired.
                 continue
-            rows = sum([request[0].rows for request in batch])
-            if rows * batch[0][0].lane.row_s > INLINE_S:
-                self._run_on_thread(batch, rows)
+            lane = batch[0].plan.lane
+            rows = sum([request.plan.rows for request in batch])
+            if rows * lane.seconds_per_row > INLINE_S:
+                self._run_on_thread(lane, batch, rows)
                 return
-            self._deliver(batch, rows, *self._timed(batch, rows))
+            outputs, seconds = self._run_batch(lane, batch, rows)
+            self._deliver(lane, batch, rows, outputs, seconds)
         self._busy = False
 
-    def _run_on_thread(self, batch: list[_Waiting], rows: int) -> None:
-        def carry_on(done: asyncio.Future[Any]) -> None:
-            self._deliver(batch, rows, *done.result())
+    def _run_on_thread(self, lane: Lane, batch: _Batch, rows: int) -> None:
+        def on_done(future: asyncio.Future[Any]) -> None:
+            outputs, seconds = future.result()
+            self._deliver(lane, batch, rows, outputs, seconds)
             self._drain()
 
-        asyncio.get_running_loop().run_in_executor(THREADS, self._timed, batch, rows).add_done_callback(carry_on)
+        future = asyncio.get_running_loop().run_in_executor(THREADS, self._run_batch, lane, batch, rows)
+        future.add_done_callback(on_done)
 
-    def _take(self, now: float) -> list[_Waiting]:
-        """The oldest request, and those that can join it."""
-        batch: list[_Waiting] = []
-        passed: list[_Waiting] = []
-        waiting = self._waiting
-        lane = waiting[0][0].lane
-        room = self.max_rows if lane.merges else 1
-        while waiting and room and len(passed) < self.max_rows:
-            plan, _, caller, _, _ = request = waiting.popleft()
-            if caller.deadline < now:
-                caller.fail(deadline_exceeded())
-            elif plan.lane is lane and plan.rows <= room:
+    def _take_batch(self, now: float) -> _Batch:
+        """Takes the oldest request, and later ones of its lane while they fit. Expired requests fail on the way."""
+        batch: _Batch = []
+        skipped: list[_QueuedRequest] = []
+        queue = self._queue
+        lane = queue[0].plan.lane
+        free_rows = self.max_rows if lane.merges else 1
+        # The limit on skipped requests bounds the search when many of other lanes are waiting.
+        while queue and free_rows and len(skipped) < self.max_rows:
+            request = queue.popleft()
+            plan = request.plan
+            if request.caller.deadline < now:
+                request.caller.fail(deadline_exceeded())
+            elif plan.lane is lane and plan.rows <= free_rows:
                 batch.append(request)
-                room -= plan.rows
+                free_rows -= plan.rows
             else:
-                passed.append(request)
+                skipped.append(request)
                 continue
-            self._waiting_bytes -= plan.size_bytes
-        waiting.extendleft(reversed(passed))
+            self._queued_bytes -= plan.size_bytes
+        queue.extendleft(reversed(skipped))
         return batch
 
-    def _timed(self, batch: list[_Waiting], rows: int) -> tuple[list[Array] | Exception, float]:
+    def _run_batch(self, lane: Lane, batch: _Batch, rows: int) -> tuple[list[Array] | Exception, float]:
+        """The model's outputs or its error, and the seconds that it took. This may run on a thread."""
         start = monotonic()
         try:
-            lane = batch[0][0].lane
-            outputs = self._run(lane.join([request[1] for request in batch]), lane.embeds)
+            outputs = self._run(lane.join([request.inputs for request in batch]), lane.embeds)
             if len(batch) > 1 and any(output.shape[:1] != (rows,) for output in outputs):
                 raise ValueError("The outputs cannot be told apart by row.")
         except Exception as error:
             return error, 0
         return outputs, monotonic() - start
 
-    def _deliver(self, batch: list[_Waiting], rows: int, outputs: list[Array] | Exception, seconds: float) -> None:
+    def _deliver(self, lane: Lane, batch: _Batch, rows: int, outputs: list[Array] | Exception, seconds: float) -> None:
+        """Answers each request with its own rows of the outputs."""
         if isinstance(outputs, Exception):
-            if half := len(batch) // 2:  # Halving ends with the request at fault alone, and only that one fails.
-                self._retries.extendleft([batch[half:], batch[:half]])
-            else:
-                batch[0][2].fail(outputs)
+            self._retry_or_fail(batch, outputs)
             return
-        batch[0][0].lane.row_s = math.inf if batch[0][0].lane.cost_varies else seconds / rows
+        lane.seconds_per_row = math.inf if lane.cost_varies else seconds / rows
         self._observer.ran(rows, seconds)
-        self._observer.answered([request[4] for request in batch], (now := monotonic()) - seconds, now)
-        start, alone = 0, len(batch) == 1
-        for plan, _, caller, encode, _ in batch:
-            stop = start + plan.rows
+        now = monotonic()
+        self._observer.answered([request.arrival_time for request in batch], now - seconds, now)
+        is_alone = len(batch) == 1
+        start = 0
+        for request in batch:
+            stop = start + request.plan.rows
             try:
-                caller.succeed((encode or plan.encode)(outputs if alone else [each[start:stop] for each in outputs]))
+                own_outputs = outputs if is_alone else [output[start:stop] for output in outputs]
+                request.caller.succeed(request.encode(own_outputs))
             except Exception as error:
-                caller.fail(error)
+                request.caller.fail(error)
             start = stop
+
+    def _retry_or_fail(self, batch: _Batch, error: Exception) -> None:
+        """Retries a failed batch in halves, so that in the end only the request at fault fails."""
+        if len(batch) == 1:
+            batch[0].caller.fail(error)
+            return
+        half = len(batch) // 2
+        self._retries.appendleft(batch[half:])
+        self._retries.appendleft(batch[:half])
 
 
 def overloaded() -> OverLimit:

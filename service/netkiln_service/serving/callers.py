@@ -1,4 +1,8 @@
-"""Whoever waits for a prediction. Predictions answer by callback, since a task for each would halve their rate."""
+"""Callers: the objects through which predictions are answered.
+
+Predictions answer by callback, since an asyncio task for each would halve their rate. This module adapts those
+callbacks for code that awaits an answer, or a stream of answers.
+"""
 
 import asyncio
 import math
@@ -8,25 +12,26 @@ from typing import Any, NamedTuple, Protocol
 
 from netkiln.errors import TimedOut
 
+# A stream stops reading while it has this many unanswered requests, or this many bytes of them.
 MAX_IN_FLIGHT = 256
 MAX_IN_FLIGHT_BYTES = 32 << 20
 
 
 class Caller(Protocol):
     deadline: float
-    """On time.monotonic's clock. It is in the past once the caller has gone, and the request is then dropped."""
+    """On time.monotonic's clock. A caller that has gone away sets it in the past, so that its request is dropped."""
 
     def succeed(self, reply: Any) -> None: ...
 
     def fail(self, error: Exception) -> None: ...
 
 
-# Takes a serialised request. It either raises, or sees to it that the caller gets a serialised reply or an error.
+# Takes a serialised request. It either raises, or arranges for the caller to get a serialised reply or an error.
 DirectHandler = Callable[[bytes, Caller], None]
 
 
 class FutureCaller:
-    """A caller for code that would rather await. Cancelling `answer` drops the request."""
+    """A caller that puts its reply or error in the future `answer`. Cancelling that future drops the request."""
 
     def __init__(self) -> None:
         self.answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -45,14 +50,15 @@ class FutureCaller:
 
 
 class OnStream(FutureCaller):
-    """A caller that can take parts of its reply before the last."""
+    """The caller of one request on a stream. It also takes partial replies, such as tokens as they are generated."""
 
     def __init__(self, request: bytes, outbox: "asyncio.Queue[Answer | None]") -> None:
         super().__init__()
-        self._request, self._outbox = request, outbox
+        self._request = request
+        self._outbox = outbox
 
     async def send(self, part: bytes) -> None:
-        """Waits while the stream's reader is behind, unless it has gone."""
+        """Sends a partial reply. Waits while the client is slow to read, unless the request is cancelled."""
         putting = asyncio.ensure_future(self._outbox.put(Answer(self._request, part, last=False)))
         await asyncio.wait([putting, self.answer], return_when=asyncio.FIRST_COMPLETED)
         putting.cancel()
@@ -62,6 +68,7 @@ class Answer(NamedTuple):
     request: bytes
     reply: bytes | Exception
     last: bool = True
+    """False for a partial reply."""
 
 
 def deadline_exceeded() -> TimedOut:
@@ -73,59 +80,75 @@ def check_deadline(caller: Caller) -> None:
         raise deadline_exceeded()
 
 
-def ask(direct: Callable[[Any, Any], object], request: Any, caller: FutureCaller | None = None) -> asyncio.Future[Any]:
+def ask(handler: Callable[[Any, Any], object], request: Any, caller: FutureCaller | None = None) -> asyncio.Future[Any]:
+    """Calls a handler that answers by callback, and returns a future of its reply."""
     caller = caller or FutureCaller()
     try:
-        direct(request, caller)
+        handler(request, caller)
     except Exception as error:
         caller.fail(error)
     return caller.answer
 
 
 async def pipelined(
-    direct: DirectHandler, requests: AsyncIterator[bytes], *, parts: bool = False
+    handler: DirectHandler, requests: AsyncIterator[bytes], *, parts: bool = False
 ) -> AsyncGenerator[Answer]:
-    """Answers in the requests' order. With `parts`, those before a request's last come as soon as they are ready.
+    """Answers a stream of requests in order. It reads ahead of the answers, so that one stream can fill batches.
 
-    Reading runs ahead, so that one stream can fill batches.
+    With `parts`, partial replies are yielded too, as soon as they are ready.
     """
-    pending: asyncio.Queue[tuple[bytes, asyncio.Future[bytes]] | None] = asyncio.Queue()
-    outbox: asyncio.Queue[Answer | None] = asyncio.Queue(8)
-    room, held_bytes = asyncio.Event(), 0
-
-    async def read() -> None:
-        nonlocal held_bytes
-        try:
-            async for request in requests:
-                pending.put_nowait((request, ask(direct, request, OnStream(request, outbox) if parts else None)))
-                held_bytes += len(request)
-                while pending.qsize() >= MAX_IN_FLIGHT or held_bytes > MAX_IN_FLIGHT_BYTES:
-                    room.clear()
-                    await room.wait()
-        finally:
-            pending.put_nowait(None)
-
-    async def collect() -> None:
-        nonlocal held_bytes
-        while item := await pending.get():
-            request, answer = item
-            try:
-                reply: bytes | Exception = await answer
-            except Exception as error:
-                reply = error
-            await outbox.put(Answer(request, reply))
-            held_bytes -= len(request)
-            room.set()
-        await outbox.put(None)
-
-    reader, collector = asyncio.create_task(read()), asyncio.create_task(collect())
+    pipeline = _Pipeline(handler, parts)
+    reader = asyncio.create_task(pipeline.submit_requests(requests))
+    collector = asyncio.create_task(pipeline.collect_replies())
     try:
-        while answer := await outbox.get():
+        while answer := await pipeline.outbox.get():
             yield answer
-        await reader
+        await reader  # Raises any error from reading the requests.
     finally:
         reader.cancel()
         collector.cancel()
-        while not pending.empty():
-            if (item := pending.get_nowait()) and not item[1].cancel():
-                item[1].exception()  # Or asyncio logs it as never seen.
+        pipeline.cancel_in_flight()
+
+
+class _Pipeline:
+    """The queues of one stream. In both, None marks the end."""
+
+    def __init__(self, handler: DirectHandler, parts: bool) -> None:
+        self.outbox: asyncio.Queue[Answer | None] = asyncio.Queue(8)
+        self._handler = handler
+        self._parts = parts
+        self._in_flight: asyncio.Queue[tuple[bytes, asyncio.Future[bytes]] | None] = asyncio.Queue()
+        self._in_flight_bytes = 0
+        self._answered = asyncio.Event()
+
+    async def submit_requests(self, requests: AsyncIterator[bytes]) -> None:
+        try:
+            async for request in requests:
+                caller = OnStream(request, self.outbox) if self._parts else None
+                self._in_flight.put_nowait((request, ask(self._handler, request, caller)))
+                self._in_flight_bytes += len(request)
+                while self._in_flight.qsize() >= MAX_IN_FLIGHT or self._in_flight_bytes > MAX_IN_FLIGHT_BYTES:
+                    self._answered.clear()
+                    await self._answered.wait()
+        finally:
+            self._in_flight.put_nowait(None)
+
+    async def collect_replies(self) -> None:
+        while item := await self._in_flight.get():
+            request, future = item
+            try:
+                reply: bytes | Exception = await future
+            except Exception as error:
+                reply = error
+            await self.outbox.put(Answer(request, reply))
+            self._in_flight_bytes -= len(request)
+            self._answered.set()
+        await self.outbox.put(None)
+
+    def cancel_in_flight(self) -> None:
+        while not self._in_flight.empty():
+            if item := self._in_flight.get_nowait():
+                _, future = item
+                was_pending = future.cancel()
+                if not was_pending:
+                    future.exception()  # Marks any error as retrieved, so that asyncio does not log it.

@@ -1,4 +1,7 @@
-"""Which loaded version answers to which name, and which keys are valid: all that a prediction needs of the database."""
+"""A serving process's view of the database: its loaded models, the names that route to them, and the valid keys.
+
+It is refreshed in the background, so a prediction on a loaded model never waits for the database.
+"""
 
 import asyncio
 import logging
@@ -6,6 +9,7 @@ import random
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
+from typing import NamedTuple
 
 from netkiln.errors import FailedPrecondition, NetkilnError, NotFound, OverLimit, Unavailable
 from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
@@ -24,108 +28,137 @@ RETRY_BROKEN_S = 10
 
 
 class Route:
+    """The loaded versions that a name stands for. There are several if an alias splits its traffic."""
+
     def __init__(self, models: list[ServedModel], weights: Mapping[int, float]) -> None:
-        self.models, self.weights = models, weights
+        """`weights` is keyed by version number, in the same order as `models`."""
+        self.models = models
+        self.weights = weights
         self.only = models[0] if len(models) == 1 else None
 
     def pick(self) -> ServedModel:
+        """The version for one request, drawn at random by weight."""
         return self.only or random.choices(self.models, list(self.weights.values()))[0]
 
     def heaviest(self) -> ServedModel:
-        return max(self.models, key=lambda model: (self.weights[model.ref.version or 0], -(model.ref.version or 0)))
+        """The version with the largest weight. Of equal ones, the oldest."""
+
+        def rank(model: ServedModel) -> tuple[float, int]:
+            version = model.ref.version or 0
+            return self.weights[version], -version
+
+        return max(self.models, key=rank)
+
+
+class LoadFailure(NamedTuple):
+    retry_at: float
+    message: str
 
 
 class Catalog:
     def __init__(self, store: Store, siblings: Siblings) -> None:
         self.routes: dict[str, Route] = {}
-        """By the name as callers write it. All its models are loaded."""
+        """By the name as callers write it, such as "m", "m:2" or "m@canary". All of a route's models are loaded."""
         self.snapshot = Snapshot(frozenset(), {})
         self.loaded: dict[ModelRef, ServedModel] = {}
-        self.broken: dict[ModelRef, tuple[float, str]] = {}
+        self.broken: dict[ModelRef, LoadFailure] = {}
         self.access = Access(store.keys.snapshot())
-        self._store, self._siblings = store, siblings
-        self._budget_bytes = store.settings.model_memory_bytes or memory_bytes() // 2 // (store.settings.processes or 1)
+        self._store = store
+        self._siblings = siblings
+        # By default, the serving processes share half of the machine's memory.
+        processes = store.settings.processes or 1
+        self._budget_bytes = store.settings.model_memory_bytes or memory_bytes() // 2 // processes
         self._loading: dict[ModelRef, asyncio.Task[ServedModel]] = {}
-        self._reading = asyncio.Lock()
-        self._following: set[asyncio.Task[None]] = set()
+        self._snapshot_lock = asyncio.Lock()
+        self._refresh_tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds tasks only weakly.
 
     async def route(self, name: str) -> Route:
+        """The route for a name. Its versions are loaded first if need be."""
         ref = ModelRef.parse(name)
         while name not in self.routes:
             if not self._weights(ref):
-                await asyncio.to_thread(self._store.models.get, ref)  # Raises, with the names that do exist.
+                # Either the name does not exist and `get` raises, listing those that do, or the snapshot is stale.
+                await asyncio.to_thread(self._store.models.get, ref)
                 await self._read_snapshot()
-            await self._follow(name)
+            await self._update_route(name)
         return self.routes[name]
 
     async def load(self, name: str, versions: Iterable[int]) -> list[ServedModel]:
-        return list(await asyncio.gather(*(self._load(ModelRef(name, version)) for version in versions)))
+        loads = [self._load(ModelRef(name, version)) for version in versions]
+        return list(await asyncio.gather(*loads))
 
     async def changed(self) -> None:
-        """Returns once every process on this port serves what the database now says."""
+        """Call this after changing the database. It returns once every process on this port serves the new state."""
         await asyncio.gather(self._refresh(), self._siblings.ask_to_refresh())
 
     async def refresh_forever(self) -> None:
         while True:
-            # A task of its own, so that one slow load holds back no other name.
+            # The refresh is not awaited, so that one slow load does not delay later changes to other names.
             task = asyncio.create_task(self._refresh())
-            self._following.add(task)
-            task.add_done_callback(self._following.discard)
+            self._refresh_tasks.add(task)
+            task.add_done_callback(self._refresh_tasks.discard)
             metrics.Observer.flush_all()
             await self._siblings.wait_until_asked(REFRESH_S)
-            async with self._reading:  # While the database hangs, refreshes must not pile up.
+            # Waits for any read of the database, so that refreshes do not pile up while it hangs.
+            async with self._snapshot_lock:
                 pass
 
     async def _refresh(self) -> None:
         with self._siblings.refreshing(), suppress(Unavailable):
             await self._read_snapshot()
-            moved = [
-                name for name, route in self.routes.items() if route.weights != self._weights(ModelRef.parse(name))
+            updates = [
+                self._update_route(name)
+                for name, route in self.routes.items()
+                if route.weights != self._weights(ModelRef.parse(name))
             ]
-            # Until its new versions are warm, or if they are broken, a name stays with the old ones.
-            await asyncio.gather(*map(self._follow, moved), return_exceptions=True)
-            for ref in self.loaded.keys() - self.snapshot.versions:
-                self._unload(ref)
+            # A name keeps its old versions until the new ones have loaded, and also if they fail to.
+            await asyncio.gather(*updates, return_exceptions=True)
+            for deleted in self.loaded.keys() - self.snapshot.versions:
+                self._unload(deleted)
 
     async def _read_snapshot(self) -> None:
-        async with self._reading:  # Or an older snapshot could arrive after a newer one.
+        async with self._snapshot_lock:  # Without it, an older snapshot could overwrite a newer one.
             self.access.update(await asyncio.to_thread(self._store.keys.snapshot))
-            before, self.snapshot = self.snapshot, await asyncio.to_thread(self._store.models.snapshot)
-        for deleted in before.versions - self.snapshot.versions:
+            previous = self.snapshot
+            self.snapshot = await asyncio.to_thread(self._store.models.snapshot)
+        for deleted in previous.versions - self.snapshot.versions:
             metrics.forget_version(deleted)
 
     def _weights(self, ref: ModelRef) -> Mapping[int, float]:
+        """The weight of each version that `ref` stands for in the snapshot. Empty if the snapshot lacks it."""
         if ref.version is not None:
             return {ref.version: 1} if ref in self.snapshot.versions else {}
-        return self.snapshot.aliases.get(ref._replace(alias=ref.alias or DEFAULT_ALIAS), {})
+        return self.snapshot.aliases.get(ModelRef(ref.name, alias=ref.alias or DEFAULT_ALIAS), {})
 
-    async def _follow(self, name: str) -> None:
-        """Points a name at what the snapshot says, and unloads what then has no name."""
+    async def _update_route(self, name: str) -> None:
+        """Routes a name to the versions that the snapshot gives it, and unloads old ones that no name routes to."""
         ref = ModelRef.parse(name)
         weights = self._weights(ref)
         models = await self.load(ref.name, weights)
-        if weights != self._weights(ref):
+        if weights != self._weights(ref):  # The name moved again while they were loading.
             return
-        before = self.routes.pop(name, None)
+        old_route = self.routes.pop(name, None)
         if models:
             self.routes[name] = Route(models, weights)
-            self.loaded.update({model.ref: model for model in models})
-        named = {model for route in self.routes.values() for model in route.models}
-        for model in set(before.models if before else ()) - named:
-            self._unload(model.ref)
-        self._make_room(keep=models)
+            self.loaded.update({model.ref: model for model in models})  # Loading one may have evicted another.
+        if old_route:
+            still_routed = {model for route in self.routes.values() for model in route.models}
+            for model in set(old_route.models) - still_routed:
+                self._unload(model.ref)
+        self._evict_over_budget(keep=models)
 
     async def _load(self, ref: ModelRef) -> ServedModel:
+        """Concurrent calls for one version share a single load, which goes on even if they are cancelled."""
         if model := self.loaded.get(ref):
             return model
-        retry_at, cause = self.broken.get(ref, (0, ""))
-        if monotonic() < retry_at:
-            raise FailedPrecondition("MODEL_BROKEN", cause)
+        failure = self.broken.get(ref)
+        if failure and monotonic() < failure.retry_at:
+            raise FailedPrecondition("MODEL_BROKEN", failure.message)
         if ref not in self._loading:
-            self._loading[ref] = asyncio.create_task(self._load_now(ref))
+            self._loading[ref] = asyncio.create_task(self._load_from_store(ref))
         return await asyncio.shield(self._loading[ref])
 
-    async def _load_now(self, ref: ModelRef) -> ServedModel:
+    async def _load_from_store(self, ref: ModelRef) -> ServedModel:
         try:
             model = await asyncio.to_thread(ServedModel, self._store, ref)
             if model.size_bytes > self._budget_bytes:
@@ -133,21 +166,31 @@ class Catalog:
                     "MODEL_TOO_LARGE", f"It takes {model.size_bytes:,} bytes, more than NETKILN_MODEL_MEMORY_BYTES."
                 )
         except Exception as error:
-            if isinstance(error, Unavailable) or (isinstance(error, NotFound) and error.reason == "MODEL_NOT_FOUND"):
+            does_not_exist = isinstance(error, NotFound) and error.reason == "MODEL_NOT_FOUND"
+            if does_not_exist or isinstance(error, Unavailable):
                 raise
-            cause = f"{ref} cannot be loaded. {error if isinstance(error, NetkilnError) else 'See the log.'}"
-            log.error("%s", cause, exc_info=not isinstance(error, NetkilnError))
-            self.broken[ref] = monotonic() + RETRY_BROKEN_S, cause
-            raise FailedPrecondition("MODEL_BROKEN", cause) from None
+            raise self._mark_broken(ref, error) from None
         finally:
             del self._loading[ref]
         log.info("%s is loaded on the %s.", ref, model.device)
         self.broken.pop(ref, None)
         self.loaded[ref] = model
-        self._make_room(keep=[model])
+        self._evict_over_budget(keep=[model])
         return model
 
-    def _make_room(self, keep: list[ServedModel]) -> None:
+    def _mark_broken(self, ref: ModelRef, error: Exception) -> FailedPrecondition:
+        """Logs a failed load, holds off the next try, and returns the error for the caller."""
+        if isinstance(error, NetkilnError):
+            message = f"{ref} cannot be loaded. {error}"
+            log.error("%s", message)
+        else:
+            message = f"{ref} cannot be loaded. See the log."
+            log.error("%s", message, exc_info=error)
+        self.broken[ref] = LoadFailure(monotonic() + RETRY_BROKEN_S, message)
+        return FailedPrecondition("MODEL_BROKEN", message)
+
+    def _evict_over_budget(self, keep: list[ServedModel]) -> None:
+        """Unloads the least recently used models, other than `keep`, until the rest fit in the memory budget."""
         excess_bytes = sum(model.size_bytes for model in self.loaded.values()) - self._budget_bytes
         for model in sorted(self.loaded.values(), key=lambda model: model.last_used):
             if excess_bytes > 0 and model not in keep:
@@ -155,7 +198,8 @@ class Catalog:
                 self._unload(model.ref)
 
     def _unload(self, ref: ModelRef) -> None:
-        """Requests that are already waiting for it hold it until they have their answers."""
+        """Forgets a model and its routes. Requests that are already queued keep it alive until they are answered."""
         self.loaded.pop(ref, None)
-        for name in [name for name, route in self.routes.items() if any(one.ref == ref for one in route.models)]:
-            del self.routes[name]
+        for name, route in list(self.routes.items()):
+            if any(model.ref == ref for model in route.models):
+                del self.routes[name]

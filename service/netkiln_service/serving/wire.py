@@ -1,47 +1,63 @@
-"""The little of protobuf's wire format that lets a reply be joined from cached pieces. Joined messages merge."""
+"""Just enough of protobuf's wire format to build a reply from cached pieces, without making a message object.
+
+This works because concatenating two serialised messages gives the serialisation of the two merged.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from netkiln.protocol.tensors import DTYPES, Array, to_bytes
 from netkiln_service.serving.batcher import Encode
 
+_LENGTH_DELIMITED = 2  # The wire type of bytes, strings and messages.
+
 
 def field_start(number: int, size_bytes: int) -> bytes:
-    """What precedes the content of a bytes, string or message field whose number is below 16."""
-    start = [number << 3 | 2]
-    while size_bytes > 127:
-        start.append(size_bytes & 127 | 128)
+    """The tag and length that precede a bytes, string or message field. `number` must be below 16."""
+    encoded = [number << 3 | _LENGTH_DELIMITED]
+    # The length is a varint: seven bits to a byte, lowest first, with the top bit set on all bytes but the last.
+    while size_bytes > 0x7F:
+        encoded.append(size_bytes & 0x7F | 0x80)
         size_bytes >>= 7
-    return bytes([*start, size_bytes])
+    return bytes([*encoded, size_bytes])
 
 
 def field(number: int, content: bytes) -> bytes:
     return field_start(number, len(content)) + content
 
 
-def tensor_encoder(
-    head: bytes, chosen: Sequence[tuple[int, str]], before: Callable[[int, Array, int], bytes]
-) -> Encode:
-    """Encodes the `chosen` outputs, each given by position and datatype.
+@dataclass(slots=True)
+class _OutputField:
+    """One output in a reply, with the prefix that it last had and the shape and size that this prefix is for."""
 
-    `before(position, output, size_bytes)` gives what precedes an output's bytes; it is asked again only if they change
-    in shape or size.
+    position: int
+    datatype: str
+    is_numpy_datatype: bool
+    prefix: bytes = b""
+    shape: tuple[int, ...] | None = None
+    size_bytes: int = 0
+
+
+def tensor_encoder(
+    head: bytes, chosen: Sequence[tuple[int, str]], make_prefix: Callable[[int, Array, int], bytes]
+) -> Encode:
+    """An encoder whose replies are `head`, followed by a prefix and the raw bytes for each of the `chosen` outputs.
+
+    `chosen` has each output's position and datatype. `make_prefix(position, output, size_bytes)` is called only when an
+    output's shape or size differs from the last reply's.
     """
-    # For each output: its position, its datatype unless NumPy has it, and the last shape, size and prefix.
-    slots: list[list[Any]] = [
-        [position, None if datatype in DTYPES else datatype, None, 0, b""] for position, datatype in chosen
-    ]
+    fields = [_OutputField(position, datatype, datatype in DTYPES) for position, datatype in chosen]
 
     def encode(outputs: Sequence[Array]) -> bytes:
         parts = [head]
-        for slot in slots:
-            position, special, shape, size_bytes, prefix = slot
-            output = outputs[position]
-            data = to_bytes(output, special) if special else output.tobytes()
-            if output.shape != shape or len(data) != size_bytes:
-                slot[2:] = _, _, prefix = output.shape, len(data), before(position, output, len(data))
-            parts += prefix, data
+        for cached in fields:
+            output = outputs[cached.position]
+            data = output.tobytes() if cached.is_numpy_datatype else to_bytes(output, cached.datatype)
+            if output.shape != cached.shape or len(data) != cached.size_bytes:
+                cached.prefix = make_prefix(cached.position, output, len(data))
+                cached.shape = output.shape
+                cached.size_bytes = len(data)
+            parts += cached.prefix, data
         return b"".join(parts)
 
     return encode
