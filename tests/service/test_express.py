@@ -23,6 +23,13 @@ from netkiln_service.transport.express import ExpressServer
 from netkiln_service.transport.express.framing import PREFIX, Abort, Deframer
 from tests.support.processes import until
 
+# gRPC's status codes.
+OK = 0
+DEADLINE_EXCEEDED = 4
+RESOURCE_EXHAUSTED = 8
+UNIMPLEMENTED = 12
+INTERNAL = 13
+
 
 def framed(message, compress=False):
     message = gzip.compress(message) if compress else message
@@ -31,10 +38,11 @@ def framed(message, compress=False):
 
 @given(st.lists(st.tuples(st.binary(max_size=40), st.booleans()), max_size=6), st.lists(st.integers(0, 400)))
 def test_messages_survive_any_cutting(messages, cuts):
-    wire, deframer = b"".join(framed(*message) for message in messages), Deframer(b"gzip", 100)
+    wire = b"".join(framed(*message) for message in messages)
+    deframer = Deframer(b"gzip", 100)
     ends = [0, *sorted(cuts), len(wire) + 400]
     found = [message for start, stop in pairwise(ends) for message in deframer.feed(wire[start:stop])]
-    assert [deframer.expand(*message) for message in found] == [message for message, _ in messages]
+    assert [deframer.decompress(*message) for message in found] == [message for message, _ in messages]
     assert deframer.held_bytes == 0
 
 
@@ -46,13 +54,14 @@ def test_noise_is_framed_within_the_limit_or_refused(chunks, encoding):
     deframer = Deframer(encoding, 20)
     with suppress(Abort):
         for chunk in chunks:
-            assert all(len(deframer.expand(*message)) <= 20 for message in deframer.feed(chunk))
+            assert all(len(deframer.decompress(*message)) <= 20 for message in deframer.feed(chunk))
             assert deframer.held_bytes < 25
 
 
 class Handlers:
     def __init__(self):
-        self.sent, self.events = 0, queue.Queue()
+        self.sent = 0
+        self.events = queue.Queue()
 
     async def Echo(self, request, context):
         if request == b"refuse":
@@ -80,14 +89,18 @@ class Handlers:
         raise AssertionError("The direct form should have been called.")
 
     Direct.direct = lambda message, call: call.succeed(message)
-    Direct.error_status = lambda error: (grpc.StatusCode.INTERNAL,)
 
 
 @contextmanager
 def running(**settings):
-    listener, handlers, loop = socket.create_server(("127.0.0.1", 0)), Handlers(), uvloop.new_event_loop()
+    """A server with the service "T" on a thread, and a channel to it. At the end it must have leaked nothing."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    handlers = Handlers()
+    loop = uvloop.new_event_loop()
     server = ExpressServer(Settings(**settings), listener, None, Access({}))
-    server.handlers, server.port, escaped = handlers, listener.getsockname()[1], []
+    server.handlers = handlers
+    server.port = listener.getsockname()[1]
+    escaped = []  # Exceptions that reach the event loop.
     kinds = {
         "Echo": "unary_unary",
         "Direct": "unary_unary",
@@ -113,7 +126,7 @@ def running(**settings):
 
 
 class Raw:
-    """A client that does only what it is told."""
+    """A bare HTTP/2 client, which can send what a gRPC library would not."""
 
     def __init__(self, server):
         self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=10)
@@ -142,24 +155,24 @@ class Raw:
             yield from self.h2.events()
 
     def status(self, *arguments, **options):
+        """Makes a request, and returns its gRPC status, or its HTTP status if that is an error."""
         id = self.request(*arguments, **options)
-        found = (dict(event.headers) for event in self.events() if hasattr(event, "headers") and event.stream_id == id)
-        return next(
-            int(headers.get(b"grpc-status", 415))
-            for headers in found
-            if b"grpc-status" in headers or headers[b":status"] != b"200"
-        )
+        for event in self.events():
+            if hasattr(event, "headers") and event.stream_id == id:
+                headers = dict(event.headers)
+                if b"grpc-status" in headers:
+                    return int(headers[b"grpc-status"])
+                if headers[b":status"] != b"200":
+                    return int(headers[b":status"])
+        raise AssertionError("The connection closed without a status.")
 
 
 def test_all_four_kinds_with_large_messages_and_statuses():
     with running() as (_, channel):
         large = random.Random(0).randbytes(20 << 20)
         for method in ("Echo", "Direct"):
-            assert [channel.unary_unary(f"/T/{method}")(message) for message in (b"", b"a", large)] == [
-                b"",
-                b"a",
-                large,
-            ]
+            for message in (b"", b"a", large):
+                assert channel.unary_unary(f"/T/{method}")(message) == message
         messages = [b"", large, *(bytes([n]) * 5000 for n in range(250))] * 2
         assert list(channel.stream_stream("/T/Chat")(iter(messages))) == messages
         assert list(channel.stream_stream("/T/Chat")(iter([]))) == []
@@ -171,17 +184,18 @@ def test_all_four_kinds_with_large_messages_and_statuses():
 
 def test_what_is_not_grpc_gets_the_right_status():
     with running() as (server, _):
-        client, message = Raw(server), framed(b"hello")
+        client = Raw(server)
+        message = framed(b"hello")
         for method in ("Echo", "Direct"):
-            assert client.status(method, message) == 0
-            assert client.status(method, framed(b"hello", True), grpc_encoding="gzip") == 0
-            assert client.status(method, message * 2) == client.status(method, b"") == 12
-            assert client.status(method, message, grpc_encoding="snappy") == 12
-            assert client.status(method, message[:-1]) == client.status(method, b"\1" + message[1:]) == 13
-            assert client.status(method, b"\0\xff\xff\xff\xff", end=False) == 8
+            assert client.status(method, message) == OK
+            assert client.status(method, framed(b"hello", True), grpc_encoding="gzip") == OK
+            assert client.status(method, message * 2) == client.status(method, b"") == UNIMPLEMENTED
+            assert client.status(method, message, grpc_encoding="snappy") == UNIMPLEMENTED
+            assert client.status(method, message[:-1]) == client.status(method, b"\1" + message[1:]) == INTERNAL
+            assert client.status(method, b"\0\xff\xff\xff\xff", end=False) == RESOURCE_EXHAUSTED
             assert client.status(method, message, content_type="text/plain") == 415
-        assert client.status("Nothing", message) == 12
-        assert client.status("Hang", message, grpc_timeout="50m") == 4
+        assert client.status("Nothing", message) == UNIMPLEMENTED
+        assert client.status("Hang", message, grpc_timeout="50m") == DEADLINE_EXCEEDED
         assert server.handlers.events.get(timeout=5) == "cancelled"
 
 
@@ -213,13 +227,13 @@ def test_thousands_of_cancellations_do_not_cost_the_connection():
             id = client.request("Hang", b"", end=False)
             client.socket.sendall(client.h2.data_to_send())
             client.h2.reset_stream(id)
-        assert client.status("Echo", framed(b"")) == 0
+        assert client.status("Echo", framed(b"")) == OK
 
 
 def test_idle_connections_and_stalled_messages_are_ended():
     with running(connection_idle_s=0.3, max_streams=7) as (server, _):
         client = Raw(server)
-        assert client.status("Direct", framed(b"half")[:-2], end=False) == 4
+        assert client.status("Direct", framed(b"half")[:-2], end=False) == DEADLINE_EXCEEDED
         assert client.h2.remote_settings[3] == 7
         assert any(isinstance(event, ngh2.GoAwayReceived) for event in client.events())
         until(lambda: not server.connections)
@@ -227,7 +241,8 @@ def test_idle_connections_and_stalled_messages_are_ended():
 
 def test_connections_retire_without_failing_a_call_or_cutting_a_stream():
     with running(connection_age_s=0.2) as (server, channel):
-        outbox, seen = queue.Queue(), set()
+        outbox = queue.Queue()
+        seen = set()
         chat = channel.stream_stream("/T/Chat")(iter(outbox.get, None))
         while len(seen) < 5:
             outbox.put(channel.unary_unary("/T/Direct")(b"still here"))

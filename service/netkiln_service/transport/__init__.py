@@ -1,1 +1,1 @@
-"""What carries gRPC calls to the servicers."""
+"""The two gRPC servers that can host the servicers: netkiln's own, `express`, and grpcio's."""

@@ -1,6 +1,7 @@
-"""A gRPC server on libnghttp2. grpcio spends far more time on a call than a small model does; this one does not.
+"""A gRPC server on libnghttp2, for low overhead: grpcio spends far more CPU on a call than a small model does.
 
-It hosts ordinary grpc.aio handlers, and calls one that has a `direct` form without a task. It knows nothing of models.
+It hosts ordinary grpc.aio handlers. If a handler function has a `direct` attribute, which answers by callback, that is
+called instead, without an asyncio task. This package knows nothing of models.
 """
 
 from netkiln_service.transport.express.server import ExpressServer

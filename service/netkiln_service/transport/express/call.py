@@ -1,4 +1,4 @@
-"""One call: its messages in, its handler, and its messages and status out. It is also the handler's context."""
+"""One gRPC call: it receives the messages, runs the handler, and sends the replies and the status."""
 
 import asyncio
 import inspect
@@ -22,60 +22,66 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 OK: Headers = [(b"grpc-status", b"0")]
-# A stream's writer waits while this much of its output is unsent, and lets others run after this many messages.
+# A streaming handler waits while more than this much of its output is unsent.
 WRITE_AHEAD_BYTES = 1 << 20
+# A streaming handler yields to the event loop after this many messages.
 WRITES_PER_TURN = 32
+# A call may buffer this much input even when the server's buffers are full, so that small calls keep working.
+SMALL_CALL_BYTES = 1 << 16
 
 
 class Method(NamedTuple):
     handler: Any
     """A grpc.RpcMethodHandler."""
     function: Callable[[Any, Any], Any]
+    """The handler's asynchronous function, which takes the request and a context."""
     direct: Callable[[bytes, Any], None] | None
-    """Takes the request and the call, and later calls `succeed` or `fail` on that."""
+    """A faster alternative to `function`. It takes the request and the Call, and answers by `succeed` or `fail`."""
     error_status: Callable[[Exception], tuple[Any, ...]]
     """Turns an error into the arguments of `abort`."""
-    needs: frozenset[str]
+    accepted_scopes: frozenset[str]
 
 
 class Call:
-    # Most calls are one frame in and one out, and never set any of these.
+    """Also serves as the grpc.aio context for a handler function, and as the caller for a direct handler."""
+
+    # These defaults are class attributes, which cost nothing for the many calls that never change them.
     deadline = math.inf
     encoding = b"identity"
-    started = False
-    """Whether the response's headers have been sent."""
+    headers_sent = False
     ended = False
     held_bytes = 0
-    last_data = math.inf
-    """When a message that is still unfinished last grew."""
+    """The size of the input that has been received but not yet given to the handler."""
+    last_data_time = math.inf
+    """When more of an incomplete message last arrived. Infinite if no message is incomplete."""
     _deframer: Deframer | None = None
     _task: asyncio.Task[None] | None = None
-    _wakers: tuple[asyncio.Future[None], ...] = ()
+    _waiters: tuple[asyncio.Future[None], ...] = ()
     _unacknowledged_bytes = 0
     _input_ended = False
     _writes = 0
     _messages: deque[tuple[bool, bytes]]
 
     def __init__(self, connection: "Connection", id: int, method: Method, headers: dict[bytes, bytes]) -> None:
-        self.connection, self.id, self.method, self._headers = connection, id, method, headers
+        self.connection = connection
+        self.id = id
+        self.method = method
+        self._headers = headers
 
     def invocation_metadata(self) -> list[tuple[str, bytes]]:
         return [(name.decode(errors="replace"), value) for name, value in self._headers.items()]
 
     def receive(self, data: bytes, last: bool) -> None:
-        """Takes the request's next bytes. They are acknowledged at once, unless whole messages lie unread."""
+        """Takes the request's next bytes. `last` says that the client has ended its side of the stream.
+
+        Acknowledging bytes lets the client send more. So while a streaming handler has unread messages, new bytes are
+        left unacknowledged, which holds the client back.
+        """
         try:
-            if self._deframer is None:
-                self._deframer, self._messages = Deframer(self.encoding, MAX_MESSAGE_BYTES), deque()
-            whole = self._deframer.feed(data)
-            self._messages += whole
-            self.last_data = monotonic() if self._deframer.held_bytes else math.inf
-            self._hold(len(data))
-            self._input_ended = last
-            if last and self._deframer.held_bytes:
-                raise Abort(StatusCode.INTERNAL, "The request ends in the middle of a message.")
+            self._buffer(data, last)
             if self.method.handler.request_streaming:
-                self._task = self._task or asyncio.create_task(self._serve(self._requests()))
+                if self._task is None:
+                    self._task = asyncio.create_task(self._run_handler(self._requests()))
                 self.wake()
                 if self._messages:
                     self._unacknowledged_bytes += len(data)
@@ -88,10 +94,23 @@ class Call:
             self.end(status.trailers)
         self.connection.acknowledge(self.id, len(data))
 
+    def _buffer(self, data: bytes, last: bool) -> None:
+        if self._deframer is None:
+            self._deframer = Deframer(self.encoding, MAX_MESSAGE_BYTES)
+            self._messages = deque()
+        self._messages += self._deframer.feed(data)
+        is_mid_message = self._deframer.held_bytes > 0
+        self.last_data_time = monotonic() if is_mid_message else math.inf
+        self._count_held_bytes(len(data))
+        self._input_ended = last
+        if last and is_mid_message:
+            raise Abort(StatusCode.INTERNAL, "The request ends in the middle of a message.")
+
     def begin(self, message: bytes) -> None:
         """Starts a method that takes one message."""
+        # Only the handler function opens a span, so a traced call cannot take the direct path.
         if not self.method.direct or (b"traceparent" in self._headers and is_tracing()):
-            self._task = asyncio.create_task(self._serve(message))
+            self._task = asyncio.create_task(self._run_handler(message))
             return
         try:
             self.method.direct(message, self)
@@ -110,53 +129,62 @@ class Call:
             self.end(Abort(*self.method.error_status(error)).trailers)
 
     def end(self, trailers: Headers) -> None:
+        """Sends the status, and drops the call."""
         if not self.ended:
             self.connection.send(self, b"", trailers)
             self.drop()
 
     def drop(self) -> None:
-        """Stops whatever is being done for the call, and lets go of its input."""
-        self.ended, self.deadline = True, -math.inf
+        """Cancels the call's handler and frees its input, without sending anything."""
+        self.ended = True
+        self.deadline = -math.inf  # A direct handler that has queued the call now sees it as expired.
         if self._task and self._task is not asyncio.current_task():
             self._task.cancel()
         if self._deframer:
             self._deframer = None
             self._messages.clear()
-            self._hold(-self.held_bytes)
-            self._acknowledge()
+            self._count_held_bytes(-self.held_bytes)
+            self._acknowledge_deferred_bytes()
 
     def wake(self) -> None:
-        """There may be more input, or more room for output."""
-        wakers, self._wakers = self._wakers, ()
-        for waker in wakers:
-            if not waker.done():
-                waker.set_result(None)
+        """Resumes a handler that waits for more input, or for room for its output."""
+        waiters = self._waiters
+        self._waiters = ()
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     async def write(self, message: Any) -> None:
         serialise = self.method.handler.response_serializer
-        if len(data := serialise(message) if serialise else message) > MAX_MESSAGE_BYTES:
+        data = serialise(message) if serialise else message
+        if len(data) > MAX_MESSAGE_BYTES:
             raise too_large(MAX_MESSAGE_BYTES)
         if not self.ended:
             self.connection.send(self, PREFIX.pack(0, len(data)) + data, None)
         self._writes += 1
-        if not self._writes % WRITES_PER_TURN:
+        if self._writes % WRITES_PER_TURN == 0:
             await asyncio.sleep(0)
         while not self.ended and self.connection.unsent_bytes(self.id) > WRITE_AHEAD_BYTES:
             self.connection.blocked.add(self)
-            await self._woken()
+            await self._wait_until_woken()
 
     async def abort(self, code: StatusCode, details: str = "", trailing_metadata: Any = ()) -> NoReturn:
         raise Abort(code, details, trailing_metadata)
 
-    async def _serve(self, request: Any) -> None:
+    async def _run_handler(self, request: Any) -> None:
+        """`request` is one serialised message, or an iterator of parsed ones."""
         try:
-            result = self.method.function(self._parsed(request) if isinstance(request, bytes) else request, self)
+            if isinstance(request, bytes):
+                request = self._parse(request)
+            result = self.method.function(request, self)
             if inspect.isasyncgen(result):
                 async with aclosing(result):
                     async for reply in result:
                         await self.write(reply)
-            elif (reply := await result) is not None:
-                await self.write(reply)
+            else:
+                reply = await result
+                if reply is not None:
+                    await self.write(reply)
             self.end(OK)
         except Abort as status:
             self.end(status.trailers)
@@ -167,38 +195,40 @@ class Call:
     async def _requests(self) -> AsyncIterator[Any]:
         while self._messages or not self._input_ended:
             if not self._messages:
-                await self._woken()
+                await self._wait_until_woken()
                 continue
             try:
                 message = self._next_message()
             except Abort as status:
                 self.end(status.trailers)
+                # The handler would catch an Abort as an error of its own, so it is cancelled instead.
                 raise asyncio.CancelledError from None
             if not self._messages:
-                self._acknowledge()
-            yield self._parsed(message)
+                self._acknowledge_deferred_bytes()
+            yield self._parse(message)
 
     def _next_message(self) -> bytes:
         assert self._deframer
-        compressed, message = self._messages.popleft()
-        self._hold(-len(message) - PREFIX.size)
-        return self._deframer.expand(compressed, message)
+        is_compressed, message = self._messages.popleft()
+        self._count_held_bytes(-(PREFIX.size + len(message)))
+        return self._deframer.decompress(is_compressed, message)
 
-    def _parsed(self, message: bytes) -> Any:
+    def _parse(self, message: bytes) -> Any:
         parse = self.method.handler.request_deserializer
         return parse(message) if parse else message
 
-    def _hold(self, more_bytes: int) -> None:
-        self.held_bytes += more_bytes
-        self.connection.server.buffered_bytes += more_bytes
-        # Small messages get through even then, so that the server stays usable.
-        if more_bytes > 0 and self.held_bytes > 1 << 16 and self.connection.server.is_full():
+    def _count_held_bytes(self, change: int) -> None:
+        """Updates this call's and the server's counts. Aborts a large call that grows while the server is full."""
+        self.held_bytes += change
+        self.connection.server.buffered_bytes += change
+        if change > 0 and self.held_bytes > SMALL_CALL_BYTES and self.connection.server.is_full():
             raise Abort(StatusCode.RESOURCE_EXHAUSTED, "The server holds too many large messages. Try again shortly.")
 
-    def _acknowledge(self) -> None:
+    def _acknowledge_deferred_bytes(self) -> None:
         self.connection.acknowledge(self.id, self._unacknowledged_bytes)
         self._unacknowledged_bytes = 0
 
-    async def _woken(self) -> None:
-        self._wakers += (waker := asyncio.get_running_loop().create_future(),)
-        await waker
+    async def _wait_until_woken(self) -> None:
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters += (waiter,)
+        await waiter

@@ -16,17 +16,20 @@ from netkiln_service.calls import error_status
 from netkiln_service.transport.express.call import Method
 from netkiln_service.transport.express.connection import HANDSHAKE_S, Connection
 
-SWEEP_S = 0.1
+CHECK_TIMEOUTS_EVERY_S = 0.1
 
 
-@grpc.aio.Server.register  # grpcio-reflection gives its asynchronous servicer only to such a class.
+@grpc.aio.Server.register  # grpcio-reflection uses isinstance to choose its asynchronous servicer.
 class ExpressServer:
     def __init__(self, settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None, access: Access) -> None:
-        self.settings, self.access = settings, access
+        self.settings = settings
+        self.access = access
         self.methods: dict[bytes, Method] = {}
         self.connections: set[Connection] = set()
         self.buffered_bytes = 0
-        self._listener, self._tls = listener, tls
+        """The size of the unhandled requests and unsent replies of all connections."""
+        self._listener = listener
+        self._tls = tls
 
     def is_full(self) -> bool:
         return self.buffered_bytes > self.settings.max_buffered_bytes
@@ -35,11 +38,16 @@ class ExpressServer:
         for name, handler in handlers.items():
             function = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
             path = f"/{service}/{name}"
-            direct, status = getattr(function, "direct", None), partial(error_status, path[1:])
-            self.methods[path.encode()] = Method(handler, function, direct, status, accepted_scopes(path))
+            self.methods[path.encode()] = Method(
+                handler=handler,
+                function=function,
+                direct=getattr(function, "direct", None),
+                error_status=partial(error_status, f"{service}/{name}"),
+                accepted_scopes=accepted_scopes(path),
+            )
 
     def add_generic_rpc_handlers(self, handlers: object) -> None:
-        """Generated code gives its handlers both ways, and the other is the one that names them."""
+        """Does nothing. Generated code passes the same handlers to `add_registered_method_handlers` too."""
 
     async def start(self) -> None:
         options: dict[str, Any] = {"sock": self._listener, "backlog": socket.SOMAXCONN}
@@ -47,7 +55,7 @@ class ExpressServer:
             self._tls.set_alpn_protocols(["h2"])
             options.update(ssl=self._tls, ssl_handshake_timeout=HANDSHAKE_S)
         self._server = await asyncio.get_running_loop().create_server(lambda: Connection(self), **options)
-        self._sweeping = asyncio.create_task(self._sweep())
+        self._timeout_task = asyncio.create_task(self._check_timeouts_forever())
 
     async def stop(self, grace: float) -> None:
         """Takes no new calls, and gives open ones `grace` seconds."""
@@ -55,16 +63,16 @@ class ExpressServer:
         until = monotonic() + grace
         while self.connections and monotonic() < until:
             for connection in list(self.connections):
-                connection.retire()
+                connection.close_gracefully()
             await asyncio.sleep(0.01)
         for connection in list(self.connections):
             connection.abort()
-        self._sweeping.cancel()
-        await asyncio.sleep(0)
+        self._timeout_task.cancel()
+        await asyncio.sleep(0)  # Lets the aborted connections run their `connection_lost`.
 
-    async def _sweep(self) -> None:
+    async def _check_timeouts_forever(self) -> None:
         while True:
-            await asyncio.sleep(SWEEP_S)
+            await asyncio.sleep(CHECK_TIMEOUTS_EVERY_S)
             now = monotonic()
             for connection in list(self.connections):
                 connection.check_timeouts(now)
