@@ -1,1 +1,1 @@
-"""The HTTP port."""
+"""The HTTP port: REST inference, the JSON gateway to the gRPC services, metrics and the dashboard."""

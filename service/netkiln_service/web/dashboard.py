@@ -18,7 +18,8 @@ def dashboard_routes(grpc_port: int) -> list[web.RouteDef]:
     files = {path.name: path for path in Path(__file__).with_name("static").iterdir() if path.suffix in _TYPES}
 
     async def send(request: web.Request) -> web.Response:
-        if not (path := files.get(request.match_info.get("name", "index.html"))):
+        path = files.get(request.match_info.get("name", "index.html"))
+        if not path:
             raise web.HTTPNotFound
         text = path.read_text("utf-8").replace("$GRPC_PORT", str(grpc_port))
         return web.Response(text=text, content_type=_TYPES[path.suffix], headers=_HEADERS)

@@ -1,4 +1,4 @@
-"""netkiln's own gRPC methods as JSON, each at its gRPC path and on its gRPC servicer. The dashboard calls these."""
+"""netkiln's gRPC methods as JSON over HTTP, for the dashboard. Each has its gRPC path, and calls its gRPC servicer."""
 
 import math
 from collections.abc import AsyncIterator
@@ -21,13 +21,19 @@ from netkiln_service.calls import DirectMethod, public
 from netkiln_service.serving.callers import ask
 from netkiln_service.web.rest import authorization, error_document, json_document, json_reply
 
-_METHODS = {
-    f"/{service.full_name}/{method.name}": method
-    for module in (datasets_pb2, jobs_pb2, models_pb2, predictions_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-    for method in service.methods
-    if not (method.client_streaming and method.server_streaming)
-}
+
+def _methods_by_path() -> dict[str, Any]:
+    """The descriptors of the methods that HTTP/1.1 can carry, which excludes those that stream both ways."""
+    methods = {}
+    for module in (datasets_pb2, jobs_pb2, models_pb2, predictions_pb2):
+        for service in module.DESCRIPTOR.services_by_name.values():
+            for method in service.methods:
+                if not (method.client_streaming and method.server_streaming):
+                    methods[f"/{service.full_name}/{method.name}"] = method
+    return methods
+
+
+_METHODS = _methods_by_path()
 UPLOAD_PATHS = frozenset(path for path, method in _METHODS.items() if method.client_streaming)
 
 
@@ -41,10 +47,10 @@ class Gateway:
     async def _call(self, path: str, request: web.Request) -> web.StreamResponse:
         method = _METHODS[path]
         handle = getattr(self._api.servicers[method.containing_service.file], method.name)
-        if method.client_streaming:
-            first = _parsed(method, request.query.get("request", "").encode(errors="replace"))
-            return json_reply(to_dict(await handle(_chunks(first, request))))
-        message = _parsed(method, await request.read())
+        if method.client_streaming:  # An upload: the body is the file, and the query string has the other fields.
+            first = _parse_request(method, request.query.get("request", "").encode(errors="replace"))
+            return json_reply(to_dict(await handle(_upload_chunks(first, request))))
+        message = _parse_request(method, await request.read())
         if method.server_streaming:
             return await self._stream(path, request, handle(message))
         if isinstance(handle, DirectMethod):
@@ -53,42 +59,47 @@ class Gateway:
         return json_reply(to_dict(await handle(message)))
 
     async def _stream(self, path: str, request: web.Request, replies: Any) -> web.StreamResponse:
-        """One reply a line. The key is checked for each, since it may be revoked meanwhile."""
+        """Sends each reply as a line of JSON. The key is checked before each, since it may be revoked meanwhile."""
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-        write = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
         async with aclosing(replies):
-            reply = await anext(replies, None)  # Before the status is sent, so that a bad request gets a proper one.
+            # The first reply is awaited before the headers are sent, so that a bad request gets an HTTP error status.
+            reply = await anext(replies, None)
             await response.prepare(request)
             try:
                 while reply is not None:
                     self._api.access.check(accepted_scopes(path), authorization(request))
-                    await response.write(write(to_dict(reply)))
+                    await response.write(_json_line(to_dict(reply)))
                     reply = await anext(replies, None)
             except ConnectionError:
                 pass
             except Exception as error:
-                await response.write(write(error_document(public(error))))
+                await response.write(_json_line(error_document(public(error))))
         return response
 
 
-def _parsed(method: Any, text: bytes) -> Any:
+def _json_line(document: object) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _parse_request(method: Any, text: bytes) -> Any:
     try:
         document = json_document(text or b"{}")
         for tensor in document.get("tensors") or ():
-            if "values" in tensor:  # Protobuf's JSON has no null in a list, and writes NaN as a string.
-                tensor["values"] = [_real(value) for value in tensor["values"]]
+            if "values" in tensor:
+                tensor["values"] = [_to_protobuf_float(value) for value in tensor["values"]]
         return ParseDict(document, GetMessageClass(method.input_type)())
     except (ParseError, TypeError, ValueError) as error:
         raise InvalidInput("BAD_MESSAGE", f"That is not a {method.input_type.name}: {str(error)[:200]}") from None
 
 
-def _real(value: Any) -> Any:
-    if value is None or value != value:
+def _to_protobuf_float(value: Any) -> Any:
+    """Protobuf's JSON writes NaN and the infinities as strings, and allows no null in a list, so null becomes NaN."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return "NaN"
     return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(value, value)
 
 
-async def _chunks(first: Any, request: web.Request) -> AsyncIterator[Any]:
+async def _upload_chunks(first: Any, request: web.Request) -> AsyncIterator[Any]:
     yield first
     async for data in request.content.iter_chunked(CHUNK_BYTES):
         yield type(first)(data=data)

@@ -1,5 +1,6 @@
 """Triton's `generate` and `generate_stream` routes."""
 
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
@@ -24,40 +25,55 @@ class Generation:
         return [web.post(f"{model}/generate{{stream:(_stream)?}}", self._generate) for model in MODEL_PATHS]
 
     async def _generate(self, request: web.Request) -> web.StreamResponse:
-        document, model = json_document(await request.read()), named_model(request)
-        id, parameters = document.pop("id", ""), document.pop("parameters", None) or {}
+        document = json_document(await request.read())
+        request_id = document.pop("id", "")
+        parameters = document.pop("parameters", None) or {}
         if not isinstance(parameters, dict):
             raise InvalidInput("BAD_MESSAGE", "parameters must be an object.")
-        asked = generate_request({**parameters, **document})
-        asked.model = f"{model.name}:{model.version}" if model.version else model.name
-        async with aclosing(self._servicer.Generate(asked)) as replies:
-            first = await anext(replies)  # Before the status is sent, so that a bad request gets a proper one.
-            if not request.match_info["stream"]:
-                async for reply in replies:
-                    append_reply(first, reply)
-                return json_reply(_document(first, id))
-            response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
-            await response.prepare(request)
-            try:
-                await response.write(_event(_document(first, id)))
-                async for reply in replies:
-                    await response.write(_event(_document(reply, id)))
-            except ConnectionError:
-                pass
-            except Exception as error:
-                await response.write(_event({"error": public(error).message}))
-            return response
+        message = generate_request({**parameters, **document})  # A parameter may be given in either place.
+        model = named_model(request)
+        message.model = f"{model.name}:{model.version}" if model.version else model.name
+        async with aclosing(self._servicer.Generate(message)) as replies:
+            # The first reply is awaited before any headers are sent, so that a bad request gets an HTTP error status.
+            first = await anext(replies)
+            if request.match_info["stream"]:
+                return await _stream_events(request, first, replies, request_id)
+            async for reply in replies:
+                append_reply(first, reply)
+            return json_reply(_document(first, request_id))
 
 
-def _document(reply: GenerateResponse, id: Any) -> dict[str, Any]:
-    more = {
-        "id": id,
-        "tokens": list(map(to_dict, reply.tokens)),
-        "finish_reason": reply.finish_reason and finish_reason(reply),
+async def _stream_events(
+    request: web.Request, first: GenerateResponse, rest: AsyncIterator[GenerateResponse], request_id: Any
+) -> web.StreamResponse:
+    """Sends each reply as a server-sent event."""
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+    await response.prepare(request)
+    try:
+        await response.write(_event(_document(first, request_id)))
+        async for reply in rest:
+            await response.write(_event(_document(reply, request_id)))
+    except ConnectionError:
+        pass
+    except Exception as error:
+        await response.write(_event({"error": public(error).message}))
+    return response
+
+
+def _document(reply: GenerateResponse, request_id: Any) -> dict[str, Any]:
+    document: dict[str, Any] = {
+        "model_name": reply.model,
+        "model_version": str(reply.version),
+        "text_output": reply.text,
     }
-    document = {"model_name": reply.model, "model_version": str(reply.version), "text_output": reply.text}
-    warnings = {"warnings": list(map(to_dict, reply.warnings))}
-    return document | {key: value for key, value in more.items() if value} | warnings
+    if request_id:
+        document["id"] = request_id
+    if reply.tokens:
+        document["tokens"] = [to_dict(token) for token in reply.tokens]
+    if reply.finish_reason:
+        document["finish_reason"] = finish_reason(reply)
+    document["warnings"] = [to_dict(warning) for warning in reply.warnings]
+    return document
 
 
 def _event(document: dict[str, Any]) -> bytes:

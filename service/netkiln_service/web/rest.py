@@ -15,8 +15,13 @@ from netkiln_service.servicers.inference import Inference, parsed
 from netkiln_service.servicers.inference_tensors import WARNINGS_PARAMETER
 from netkiln_service.serving.callers import ask
 
-HEAD_SIZE = "Inference-Header-Content-Length"
+# With binary tensors, a body is JSON followed by the tensors' raw bytes, and this header gives the size of the JSON.
+JSON_SIZE_HEADER = "Inference-Header-Content-Length"
 MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
+# The field of an InferParameter that holds each type of JSON value.
+_PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+# The key under which `_read_outputs` says whether outputs that the request does not name are sent as binary.
+_OTHER_OUTPUTS = ""
 
 
 def json_reply(document: object, status: int = 200) -> web.Response:
@@ -42,8 +47,12 @@ class Rest:
             web.post("/v2/repository/index", self._index),
         ]
         for model in MODEL_PATHS:
-            routes += [web.post(f"{model}/infer", self._infer), web.get(f"{model}/ready", self._ready)]
-            routes += [web.get(model, self._metadata), web.get(f"{model}/config", self._config)]
+            routes += [
+                web.post(f"{model}/infer", self._infer),
+                web.get(f"{model}/ready", self._ready),
+                web.get(model, self._metadata),
+                web.get(f"{model}/config", self._config),
+            ]
         return routes
 
     async def _server(self, request: web.Request) -> web.Response:
@@ -53,13 +62,13 @@ class Rest:
         return json_reply({request.match_info["state"]: True})
 
     async def _index(self, request: web.Request) -> web.Response:
-        ready = json_document(await request.read() or b"{}").get("ready") is True
-        return json_reply(
-            to_dict(await self._servicer.RepositoryIndex(pb.RepositoryIndexRequest(ready=ready)))["models"]
-        )
+        document = json_document(await request.read() or b"{}")
+        index = await self._servicer.RepositoryIndex(pb.RepositoryIndexRequest(ready=document.get("ready") is True))
+        return json_reply(to_dict(index)["models"])
 
     async def _ready(self, request: web.Request) -> web.Response:
-        if not (await self._servicer.ModelReady(named_model(request))).ready:
+        reply = await self._servicer.ModelReady(named_model(request))
+        if not reply.ready:
             raise NotFound("MODEL_NOT_READY", "The model is unknown, or cannot be loaded.")
         return json_reply({"name": request.match_info["name"], "ready": True})
 
@@ -67,32 +76,39 @@ class Rest:
         return json_reply(to_dict(await self._servicer.ModelMetadata(named_model(request))))
 
     async def _config(self, request: web.Request) -> web.Response:
-        return json_reply(to_dict((await self._servicer.ModelConfig(named_model(request))).config))
+        reply = await self._servicer.ModelConfig(named_model(request))
+        return json_reply(to_dict(reply.config))
 
     async def _infer(self, request: web.Request) -> web.Response:
-        body, named = await request.read(), named_model(request)
-        form = pb.ModelInferRequest(model_name=named.name, model_version=named.version)
+        body = await request.read()
+        model = named_model(request)
+        message = pb.ModelInferRequest(model_name=model.name, model_version=model.version)
         try:
-            if not 0 <= (head_bytes := int(request.headers.get(HEAD_SIZE, len(body)))) <= len(body):
-                raise ValueError(f"{HEAD_SIZE} does not fit the body")
-            document = json_document(body[:head_bytes])
-            raw = _read_inputs(form, document, memoryview(body)[head_bytes:])
-            binary = _read_outputs(form, document)
+            json_bytes = int(request.headers.get(JSON_SIZE_HEADER, len(body)))
+            if not 0 <= json_bytes <= len(body):
+                raise ValueError(f"{JSON_SIZE_HEADER} does not fit the body")
+            document = json_document(body[:json_bytes])
+            raw_inputs = _read_inputs(message, document, memoryview(body)[json_bytes:])
+            is_binary = _read_outputs(message, document)
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
             raise InvalidInput("BAD_MESSAGE", f"The body is not an inference request: {cause}.") from None
-        reply = await ask(self._servicer.predictor.submit, parsed(form, raw))
-        return _write(pb.ModelInferResponse.FromString(reply), binary)
+        reply = await ask(self._servicer.predictor.submit, parsed(message, raw_inputs))
+        return _http_response(pb.ModelInferResponse.FromString(reply), is_binary)
 
 
 def named_model(request: web.Request) -> pb.ModelReadyRequest:
-    name, version = (request.match_info.get(key, "").encode(errors="replace").decode() for key in ("name", "version"))
+    """The model's name and version in the request's path."""
+    # A path that is not valid UTF-8 is decoded with lone surrogates, which protobuf refuses.
+    name = request.match_info.get("name", "").encode(errors="replace").decode()
+    version = request.match_info.get("version", "").encode(errors="replace").decode()
     return pb.ModelReadyRequest(name=name, version=version)
 
 
 def json_document(text: bytes) -> dict[str, Any]:
     try:
-        if isinstance(document := _parse_json(text), dict):
+        document = _parse_json(text)
+        if isinstance(document, dict):
             return document
         cause = "it is not an object"
     except (ValueError, RecursionError) as error:
@@ -101,7 +117,7 @@ def json_document(text: bytes) -> dict[str, Any]:
 
 
 def _parse_json(text: bytes) -> Any:
-    """Python and JavaScript clients write NaN and Infinity, which only the slower parser takes."""
+    """Parses with orjson, or with the slower json module if the text has NaN or Infinity, which orjson refuses."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
@@ -114,33 +130,36 @@ def _parameter(owner: dict[str, Any], name: str, default: Any = None) -> Any:
     return (owner.get("parameters") or {}).get(name, default)
 
 
-def _read_inputs(form: pb.ModelInferRequest, document: dict[str, Any], binary: memoryview) -> list[bytes]:
-    form.id, raw = document.get("id") or "", []
+def _read_inputs(message: pb.ModelInferRequest, document: dict[str, Any], binary: memoryview) -> list[bytes]:
+    """Fills in the message's id, parameters and inputs, and returns each input's elements as raw bytes."""
+    message.id = document.get("id") or ""
     for name, value in (document.get("parameters") or {}).items():
-        if kind := {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}.get(
-            type(value)
-        ):
-            setattr(form.parameters[name], kind, value)
+        if field := _PARAMETER_FIELDS.get(type(value)):
+            setattr(message.parameters[name], field, value)
+    raw_inputs = []
     for given in document["inputs"]:
-        tensor = form.inputs.add(name=given["name"], datatype=given["datatype"], shape=given["shape"])
+        tensor = message.inputs.add(name=given["name"], datatype=given["datatype"], shape=given["shape"])
         check_datatype(tensor.datatype)
-        if (size_bytes := _parameter(given, "binary_data_size")) is None:
-            raw.append(to_bytes(_elements(given["data"], tensor.datatype, tensor.name), tensor.datatype))
+        size_bytes = _parameter(given, "binary_data_size")
+        if size_bytes is None:
+            elements = _array_from_json(given["data"], tensor.datatype, tensor.name)
+            raw_inputs.append(to_bytes(elements, tensor.datatype))
         elif 0 <= size_bytes <= len(binary):
-            raw.append(bytes(binary[:size_bytes]))
+            raw_inputs.append(bytes(binary[:size_bytes]))
             binary = binary[size_bytes:]
         else:
             raise ValueError(f"the binary_data_size of {tensor.name!r} does not fit the body")
     if binary:
         raise ValueError(f"{len(binary):,} bytes belong to no input")
-    return raw
+    return raw_inputs
 
 
-def _elements(data: Any, datatype: str, name: str) -> Array:
-    """JSON's lists may be flat or nested. A null is a missing value: NaN among real numbers, and empty among texts."""
+def _array_from_json(data: Any, datatype: str, name: str) -> Array:
+    """Takes flat or nested lists. A null is a missing value, which becomes NaN for floats and "" for strings."""
     if datatype.startswith(("FP", "BF")):
         return cast(np.array(data, np.float64), datatype, name)
-    items = np.array(data, object)  # NumPy's own choice would pad text, and make some 64-bit integers real.
+    # The dtype that NumPy would infer pads strings to one length, and turns some 64-bit integers into floats.
+    items = np.array(data, object)
     if datatype == "BYTES":
         return np.where(_is_missing(items), "", items)
     if not all(isinstance(item, int | float) and item % 1 == 0 for item in items.flat):
@@ -150,27 +169,30 @@ def _elements(data: Any, datatype: str, name: str) -> Array:
 
 
 def _is_missing(items: Array) -> Any:
+    """Where the items are None or NaN, which is the only value that differs from itself."""
     return (items == None) | (items != items)  # noqa: E711
 
 
-def _read_outputs(form: pb.ModelInferRequest, document: dict[str, Any]) -> dict[str, bool]:
-    """Whether to send each output as binary; under "", whether to send the others so."""
-    binary = {"": bool(_parameter(document, "binary_data_output"))}
+def _read_outputs(message: pb.ModelInferRequest, document: dict[str, Any]) -> dict[str, bool]:
+    """Fills in the message's requested outputs, and returns whether to send each as binary, by its name."""
+    binary_by_default = bool(_parameter(document, "binary_data_output"))
+    is_binary = {_OTHER_OUTPUTS: binary_by_default}
     for wanted in document.get("outputs") or ():
-        output = form.outputs.add(name=wanted["name"])
-        if count := _parameter(wanted, "classification"):
-            output.parameters["classification"].int64_param = count
-        binary[output.name] = bool(_parameter(wanted, "binary_data", binary[""]))
-    return binary
+        output = message.outputs.add(name=wanted["name"])
+        if top_classes := _parameter(wanted, "classification"):
+            output.parameters["classification"].int64_param = top_classes
+        is_binary[output.name] = bool(_parameter(wanted, "binary_data", binary_by_default))
+    return is_binary
 
 
-def _write(reply: pb.ModelInferResponse, binary: dict[str, bool]) -> web.Response:
-    outputs, tail = [], []
+def _http_response(reply: pb.ModelInferResponse, is_binary: dict[str, bool]) -> web.Response:
+    outputs = []
+    binary_parts = []
     for tensor, data in zip(reply.outputs, reply.raw_output_contents, strict=True):
         output: dict[str, Any] = {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
-        if binary.get(tensor.name, binary[""]):
+        if is_binary.get(tensor.name, is_binary[_OTHER_OUTPUTS]):
             output["parameters"] = {"binary_data_size": len(data)}
-            tail.append(data)
+            binary_parts.append(data)
         else:
             flat = from_bytes(data, tensor.datatype, tensor.shape).ravel()
             output["data"] = [item.decode() for item in flat] if tensor.datatype == "BYTES" else flat
@@ -180,9 +202,9 @@ def _write(reply: pb.ModelInferResponse, binary: dict[str, bool]) -> web.Respons
         "model_version": reply.model_version,
         "id": reply.id,
         "outputs": outputs,
-        "warnings": orjson.Fragment(reply.parameters[WARNINGS_PARAMETER].string_param or "[]"),
+        "warnings": orjson.Fragment(reply.parameters[WARNINGS_PARAMETER].string_param or "[]"),  # Already JSON.
     }
-    head = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
-    if not tail:
-        return web.Response(body=head, content_type="application/json")
-    return web.Response(body=b"".join([head, *tail]), headers={HEAD_SIZE: str(len(head))})
+    json_part = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+    if not binary_parts:
+        return web.Response(body=json_part, content_type="application/json")
+    return web.Response(body=b"".join([json_part, *binary_parts]), headers={JSON_SIZE_HEADER: str(len(json_part))})
