@@ -15,7 +15,7 @@ def inspected(content):
     return inspect(load_whole(content), content)
 
 
-def cause(content):
+def unbatched_because(content):
     return inspected(content)[0].unbatched_because
 
 
@@ -41,7 +41,7 @@ class Recurrent(nn.LSTM):
         return super().forward(x)[0][:, -1]
 
 
-APART = {
+INDEPENDENT_ROWS = {
     "mlp": (nn.Sequential(nn.Linear(4, 5), nn.LayerNorm(5), nn.GELU(), nn.Dropout(), nn.Softmax(1)), 4),
     "cnn": (nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.BatchNorm2d(2), nn.Flatten()), 1, 8, 8),
     "view": (lambda x: x.view(x.size(0), -1).mean(1), 2, 5),
@@ -50,7 +50,7 @@ APART = {
     "lstm": (Recurrent(3, 4, batch_first=True), 5, 3),
     "transposed-twice": (lambda x: x.T.exp().T, 5),
 }
-MIXED = {
+MIXED_ROWS = {
     "centred": (lambda x: x - x.mean(0), 5),
     "scaled-by-the-largest": (lambda x: x / x.max().clamp(min=1e6), 5),
     "softmax-over-rows": (lambda x: x.softmax(0), 5),
@@ -70,14 +70,14 @@ MIXED = {
 }
 
 
-@pytest.mark.parametrize("name", APART)
+@pytest.mark.parametrize("name", INDEPENDENT_ROWS)
 def test_usual_networks_are_merged(name):
-    assert cause(exported(*APART[name])) == ""
+    assert unbatched_because(exported(*INDEPENDENT_ROWS[name])) == ""
 
 
-@pytest.mark.parametrize("name", MIXED)
-def test_anything_that_lets_rows_meet_is_not(name):
-    assert cause(exported(*MIXED[name]))
+@pytest.mark.parametrize("name", MIXED_ROWS)
+def test_graphs_that_mix_rows_are_not_merged(name):
+    assert unbatched_because(exported(*MIXED_ROWS[name]))
 
 
 @pytest.mark.parametrize(
@@ -103,10 +103,10 @@ def test_anything_that_lets_rows_meet_is_not(name):
     ids=range(7),
 )
 def test_the_cause_is_named(content, words):
-    assert words in cause(content)
+    assert words in unbatched_because(content)
 
 
-def external(place):
+def model_with_external_data(place):
     model = onnx.load_from_string(COUNTER)
     tensor = onnx.TensorProto(name="secret", data_type=2, dims=[8], data_location=1)
     tensor.external_data.add(key="location", value="pyproject.toml")
@@ -124,7 +124,7 @@ def external(place):
 @pytest.mark.parametrize("place", ["weights", "attribute", "subgraph", "function", "sparse"])
 def test_external_data_is_refused_wherever_it_hides(place):
     with refused("EXTERNAL_DATA", "'secret'"):
-        inspected(external(place))
+        inspected(model_with_external_data(place))
 
 
 @pytest.mark.parametrize(

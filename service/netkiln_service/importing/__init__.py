@@ -14,12 +14,12 @@ from netkiln_core.system.processes import start_child, stop_child
 from netkiln_core.system.settings import Settings
 
 TIMEOUT_S = 300
-_AT_ONCE = Semaphore(2)
+_CONCURRENT_CHECKS = Semaphore(2)
 
 
 def check_in_subprocess(file: BinaryIO, settings: Settings) -> tuple[Manifest, dict[str, bytes]]:
-    """The version's manifest and files."""
-    with _AT_ONCE, TemporaryDirectory(prefix="netkiln-import-") as name:
+    """Checks an ONNX file or a bundle, and returns the new version's manifest and files. See __main__.py."""
+    with _CONCURRENT_CHECKS, TemporaryDirectory(prefix="netkiln-import-") as name:
         folder = Path(name)
         with (folder / "upload").open("wb") as copy:
             shutil.copyfileobj(file, copy)
@@ -31,7 +31,8 @@ def check_in_subprocess(file: BinaryIO, settings: Settings) -> tuple[Manifest, d
         finally:
             stop_child(child, 0)
         if (folder / "refusal").exists():
-            raise InvalidInput(*json.loads((folder / "refusal").read_text()))
+            reason, message = json.loads((folder / "refusal").read_text())
+            raise InvalidInput(reason, message)
         if child.returncode:
             raise InvalidInput("BAD_MODEL", "The model crashed the process that checked it; see the server's log.")
         manifest = Manifest.FromString((folder / "manifest").read_bytes())

@@ -1,4 +1,7 @@
-"""The process that checks an upload. It reads the file "upload" in a given folder, and writes its findings there."""
+"""The process that checks an uploaded model. Its argument is a folder that holds the file "upload".
+
+It writes either "refusal", with an error's reason and message as JSON, or "manifest" and the folder "version".
+"""
 
 import json
 import sys
@@ -21,7 +24,8 @@ def check_upload(path: Path) -> tuple[Manifest, dict[str, bytes]]:
             return check_bundled(*read_bundle(file))
     if path.stat().st_size > MAX_GRAPH_BYTES:
         raise OverLimit("DATA_TOO_LARGE", f"The file has more than {MAX_GRAPH_BYTES:,} bytes, which is the limit.")
-    model = load_whole(content := path.read_bytes())
+    content = path.read_bytes()
+    model = load_whole(content)
     if needs_preprocessing(model):
         raise InvalidInput(
             "NEEDS_BUNDLE",

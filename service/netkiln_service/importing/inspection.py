@@ -15,18 +15,19 @@ from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln_core.runtime.sessions import Session
 from netkiln_service.importing.independence import why_rows_depend
 
-_RENAMED = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT": "FP32", "DOUBLE": "FP64", "STRING": "BYTES"}
+# The datatypes whose names in the Open Inference Protocol differ from ONNX's.
+_PROTOCOL_DATATYPES = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT": "FP32", "DOUBLE": "FP64", "STRING": "BYTES"}
 
 
 def load_whole(content: bytes) -> onnx.ModelProto:
-    """Refuses a graph that would read other files."""
+    """Parses an ONNX file. Refuses one with external data, which would be read from other files on the server."""
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError:
         raise InvalidInput("BAD_MODEL", "The file is not an ONNX model, or it is damaged or cut short.") from None
     if not model.graph.output:
         raise InvalidInput("BAD_MODEL", "The file is not an ONNX model, or its graph has no outputs.")
-    for tensor in _tensors(model):
+    for tensor in _all_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
             raise InvalidInput(
                 "EXTERNAL_DATA",
@@ -37,70 +38,96 @@ def load_whole(content: bytes) -> onnx.ModelProto:
 
 
 def inspect(model: onnx.ModelProto, content: bytes) -> tuple[Manifest, dict[str, bytes]]:
-    """The version's manifest and files: `content`, and the graph to serve if that must differ from it."""
+    """The manifest and files of a version for `model`, which was parsed from `content`. This modifies `model`.
+
+    The files are `content` itself, and an adapted graph to serve if the original has BF16 inputs or outputs.
+    """
     graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer} | {one.values.name for one in graph.sparse_initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
+    inputs = _inputs_without_weights(graph)
     if not inputs:
         raise InvalidInput("BAD_MODEL", "The model has no inputs.")
-    manifest = Manifest(inputs=map(_info, inputs), outputs=map(_info, graph.output))
+    manifest = Manifest(inputs=map(_tensor_info, inputs), outputs=map(_tensor_info, graph.output))
     manifest.parameters = sum(math.prod(tensor.dims) for tensor in graph.initializer)
-    served = model.SerializeToString() if _widen_bf16(graph, inputs) else None
-    Session(served or content)
+    files = {GRAPH_FILE: content}
+    if _cast_bf16_at_boundary(graph, inputs):
+        files[SERVED_FILE] = model.SerializeToString()
+    Session(files.get(SERVED_FILE, content))  # Raises if onnxruntime cannot load the graph.
     manifest.unbatched_because = why_rows_depend(model, manifest)
-    # A loop can run for any time, and a whole number can be the size of a tensor.
-    takes_counts = any(info.datatype in ("INT32", "INT64") for info in manifest.inputs)
-    loops = model.functions or any(node.op_type in ("If", "Loop", "NonMaxSuppression") for node in graph.node)
-    manifest.cost_varies = bool(manifest.unbatched_because and (takes_counts or loops))
-    return manifest, {GRAPH_FILE: content, **({SERVED_FILE: served} if served else {})}
+    manifest.cost_varies = bool(manifest.unbatched_because) and _cost_may_depend_on_values(model, manifest)
+    return manifest, files
 
 
-def _tensors(message: Message) -> Iterator[TensorProto]:
-    """Wherever they are: in attributes, subgraphs, functions and sparse tensors too."""
+def _inputs_without_weights(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Older exporters list the weights among a graph's inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return [value for value in graph.input if value.name not in weights]
+
+
+def _cost_may_depend_on_values(model: onnx.ModelProto, manifest: Manifest) -> bool:
+    """A loop can run for any time, and an integer input may set the size of a tensor."""
+    has_integer_input = any(info.datatype in ("INT32", "INT64") for info in manifest.inputs)
+    has_control_flow = any(node.op_type in ("If", "Loop", "NonMaxSuppression") for node in model.graph.node)
+    return has_integer_input or has_control_flow or bool(model.functions)
+
+
+def _all_tensors(message: Message) -> Iterator[TensorProto]:
+    """Every tensor at any depth, including those in attributes, subgraphs, functions and sparse tensors."""
     if isinstance(message, TensorProto):
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from _tensors(inner)
+            children = [value] if isinstance(value, Message) else value
+            for child in children:
+                yield from _all_tensors(child)
 
 
-def _info(value: onnx.ValueInfoProto) -> TensorInfo:
+def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
     tensor = value.type.tensor_type
-    name = TensorProto.DataType.Name(tensor.elem_type) if tensor.elem_type in TensorProto.DataType.values() else "?"
-    if (datatype := _RENAMED.get(name, name)) not in HELD_AS:
-        kind = str(value.type.WhichOneof("value")).removesuffix("_type")
-        hint = " With skl2onnx, export with options={'zipmap': False}." if kind == "sequence" else ""
-        raise InvalidInput(
-            "BAD_MODEL",
-            f"{value.name!r} is a {name + ' ' if kind == 'tensor' else ''}{kind}, which the protocols cannot carry. "
-            f"Inputs and outputs must be tensors of {', '.join(HELD_AS)}.{hint}",
-        )
+    is_known_type = tensor.elem_type in TensorProto.DataType.values()
+    onnx_datatype = TensorProto.DataType.Name(tensor.elem_type) if is_known_type else "?"
+    datatype = _PROTOCOL_DATATYPES.get(onnx_datatype, onnx_datatype)
+    if datatype not in HELD_AS:
+        raise _unsupported_type(value, onnx_datatype)
     shape = [axis.dim_value if axis.dim_value > 0 else -1 for axis in tensor.shape.dim]
     return TensorInfo(name=value.name, datatype=datatype, shape=shape, any_shape=not tensor.HasField("shape"))
 
 
-def _widen_bf16(graph: onnx.GraphProto, inputs: list[onnx.ValueInfoProto]) -> bool:
-    """NumPy has no BF16, so the served graph takes and gives FP32 there, and casts. Says whether it changed."""
-    ends = [value for value in [*inputs, *graph.output] if value.type.tensor_type.elem_type == TensorProto.BFLOAT16]
-    inner = {value.name: f"{value.name}/bf16" for value in ends}
-    _rename(graph, inner)
-    for value in ends:
+def _unsupported_type(value: onnx.ValueInfoProto, onnx_datatype: str) -> InvalidInput:
+    container = str(value.type.WhichOneof("value")).removesuffix("_type")  # Such as "tensor", "sequence" or "map".
+    description = f"{onnx_datatype} tensor" if container == "tensor" else container
+    hint = " With skl2onnx, export with options={'zipmap': False}." if container == "sequence" else ""
+    return InvalidInput(
+        "BAD_MODEL",
+        f"{value.name!r} is a {description}, which the protocols cannot carry. "
+        f"Inputs and outputs must be tensors of {', '.join(HELD_AS)}.{hint}",
+    )
+
+
+def _cast_bf16_at_boundary(graph: onnx.GraphProto, inputs: list[onnx.ValueInfoProto]) -> bool:
+    """Makes BF16 inputs and outputs FP32 by adding casts, since NumPy has no BF16. Returns whether there were any."""
+    boundary = [*inputs, *graph.output]
+    bf16_values = [value for value in boundary if value.type.tensor_type.elem_type == TensorProto.BFLOAT16]
+    inner_names = {value.name: f"{value.name}/bf16" for value in bf16_values}
+    _rename_values(graph, inner_names)
+    for value in bf16_values:
         value.type.tensor_type.elem_type = TensorProto.FLOAT
-    for name, renamed in inner.items():
-        if any(value.name == name for value in inputs):
-            graph.node.insert(0, onnx.helper.make_node("Cast", [name], [renamed], to=TensorProto.BFLOAT16))
+    input_names = {value.name for value in inputs}
+    for name, inner_name in inner_names.items():
+        if name in input_names:
+            graph.node.insert(0, onnx.helper.make_node("Cast", [name], [inner_name], to=TensorProto.BFLOAT16))
         else:
-            graph.node.append(onnx.helper.make_node("Cast", [renamed], [name], to=TensorProto.FLOAT))
-    return bool(ends)
+            graph.node.append(onnx.helper.make_node("Cast", [inner_name], [name], to=TensorProto.FLOAT))
+    return bool(bf16_values)
 
 
-def _rename(graph: Any, names: dict[str, str]) -> None:
+def _rename_values(graph: Any, new_names: dict[str, str]) -> None:
+    """Renames values where nodes use them, in subgraphs too. The graph's own inputs and outputs keep their names."""
     for node in graph.node:
-        for listed in (node.input, node.output):
-            listed[:] = [names.get(name, name) for name in listed]
+        node.input[:] = [new_names.get(name, name) for name in node.input]
+        node.output[:] = [new_names.get(name, name) for name in node.output]
         for attribute in node.attribute:
-            _rename(attribute.g, names)
+            _rename_values(attribute.g, new_names)
     for value in graph.value_info:
-        value.name = names.get(value.name, value.name)
+        value.name = new_names.get(value.name, value.name)
