@@ -7,7 +7,9 @@ from typing import Any, Self
 
 from netkiln.client import predicting, streaming, uploads
 from netkiln.client.channels import Channel, File
-from netkiln.client.handles import AsyncJob, AsyncModel, ModelFacts, check_writable
+from netkiln.client.downloads import check_writable
+from netkiln.client.jobs import AsyncJob
+from netkiln.client.models import AsyncModel, ModelFacts
 from netkiln.client.results import Generation, Prediction, Predictions
 from netkiln.client.uploads import Data, OnProgress
 from netkiln.protocol.names import DEFAULT_ALIAS, check_name, is_uri, output_format

@@ -6,7 +6,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from netkiln.client.asynchronous import AsyncClient
 from netkiln.client.channels import BlockingChannel, File
-from netkiln.client.handles import AsyncJob, AsyncModel, JobFacts, ModelFacts
+from netkiln.client.jobs import AsyncJob, JobFacts
+from netkiln.client.models import AsyncModel, ModelFacts
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,18 +1,15 @@
-"""Jobs and model versions as objects."""
+"""A job as an object that can be followed, waited for and cancelled."""
 
 import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from netkiln.client import predicting, streaming
 from netkiln.client.channels import Channel
-from netkiln.client.results import Generation, Prediction, Predictions
+from netkiln.client.downloads import check_writable, save_stream
+from netkiln.client.models import AsyncModel
 from netkiln.errors import (
-    AlreadyExists,
-    FailedPrecondition,
     InvalidInput,
     JobFailed,
     NetkilnError,
@@ -20,9 +17,7 @@ from netkiln.errors import (
     Unavailable,
 )
 from netkiln.protocol.names import output_format
-from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE
-from netkiln.v1 import jobs_pb2, models_pb2
-from netkiln.v1.predictions_pb2 import GenerateResponse
+from netkiln.v1 import jobs_pb2
 from netkiln.v1.warnings_pb2 import ResultWarning
 
 # How long a watcher waits for a server that has gone away, as it does in a restart.
@@ -53,37 +48,6 @@ class JobFacts:
 
     def __repr__(self) -> str:
         return f"<netkiln job {self.id} {self.state}>"
-
-
-class ModelFacts:
-    record: models_pb2.ModelVersion
-
-    @property
-    def name(self) -> str:
-        return self.record.name
-
-    @property
-    def version(self) -> int:
-        return self.record.version
-
-    @property
-    def classes(self) -> list[str]:
-        return list(self.record.manifest.classes)
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        """On the validation rows."""
-        return dict(self.record.manifest.metrics)
-
-    @property
-    def warnings(self) -> list[ResultWarning]:
-        return list(self.record.warnings)
-
-    def __str__(self) -> str:
-        return f"{self.name}:{self.version}"
-
-    def __repr__(self) -> str:
-        return f"<netkiln model {self}>"
 
 
 class AsyncJob(JobFacts):
@@ -138,9 +102,11 @@ class AsyncJob(JobFacts):
         check_writable(path, overwrite)
         if self.record.batch.format not in ("", output_format(os.fspath(path))):
             raise InvalidInput("BAD_NAME", f"The output of {self.id} is .{self.record.batch.format}. Name the file so.")
-        await _save(self._channel, "Jobs.DownloadResult", jobs_pb2.DownloadResultRequest(id=self.id), path, overwrite)
+        await save_stream(
+            self._channel, "Jobs.DownloadResult", jobs_pb2.DownloadResultRequest(id=self.id), path, overwrite
+        )
 
-    async def wait(self, timeout_s: float | None = None) -> "AsyncModel":
+    async def wait(self, timeout_s: float | None = None) -> AsyncModel:
         """Like `finish`, but returns the exact version that the job made or scored."""
         result = await self.finish(timeout_s)
         return await AsyncModel.find(self._channel, f"{result.model}:{result.version}")
@@ -155,72 +121,3 @@ class AsyncJob(JobFacts):
 
     async def delete(self) -> None:
         await self._channel.call("Jobs.Delete", jobs_pb2.DeleteJobRequest(id=self.id))
-
-
-class AsyncModel(ModelFacts):
-    def __init__(self, channel: Channel, record: models_pb2.ModelVersion) -> None:
-        self._channel = channel
-        self.record = record
-
-    @classmethod
-    async def find(cls, channel: Channel, model: str) -> Self:
-        return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
-
-    async def predict(
-        self,
-        inputs: Any,
-        *,
-        embedding: bool = False,
-        top: int = 0,
-        beams: int = 0,
-        encoding: str = "",
-        timeout_s: float | None = None,
-    ) -> Predictions:
-        """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
-        return await predicting.predict(
-            self._channel, str(self), inputs, timeout_s, encoding, embedding=embedding, top=top, beams=beams
-        )
-
-    def predict_stream(self, /, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
-        """As the client's call of that name."""
-        return streaming.predict_stream(self._channel, str(self), rows, **options)
-
-    def stream(self, /, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
-        """Text for a prompt or a media file, in pieces. `settings` are fields of GenerateRequest, and `timeout_s`."""
-        return predicting.stream(self._channel, str(self), prompt, **settings)
-
-    async def generate(self, /, prompt: Any = "", **settings: Any) -> Generation:
-        """The same, whole."""
-        return await predicting.generate(self._channel, str(self), prompt, **settings)
-
-    async def export(self, path: str | os.PathLike[str], file: str = "") -> None:
-        """Saves the graph, or another `file` of the version. A `path` that ends in .kiln gets the whole version.
-
-        `path` is replaced only once all has arrived.
-        """
-        file = file or (BUNDLE_FILE if os.fspath(path).lower().endswith(".kiln") else GRAPH_FILE)
-        await _save(self._channel, "Models.Download", models_pb2.DownloadModelRequest(model=str(self), file=file), path)
-
-
-def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
-    if not (target := Path(path).expanduser()).parent.is_dir():
-        raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: there is no folder {target.parent}.")
-    if not overwrite and os.path.lexists(target):
-        raise AlreadyExists("OUTPUT_EXISTS", f"{target} exists. Name another output, or allow it with --overwrite.")
-
-
-async def _save(
-    channel: Channel, method: str, request: Any, path: str | os.PathLike[str], overwrite: bool = True
-) -> None:
-    target = Path(path).expanduser()
-    partial = target.parent / f".{target.name}.{os.getpid()}.partial"
-    try:
-        with partial.open("wb") as output:
-            async for chunk in channel.stream(method, request):
-                output.write(chunk.data)
-        check_writable(target, overwrite)
-        partial.replace(target)
-    except OSError as error:
-        raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: {error.strerror}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
