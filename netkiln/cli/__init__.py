@@ -5,7 +5,7 @@ import warnings
 
 import click
 
-from netkiln.cli import batch, datasets, demo, jobs, models, operating, predictions, servers, training
+from netkiln.cli import batch, datasets, demo, jobs, keys, maintenance, models, predictions, servers, training
 from netkiln.cli.command import Group
 from netkiln.errors import NetkilnWarning
 
@@ -31,7 +31,7 @@ for command in (
         predictions.generate,
         batch.batch,
     ),
-    *(datasets.datasets, jobs.jobs, models.models, operating.keys, operating.doctor, operating.migrate),
+    *(datasets.datasets, jobs.jobs, models.models, keys.keys, maintenance.doctor, maintenance.migrate),
 ):
     netkiln.add_command(command)
 

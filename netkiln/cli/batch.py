@@ -7,9 +7,9 @@ import click
 
 from netkiln.cli.command import client_command
 from netkiln.cli.jobs import job_document, watch_to_end
+from netkiln.cli.options import detach_option, encoding_option
 from netkiln.cli.output import show
 from netkiln.cli.progress import note, uploading
-from netkiln.cli.training import detach_option, encoding_option
 
 if TYPE_CHECKING:
     from netkiln import Client

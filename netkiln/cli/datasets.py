@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import click
 
 from netkiln.cli.command import Group, client_command
-from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
+from netkiln.cli.options import encoding_option, limit_option
+from netkiln.cli.output import local_time, plain, show, show_record, table
 from netkiln.cli.progress import uploading
-from netkiln.cli.training import encoding_option
 
 if TYPE_CHECKING:
     from netkiln import Client

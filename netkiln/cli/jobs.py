@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import Group, client_command, wants_json
-from netkiln.cli.output import (
-    class_lines,
-    limit_option,
-    local_time,
-    plain,
-    show,
-    show_record,
-    table,
-)
+from netkiln.cli.options import limit_option
+from netkiln.cli.output import class_lines, local_time, plain, show, show_record, table
 from netkiln.cli.progress import follow, progress_text
 from netkiln.errors import listing
 from netkiln.protocol.metric_text import HEADLINE_METRICS, metrics_text
@@ -39,6 +32,13 @@ def watch_to_end(job: "Job") -> None:
         show(job_document(job))
     job.finish()
     show(job_document(job), *_outcome(job))
+
+
+def conclude(job: "Job", detach: bool) -> None:
+    if detach:
+        show(job_document(job), job.id)
+    else:
+        watch_to_end(job)
 
 
 def not_default(name: str, version: int) -> str:

@@ -8,10 +8,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import Group, client_command
-from netkiln.cli.jobs import not_default
-from netkiln.cli.output import limit_option, local_time, plain, show, show_record, table
+from netkiln.cli.jobs import conclude, not_default
+from netkiln.cli.options import (
+    detach_option,
+    encoding_option,
+    labels_option,
+    limit_option,
+    promote_option,
+    split_option,
+)
+from netkiln.cli.output import local_time, plain, show, show_record, table
 from netkiln.cli.progress import note, uploading
-from netkiln.cli.training import conclude, detach_option, encoding_option, labels_option, promote_option, split_option
 from netkiln.protocol.metric_text import headline
 from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
 from netkiln.protocol.version_files import BUNDLE_FILE, DECODER_FILE, GRAPH_FILE, MANIFEST_FILE, WEIGHTS_FILE

@@ -7,8 +7,6 @@ import click
 
 from netkiln.cli.command import print_json, print_warning, printable, wants_json
 
-limit_option = click.option("--limit", type=click.IntRange(1), help="Show only the newest so many.")
-
 
 def plain(message: Any) -> Any:
     from netkiln.protocol.messages import to_dict

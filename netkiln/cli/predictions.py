@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import client_command, print_warning, printable, wants_json
+from netkiln.cli.options import beams_option, encoding_option
 from netkiln.cli.output import plain, show, table
 from netkiln.cli.progress import note
-from netkiln.cli.training import beams_option, encoding_option
 from netkiln.errors import InvalidInput
 
 if TYPE_CHECKING:

@@ -1,12 +1,12 @@
 """`up`, `serve` and `worker`."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from netkiln.cli.command import with_options
+from netkiln.cli.options import home_option
 from netkiln.errors import needs_extras
 
 if TYPE_CHECKING:
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 READY = "netkiln is ready"
 
-home_option = click.option("--home", type=click.Path(file_okay=False, path_type=Path), help="Where state is kept.")
 _SERVICE_OPTIONS = [
     home_option,
     click.option("--host", help="The address to listen on.  [default: 127.0.0.1]"),

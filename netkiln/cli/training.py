@@ -6,29 +6,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import ClientCommand, client_command, with_options
-from netkiln.cli.jobs import job_document, watch_to_end
+from netkiln.cli.jobs import conclude
+from netkiln.cli.options import (
+    beams_option,
+    detach_option,
+    encoding_option,
+    labels_option,
+    promote_option,
+    split_option,
+)
 from netkiln.cli.output import show, show_record, table
 from netkiln.cli.progress import uploading
 
 if TYPE_CHECKING:
     from netkiln import Client, Job
-
-labels_option = click.option("--labels", metavar="FILE", help="Labels for an array's rows: IDX, .npy, or one a line.")
-split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
-encoding_option = click.option(
-    "--encoding", default="", metavar="NAME", help="The encoding of a text file, such as cp1251. Found if left out."
-)
-promote_option = click.option("--promote", is_flag=True, help="Make the new version the model's default.")
-beams_option = click.option("--beams", type=click.IntRange(1), default=1, help="For transduce: search with this many.")
-detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")
-
-
-def conclude(job: "Job", detach: bool) -> None:
-    if detach:
-        show(job_document(job), job.id)
-    else:
-        watch_to_end(job)
-
 
 _TRAINING_OPTIONS = [
     click.argument("data"),

@@ -1,6 +1,5 @@
-"""`keys ...`, `doctor` and `migrate`."""
+"""`keys ...`"""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +10,10 @@ import click
 
 import netkiln
 from netkiln.cli.command import ClientCommand, Group, with_options
+from netkiln.cli.maintenance import open_store
+from netkiln.cli.options import home_option
 from netkiln.cli.output import local_time, plain, show, table
 from netkiln.cli.progress import note
-from netkiln.cli.servers import home_option
-from netkiln.errors import needs_extras
 from netkiln.protocol.names import SCOPES
 
 _where = with_options(
@@ -25,18 +24,10 @@ _where = with_options(
 )
 
 
-def _store(home: Path | None) -> Any:
-    with needs_extras("service,cpu"):
-        from netkiln_core.store import Store
-        from netkiln_core.system.settings import Settings
-    (store := Store(Settings.load(home=home))).database.migrate()
-    return store
-
-
 @contextmanager
 def _keeper(direct: bool, home: Path | None) -> Iterator[Any]:
     if direct or home:
-        stored = _store(home).keys
+        stored = open_store(home).keys
         yield SimpleNamespace(create_key=stored.create, keys=stored.all, revoke_key=stored.revoke)
     else:
         with netkiln.Client() as kiln:
@@ -81,24 +72,3 @@ def revoke(name: str, **where: Any) -> None:
     with _keeper(**where) as keeper:
         keeper.revoke_key(name)
     show({"revoked": name}, f"Revoked {name}.")
-
-
-@click.command(cls=ClientCommand)
-@home_option
-def doctor(home: Path | None) -> None:
-    """Check the database, broker, artifacts, workers and GPU. Run it with a service's or a worker's settings."""
-    with needs_extras("service,cpu"):
-        from netkiln_core.store.checkup import check_all
-        from netkiln_core.system.settings import Settings
-    found = list(check_all(Settings.load(home=home)))
-    rows = [[one.check, "ok" if one.ok else "FAILED", one.detail] for one in found]
-    show({"checks": [one._asdict() for one in found]}, *table(["CHECK", "STATE", ""], rows))
-    sys.exit(not all(one.ok for one in found))
-
-
-@click.command()
-@home_option
-def migrate(home: Path | None) -> None:
-    """Bring the database up to date, and make the artifacts' bucket or folder if there is none."""
-    _store(home).artifacts.prepare()
-    click.echo("The database and the artifacts are ready.")
