@@ -9,7 +9,7 @@ from netkiln.cli.command import client_command
 from netkiln.cli.jobs import job_document, watch_to_end
 from netkiln.cli.options import detach_option, encoding_option
 from netkiln.cli.output import show
-from netkiln.cli.progress import note, uploading
+from netkiln.cli.progress import note, upload_progress
 
 if TYPE_CHECKING:
     from netkiln import Client
@@ -36,7 +36,7 @@ def batch(kiln: "Client", model: str, data: str, detach: bool, **options: Any) -
     DATA is a file, a folder or an archive, which is uploaded; or a data set's id; or a URI that the server may read,
     in which * and ** match several files.
     """
-    with uploading() as on_upload:
+    with upload_progress() as on_upload:
         given = {key: value for key, value in options.items() if value is not None}
         job = kiln.batch(model, data, on_upload=on_upload, **given)
     if not detach:

@@ -6,8 +6,8 @@ import click
 
 from netkiln.cli.command import Group, client_command
 from netkiln.cli.options import encoding_option, limit_option
-from netkiln.cli.output import local_time, plain, show, show_record, table
-from netkiln.cli.progress import uploading
+from netkiln.cli.output import as_json, local_time, show, show_record, table
+from netkiln.cli.progress import upload_progress
 
 if TYPE_CHECKING:
     from netkiln import Client
@@ -23,10 +23,10 @@ def datasets() -> None:
 @encoding_option
 def upload(kiln: "Client", data: str, encoding: str) -> None:
     """Store a file, folder or URI, and print its id."""
-    with uploading() as on_progress:
+    with upload_progress() as on_progress:
         dataset = kiln.upload(data, on_progress, encoding=encoding)
     dataset.ClearField("parts")
-    show(plain(dataset), dataset.id)
+    show(as_json(dataset), dataset.id)
 
 
 @client_command(datasets, "list")
@@ -36,14 +36,14 @@ def list_datasets(kiln: "Client", limit: int | None) -> None:
     found = kiln.datasets(limit=limit)
     rows = [[one.id, one.name, one.format, f"{one.size_bytes:,}", local_time(one.create_time)] for one in found]
     lines = table(["ID", "NAME", "FORMAT", "BYTES", "CREATED"], rows, "There are no data sets.")
-    show({"datasets": list(map(plain, found))}, *lines)
+    show({"datasets": list(map(as_json, found))}, *lines)
 
 
 @client_command(datasets, "show")
 @click.argument("id")
 def show_dataset(kiln: "Client", id: str) -> None:
     """Show what a data set holds."""
-    document = plain(kiln.dataset(id))
+    document = as_json(kiln.dataset(id))
     for part in document["parts"]:
         del part["preview"]
         part["classes"] = {count["label"]: count["rows"] for count in part["classes"]}

@@ -7,7 +7,7 @@ import click
 
 from netkiln.cli.command import Group, client_command, wants_json
 from netkiln.cli.options import limit_option
-from netkiln.cli.output import class_lines, local_time, plain, show, show_record, table
+from netkiln.cli.output import as_json, local_time, per_class_table, show, show_record, table
 from netkiln.cli.progress import follow, progress_text
 from netkiln.errors import listing
 from netkiln.protocol.metric_text import HEADLINE_METRICS, metrics_text
@@ -20,7 +20,7 @@ STATES = ["queued", "running", "succeeded", "failed", "cancelled"]
 
 def job_document(job: "Job") -> dict[str, Any]:
     """The job, with its result's fields at the top."""
-    document: dict[str, Any] = plain(job.record)
+    document: dict[str, Any] = as_json(job.record)
     result = document.pop("result", {})
     return {**document, **result}
 
@@ -34,14 +34,14 @@ def watch_to_end(job: "Job") -> None:
     show(job_document(job), *_outcome(job))
 
 
-def conclude(job: "Job", detach: bool) -> None:
+def watch_or_detach(job: "Job", detach: bool) -> None:
     if detach:
         show(job_document(job), job.id)
     else:
         watch_to_end(job)
 
 
-def not_default(name: str, version: int) -> str:
+def not_default_hint(name: str, version: int) -> str:
     promote = f"netkiln models alias {name}@default {version}"
     return f"It is not the default version. Call it as {name}:{version}, or promote it with: {promote}"
 
@@ -60,14 +60,14 @@ def _outcome(job: "Job") -> list[str]:
             *_leaderboard(result.trials),
             f"{version} is ready" + (f": {scores} on {result.rows:,} validation {rows}." if scores else "."),
         ]
-        return lines if result.promoted else [*lines, not_default(result.model, result.version)]
+        return lines if result.promoted else [*lines, not_default_hint(result.model, result.version)]
     lines = [f"{version}: {scores} on {result.rows:,} {rows}."]
     if result.bad_rows:
         lines.append(f"{result.bad_rows:,} rows cannot be read, and count as mistakes. {result.first_error}")
     if unknown := result.unknown_labels:
         count, labels = sum(unknown.values()), listing(sorted(unknown))
         lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")
-    return [*lines, "", *class_lines(result.per_class)] if result.per_class else lines
+    return [*lines, "", *per_class_table(result.per_class)] if result.per_class else lines
 
 
 def _leaderboard(trials: Sequence[Any]) -> list[str]:
@@ -75,7 +75,7 @@ def _leaderboard(trials: Sequence[Any]) -> list[str]:
         score = metrics_text(
             {name: value for name, value in trial.metrics.items() if name in (*HEADLINE_METRICS, "log_loss")}
         )
-        settings = " ".join(f"{key}={value}" for key, value in sorted(plain(trial.settings).items()))
+        settings = " ".join(f"{key}={value}" for key, value in sorted(as_json(trial.settings).items()))
         return [trial.number, settings, f"{trial.epochs}{' (pruned)' * (trial.share < 1)}", trial.error or score]
 
     return [*table(["TRIAL", "SETTINGS", "EPOCHS", "VALIDATION"], map(row, trials[:20])), ""] if trials else []
@@ -132,7 +132,7 @@ def logs(kiln: "Client", id: str) -> None:
         for event in events
         if event.message or event.progress.metrics
     ]
-    show({"events": list(map(plain, events))}, *lines)
+    show({"events": list(map(as_json, events))}, *lines)
 
 
 @client_command(jobs)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import Group, client_command
-from netkiln.cli.jobs import conclude, not_default
+from netkiln.cli.jobs import not_default_hint, watch_or_detach
 from netkiln.cli.options import (
     detach_option,
     encoding_option,
@@ -17,8 +17,8 @@ from netkiln.cli.options import (
     promote_option,
     split_option,
 )
-from netkiln.cli.output import local_time, plain, show, show_record, table
-from netkiln.cli.progress import note, uploading
+from netkiln.cli.output import as_json, local_time, show, show_record, table
+from netkiln.cli.progress import note, upload_progress
 from netkiln.protocol.metric_text import headline
 from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
 from netkiln.protocol.version_files import BUNDLE_FILE, DECODER_FILE, GRAPH_FILE, MANIFEST_FILE, WEIGHTS_FILE
@@ -31,7 +31,7 @@ _FILES = {".kiln": BUNDLE_FILE, ".safetensors": WEIGHTS_FILE, ".json": MANIFEST_
 
 def model_document(model: "Model") -> dict[str, Any]:
     """The version, with its manifest's fields at the top."""
-    document: dict[str, Any] = plain(model.record)
+    document: dict[str, Any] = as_json(model.record)
     manifest = document.pop("manifest")
     for long in ("vocabulary", "target_vocabulary"):  # The exported manifest has them.
         manifest.pop(long, None)
@@ -112,12 +112,14 @@ def import_model(kiln: "Client", file: str, name: str, classes: str | None, enco
     from netkiln.client.local_files import read_text
 
     labels = read_text(classes, encoding).rstrip().splitlines() if classes else ()
-    with uploading() as on_upload:
+    with upload_progress() as on_upload:
         model = kiln.import_model(file, name=name, classes=labels, promote=promote, on_upload=on_upload)
     lines = [f"{model} is ready."]
     if (cause := model.record.manifest.unbatched_because) and not model.record.manifest.task:
         lines.append(f"Its requests will run one by one, because {cause}.")
-    show(model_document(model), *lines, *([] if model.record.aliases else [not_default(model.name, model.version)]))
+    show(
+        model_document(model), *lines, *([] if model.record.aliases else [not_default_hint(model.name, model.version)])
+    )
 
 
 @client_command(models)
@@ -130,9 +132,9 @@ def import_model(kiln: "Client", file: str, name: str, classes: str | None, enco
 @detach_option
 def quantise(kiln: "Client", detach: bool, **options: Any) -> None:
     """Add an int8 copy of a version, calibrated on DATA, and compare the two."""
-    with uploading() as on_upload:
+    with upload_progress() as on_upload:
         job = kiln.quantise(on_upload=on_upload, **options)
-    conclude(job, detach)
+    watch_or_detach(job, detach)
 
 
 @client_command(models)
@@ -156,7 +158,7 @@ def alias(kiln: "Client", alias: str, targets: tuple[str, ...], remove: bool, ro
     shares = {version: weight / sum(weights.values()) for version, weight in weights.items()}
     split = " and ".join(f"{100 * share:.4g}% to version {version}" for version, share in shares.items())
     show(
-        {"name": ref.name, "alias": ref.alias, "traffic": shares, "warnings": list(map(plain, warnings))},
+        {"name": ref.name, "alias": ref.alias, "traffic": shares, "warnings": list(map(as_json, warnings))},
         f"{ref} sends {split}." if shares else f"Removed {ref}.",
     )
 

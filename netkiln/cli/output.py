@@ -8,7 +8,7 @@ import click
 from netkiln.cli.command import print_json, print_warning, printable, wants_json
 
 
-def plain(message: Any) -> Any:
+def as_json(message: Any) -> Any:
     from netkiln.protocol.messages import to_dict
 
     return to_dict(message)
@@ -43,7 +43,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = 
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells] if len(cells) > 1 else [empty]
 
 
-def class_lines(per_class: Sequence[Any]) -> list[str]:
+def per_class_table(per_class: Sequence[Any]) -> list[str]:
     """Each class's figures, with the confusion matrix beside them if it fits."""
     labels = [one.label for one in per_class] if len(per_class) <= 20 else []
     rows = [

@@ -11,7 +11,7 @@ import click
 
 from netkiln.cli.command import client_command, print_warning, printable, wants_json
 from netkiln.cli.options import beams_option, encoding_option
-from netkiln.cli.output import plain, show, table
+from netkiln.cli.output import as_json, show, table
 from netkiln.cli.progress import note
 from netkiln.errors import InvalidInput
 
@@ -48,7 +48,7 @@ def predict(
     warnings: list[dict[str, str]] = []
     for names, inputs in _inputs(kiln.model(model).record.manifest, files, texts, encoding):
         found = kiln.predict(model, inputs, top=top or 0, embedding=embedding, beams=beams, encoding=encoding)
-        warnings += [warning for warning in map(plain, found.warnings) if warning not in warnings]
+        warnings += [warning for warning in map(as_json, found.warnings) if warning not in warnings]
         model = f"{found.model}:{found.version}"  # An alias may share its traffic, and one version should answer all.
         results = [one.as_dict() for one in found] or _output_rows(found.outputs, len(names))
         if len(names) != len(results):  # A table's rows; or an array that turned out to be one row.
@@ -58,7 +58,7 @@ def predict(
         answers += [{"input": name, **result} for name, result in zip(names, results, strict=True)]
     if not answers:
         raise InvalidInput("NO_INPUT", "There are no files there that this model takes.")
-    shown = list(map(_for_people, answers))
+    shown = list(map(_display_cells, answers))
     names = list(dict.fromkeys(name for one in sorted(shown, key=lambda one: "error" in one) for name in one))
     lines = table([name.upper() for name in names], ([one.get(name, "") for name in names] for one in shown))
     document = {"model": found.model, "version": found.version, "predictions": answers, "warnings": warnings}
@@ -89,7 +89,7 @@ def _inputs(
     return read_inputs(files, [info.name for info in manifest.inputs], manifest.medium == "audio")
 
 
-def _for_people(answer: dict[str, Any]) -> dict[str, Any]:
+def _display_cells(answer: dict[str, Any]) -> dict[str, Any]:
     shown = {key: value for key, value in answer.items() if key != "input" or "time" not in answer}
     if "probabilities" in shown:
         shown["probability"] = f"{shown.pop('probabilities')[shown['label']]:.1%}"
@@ -120,7 +120,7 @@ def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **setti
     if wants_json():
         text = kiln.generate(model, file or prompt, **settings)
         facts = {"model": text.model, "version": text.version, "finish_reason": text.finish_reason}
-        lists = {"tokens": list(map(plain, text.tokens)), "warnings": list(map(plain, text.warnings))}
+        lists = {"tokens": list(map(as_json, text.tokens)), "warnings": list(map(as_json, text.warnings))}
         show({"text": text, **facts, **lists})
     else:
         write_stream(

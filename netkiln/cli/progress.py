@@ -37,7 +37,7 @@ def _bar(title: str) -> Iterator[Callable[[float, str], None]]:
 
 
 @contextmanager
-def uploading() -> Iterator[Callable[[int, int], None]]:
+def upload_progress() -> Iterator[Callable[[int, int], None]]:
     with _bar("Reading the data") as update:
         yield lambda sent, size: update(sent / size, f"Uploading {size / 1e6:,.1f} MB" if sent < size else "Checking")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import ClientCommand, client_command, with_options
-from netkiln.cli.jobs import conclude
+from netkiln.cli.jobs import watch_or_detach
 from netkiln.cli.options import (
     beams_option,
     detach_option,
@@ -16,7 +16,7 @@ from netkiln.cli.options import (
     split_option,
 )
 from netkiln.cli.output import show, show_record, table
-from netkiln.cli.progress import uploading
+from netkiln.cli.progress import upload_progress
 
 if TYPE_CHECKING:
     from netkiln import Client, Job
@@ -39,7 +39,7 @@ _TRAINING_OPTIONS = [
 ]
 
 
-def _pairs(assignments: tuple[str, ...], option: str) -> dict[str, str]:
+def _parse_assignments(assignments: tuple[str, ...], option: str) -> dict[str, str]:
     if wrong := [one for one in assignments if "=" not in one]:
         raise click.BadParameter(f"write {wrong[0]!r} as KEY=VALUE.", param_hint=option)
     return {key.strip(): value for key, _, value in (one.partition("=") for one in assignments)}
@@ -49,11 +49,14 @@ def _submit(call: Callable[..., "Job"], data: str, assignments: tuple[str, ...],
     from netkiln.client.spec_files import merge_spec, parse_yaml
 
     settings = {key: value for key in ("task", "target", "preset") if (value := options.pop(key))}
-    settings |= {key: parse_yaml(value, f"--set {key}={value}") for key, value in _pairs(assignments, "--set").items()}
+    settings |= {
+        key: parse_yaml(value, f"--set {key}={value}")
+        for key, value in _parse_assignments(assignments, "--set").items()
+    }
     options["spec"] = merge_spec(options["spec"], settings)
-    with uploading() as on_upload:
+    with upload_progress() as on_upload:
         job = call(data, on_upload=on_upload, **options)
-    conclude(job, detach)
+    watch_or_detach(job, detach)
 
 
 @client_command()
@@ -77,7 +80,7 @@ def sweep(kiln: "Client", vary: tuple[str, ...], **options: Any) -> None:
 
     Without --vary or --restarts, it searches over the learning rate and the weight decay.
     """
-    _submit(kiln.sweep, vary=_pairs(vary, "--vary"), **options)
+    _submit(kiln.sweep, vary=_parse_assignments(vary, "--vary"), **options)
 
 
 @click.command(cls=ClientCommand)
@@ -104,6 +107,6 @@ def presets(name: str | None) -> None:
 @detach_option
 def evaluate(kiln: "Client", detach: bool, **options: Any) -> None:
     """Score a model on labelled data."""
-    with uploading() as on_upload:
+    with upload_progress() as on_upload:
         job = kiln.evaluate(on_upload=on_upload, **options)
-    conclude(job, detach)
+    watch_or_detach(job, detach)

@@ -9,7 +9,7 @@ from netkiln.client import predicting, streaming, uploads
 from netkiln.client.channels import Channel, File
 from netkiln.client.downloads import check_writable
 from netkiln.client.jobs import AsyncJob
-from netkiln.client.models import AsyncModel, ModelFacts
+from netkiln.client.models import AsyncModel, ModelBase
 from netkiln.client.results import Generation, Prediction, Predictions
 from netkiln.client.uploads import Data, OnProgress
 from netkiln.protocol.names import DEFAULT_ALIAS, check_name, is_uri, output_format
@@ -68,8 +68,8 @@ class AsyncClient:
         from netkiln.client.spec_files import build_spec  # It imports pydantic, which predictions can do without.
 
         work = jobs_pb2.Training(name=check_name(name), split=split, spec=build_spec(spec, settings), promote=promote)
-        await self._attach(work, data, labels, encoding, on_upload)
-        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, training=work))
+        await self._upload_inputs(work, data, labels, encoding, on_upload)
+        return await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, training=work))
 
     async def sweep(
         self,
@@ -98,12 +98,12 @@ class AsyncClient:
         )
         axes = [axis(key, choices) for key, choices in vary.items()]
         work = jobs_pb2.Sweep(training=training, axes=axes, trials=trials, restarts=restarts, no_pruning=not prune)
-        await self._attach(work.training, data, labels, encoding, on_upload)
-        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, sweep=work))
+        await self._upload_inputs(work.training, data, labels, encoding, on_upload)
+        return await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, sweep=work))
 
     async def evaluate(
         self,
-        model: str | ModelFacts,
+        model: str | ModelBase,
         data: Data,
         *,
         labels: Data = None,
@@ -116,12 +116,12 @@ class AsyncClient:
         """Queues an evaluation job. Its `finish` returns the metrics."""
         await self.model(model)  # A misspelt name should not cost an upload.
         work = jobs_pb2.Evaluation(model=str(model), split=split, beams=beams)
-        await self._attach(work, data, labels, encoding, on_upload)
-        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
+        await self._upload_inputs(work, data, labels, encoding, on_upload)
+        return await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
 
     async def quantise(
         self,
-        model: str | ModelFacts,
+        model: str | ModelBase,
         data: Data,
         *,
         labels: Data = None,
@@ -133,13 +133,13 @@ class AsyncClient:
     ) -> AsyncJob:
         """Queues a job that publishes an int8 copy of a version, calibrated on `data`."""
         work = jobs_pb2.Quantisation(model=str(await self.model(model)), split=split, promote=promote)
-        await self._attach(work, data, labels, encoding, on_upload)
-        return await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, quantisation=work))
+        await self._upload_inputs(work, data, labels, encoding, on_upload)
+        return await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, quantisation=work))
 
     async def batch(
         self,
         /,
-        model: str | ModelFacts,
+        model: str | ModelBase,
         data: Data,
         *,
         output: str | os.PathLike[str],
@@ -167,8 +167,8 @@ class AsyncClient:
             work.uri, work.encoding = data, encoding
         else:
             work.dataset = (await uploads.upload(self._channel, data, on_upload, encoding, unread=True)).id
-        job = await self._create(jobs_pb2.CreateJobRequest(request_id=request_id, batch=work))
-        job.saves_to = None if work.output else (output, overwrite)
+        job = await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, batch=work))
+        job.local_output = None if work.output else (output, overwrite)
         return job
 
     async def import_model(
@@ -191,7 +191,7 @@ class AsyncClient:
 
     async def predict(
         self,
-        model: str | ModelFacts,
+        model: str | ModelBase,
         inputs: Any,
         *,
         embedding: bool = False,
@@ -205,18 +205,18 @@ class AsyncClient:
             self._channel, str(model), inputs, timeout_s, encoding, embedding=embedding, top=top, beams=beams
         )
 
-    def predict_stream(self, /, model: str | ModelFacts, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
+    def predict_stream(self, /, model: str | ModelBase, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
         """One prediction for each row of an iterable of rows, Arrow batches or data frames, in order.
 
         It takes only a few batches ahead of its reader. `options` are `batch_rows`, `embedding` and `top`.
         """
         return streaming.predict_stream(self._channel, str(model), rows, **options)
 
-    def stream(self, /, model: str | ModelFacts, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
+    def stream(self, /, model: str | ModelBase, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
         """Text for a prompt or a media file, in pieces. `settings` are fields of GenerateRequest, and `timeout_s`."""
         return predicting.stream(self._channel, str(model), prompt, **settings)
 
-    async def generate(self, /, model: str | ModelFacts, prompt: Any = "", **settings: Any) -> Generation:
+    async def generate(self, /, model: str | ModelBase, prompt: Any = "", **settings: Any) -> Generation:
         """The same, whole."""
         return await predicting.generate(self._channel, str(model), prompt, **settings)
 
@@ -245,7 +245,7 @@ class AsyncClient:
         request = jobs_pb2.ListJobsRequest(state=state and state.upper(), parent=parent)
         return [AsyncJob(self._channel, job) for job in await self._list("Jobs", request, "jobs", limit)]
 
-    async def model(self, model: str | ModelFacts) -> AsyncModel:
+    async def model(self, model: str | ModelBase) -> AsyncModel:
         """The version that NAME, NAME:VERSION or NAME@ALIAS means now."""
         return await AsyncModel.find(self._channel, str(model))
 
@@ -267,7 +267,7 @@ class AsyncClient:
         self._channel.warn_once(f"{name}@{alias}", reply.warnings)
         return list(reply.warnings)
 
-    async def delete_model(self, model: str | ModelFacts) -> None:
+    async def delete_model(self, model: str | ModelBase) -> None:
         """NAME:VERSION deletes one version, and a bare NAME all of them."""
         await self._channel.call("Models.Delete", models_pb2.DeleteModelRequest(model=str(model)))
 
@@ -283,12 +283,14 @@ class AsyncClient:
     async def revoke_key(self, name: str) -> None:
         await self._channel.call("Keys.Revoke", keys_pb2.RevokeKeyRequest(name=name))
 
-    async def _attach(self, work: Any, data: Data, labels: Data, encoding: str, on_upload: OnProgress | None) -> None:
+    async def _upload_inputs(
+        self, work: Any, data: Data, labels: Data, encoding: str, on_upload: OnProgress | None
+    ) -> None:
         work.dataset = (await uploads.upload(self._channel, data, on_upload, encoding)).id
         if labels is not None:
             work.labels = (await uploads.upload(self._channel, labels, None, encoding)).id
 
-    async def _create(self, request: jobs_pb2.CreateJobRequest) -> AsyncJob:
+    async def _create_job(self, request: jobs_pb2.CreateJobRequest) -> AsyncJob:
         request.request_id = request.request_id or str(uuid.uuid4())  # Makes a second try safe.
         return AsyncJob(self._channel, await self._channel.call("Jobs.Create", request))
 

@@ -6,8 +6,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from netkiln.client.asynchronous import AsyncClient
 from netkiln.client.channels import BlockingChannel, File
-from netkiln.client.jobs import AsyncJob, JobFacts
-from netkiln.client.models import AsyncModel, ModelFacts
+from netkiln.client.jobs import AsyncJob, JobBase
+from netkiln.client.models import AsyncModel, ModelBase
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,12 +36,12 @@ def _blocking(method: Async[P, T]) -> Blocking[P, T]: ...
 def _blocking(method: Any) -> Any:
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
-        return _converted(_run(method(self._inner, *arguments, **options)))
+        return _with_blocking_handles(_run(method(self._inner, *arguments, **options)))
 
     return call
 
 
-def _iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Blocking[P, Iterator[T]]:
+def _blocking_iterator(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Blocking[P, Iterator[T]]:
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Iterator[T]:
         items: Any = method(self._inner, *arguments, **options)
@@ -54,25 +54,25 @@ def _iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Block
     return call  # type: ignore[return-value]
 
 
-def _converted(value: Any) -> Any:
+def _with_blocking_handles(value: Any) -> Any:
     if type(value) is list:
-        return list(map(_converted, value))
+        return list(map(_with_blocking_handles, value))
     return Job(value) if isinstance(value, AsyncJob) else Model(value) if isinstance(value, AsyncModel) else value
 
 
-class Model(ModelFacts):
+class Model(ModelBase):
     def __init__(self, inner: AsyncModel) -> None:
         self._inner = inner
         self.record = inner.record
 
     predict = _blocking(AsyncModel.predict)
-    stream = _iterating(AsyncModel.stream)
+    stream = _blocking_iterator(AsyncModel.stream)
     generate = _blocking(AsyncModel.generate)
-    predict_stream = _iterating(AsyncModel.predict_stream)
+    predict_stream = _blocking_iterator(AsyncModel.predict_stream)
     export = _blocking(AsyncModel.export)
 
 
-class Job(JobFacts):
+class Job(JobBase):
     def __init__(self, inner: AsyncJob) -> None:
         self._inner = inner
 
@@ -84,7 +84,7 @@ class Job(JobFacts):
     cancel = _blocking(AsyncJob.cancel)
     resume = _blocking(AsyncJob.resume)
     delete = _blocking(AsyncJob.delete)
-    events = _iterating(AsyncJob.events)
+    events = _blocking_iterator(AsyncJob.events)
 
 
 class Client:
@@ -113,7 +113,7 @@ class Client:
     evaluate = _blocking(AsyncClient.evaluate)
     predict = _blocking(AsyncClient.predict)
     batch = _blocking(AsyncClient.batch)
-    predict_stream = _iterating(AsyncClient.predict_stream)
+    predict_stream = _blocking_iterator(AsyncClient.predict_stream)
     upload = _blocking(AsyncClient.upload)
     dataset = _blocking(AsyncClient.dataset)
     datasets = _blocking(AsyncClient.datasets)
@@ -127,7 +127,7 @@ class Client:
     roll_back = _blocking(AsyncClient.roll_back)
     import_model = _blocking(AsyncClient.import_model)
     quantise = _blocking(AsyncClient.quantise)
-    stream = _iterating(AsyncClient.stream)
+    stream = _blocking_iterator(AsyncClient.stream)
     generate = _blocking(AsyncClient.generate)
     create_key = _blocking(AsyncClient.create_key)
     keys = _blocking(AsyncClient.keys)

@@ -108,9 +108,9 @@ class Channel:
                 reply, self._reached = await self._reply(pending), True
                 return reply
             except grpc.RpcError as error:
-                await self._pause_or_raise(error, start, method not in _NOT_REPEATABLE)
+                await self._back_off_or_raise(error, start, method not in _NOT_REPEATABLE)
 
-    async def _pause_or_raise(self, error: Any, start: float, repeatable: bool) -> None:
+    async def _back_off_or_raise(self, error: Any, start: float, repeatable: bool) -> None:
         """A server that is being replaced costs a moment. One that was never there is reported at once."""
         passing = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED) and self._channel
         was_there = self._reached or not re.search("failed to connect|all backends|resol", error.details() or "")
@@ -119,21 +119,21 @@ class Channel:
         await self.sleep(min(0.02 + waited_s / 2, 0.5))
 
     async def stream(
-        self, method: str, request: Any, timeout_s: float | None = None, at_once: bool = False
+        self, method: str, request: Any, timeout_s: float | None = None, yield_on_start: bool = False
     ) -> AsyncGenerator[Any]:
-        """With `at_once`, the first item is None, and comes as soon as the call has started."""
-        start, repeatable = time.monotonic(), not at_once
+        """With `yield_on_start`, the first item is None, and comes as soon as the call has started."""
+        start, repeatable = time.monotonic(), not yield_on_start
         while True:
             call = self._stub(method)(request, timeout=timeout_s, metadata=self._metadata)
             try:
-                if at_once:
+                if yield_on_start:
                     yield None
                 while (reply := await self._next(call)) is not grpc.aio.EOF:
                     repeatable, self._reached = False, True
                     yield reply
                 return
             except grpc.RpcError as error:
-                await self._pause_or_raise(error, start, repeatable)
+                await self._back_off_or_raise(error, start, repeatable)
             finally:
                 call.cancel()
 
@@ -153,7 +153,7 @@ class Channel:
             channel, self._channel = self._channel, None
             await self._reply(channel.close())
 
-    def outbox(self) -> tuple[Callable[[Any], None], Any]:
+    def request_queue(self) -> tuple[Callable[[Any], None], Any]:
         """A call that sends a request, or None for the end; and the requests, for `stream`."""
         waiting: asyncio.Queue[Any] = asyncio.Queue()
 
@@ -166,7 +166,7 @@ class Channel:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def run_blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs something that takes a while, such as reading files."""
         return await asyncio.to_thread(function, *arguments)
 
@@ -180,14 +180,14 @@ class Channel:
 class BlockingChannel(Channel):
     _grpc = grpc
 
-    def outbox(self) -> tuple[Callable[[Any], None], Any]:
+    def request_queue(self) -> tuple[Callable[[Any], None], Any]:
         waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
         return waiting.put, iter(waiting.get, None)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def work(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def run_blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
     async def _reply(self, pending: Any) -> Any:

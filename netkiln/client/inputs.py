@@ -26,7 +26,7 @@ REQUEST_ROWS = 512
 TABLE_ROWS = 8192
 
 # A request, and for each of its images a name for messages.
-Piece = tuple[PredictRequest, list[str]]
+RequestPart = tuple[PredictRequest, list[str]]
 
 
 def as_array(values: Any) -> Array:
@@ -60,7 +60,7 @@ def is_file(value: Any) -> bool:
     return isinstance(value, str | bytes | os.PathLike) or hasattr(value, "read") or hasattr(value, "getexif")
 
 
-def has_strings(inputs: Any) -> bool:
+def is_strings_or_paths(inputs: Any) -> bool:
     """Whether they are paths or texts depends on the model."""
     return isinstance(inputs, str | os.PathLike) or (
         isinstance(inputs, list | tuple) and any(isinstance(one, str | os.PathLike) for one in inputs[:1])
@@ -79,21 +79,21 @@ def are_tables(paths: Any, likely: bool) -> bool:
     )
 
 
-def _rows_piece(content: bytes | None) -> Piece:
+def _rows_request(content: bytes | None) -> RequestPart:
     return PredictRequest(table=TableFile(name="the input", data=content, encoding="utf-8", as_rows=True)), []
 
 
-def arrow_pieces(table: Any, count: int | None) -> Iterator[Piece]:
+def arrow_requests(table: Any, count: int | None) -> Iterator[RequestPart]:
     """Without a `count` of rows for each, there is one piece."""
     count = max(1, min(count, 4 * REQUEST_BYTES * len(table) // max(1, table.nbytes)) if count else len(table))
-    return (_rows_piece(as_parquet(table.slice(start, count))) for start in range(0, len(table), count))
+    return (_rows_request(as_parquet(table.slice(start, count))) for start in range(0, len(table), count))
 
 
-def row_pieces(rows: Sequence[Mapping[str, Any]], count: int) -> Iterator[Piece]:
-    return (_rows_piece(json_array(rows[start : start + count])) for start in range(0, len(rows), count))
+def row_requests(rows: Sequence[Mapping[str, Any]], count: int) -> Iterator[RequestPart]:
+    return (_rows_request(json_array(rows[start : start + count])) for start in range(0, len(rows), count))
 
 
-def document_pieces(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[Piece]:
+def document_requests(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[RequestPart]:
     """For a model of text or of a table. Where the model takes text, a string is never taken for a path."""
     items = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if manifest.HasField("vocabulary") and all(isinstance(item, str) for item in items):
@@ -102,11 +102,11 @@ def document_pieces(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[
         yield from ((PredictRequest(texts=texts[start : start + rows]), []) for start in range(0, len(texts), rows))
         return
     for path in items:
-        name, content = Path(path).name, content_of(Path(path), str(path))
+        name, content = Path(path).name, file_bytes(Path(path), str(path))
         yield PredictRequest(table=TableFile(name=name, data=content, encoding=encoding)), []
 
 
-def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
+def as_arrays_or_files(inputs: Any) -> dict[str, Array] | list[Any]:
     """Arrays by input name, or files."""
     if isinstance(inputs, np.ndarray):
         is_mixed = inputs.dtype.hasobject and not all(isinstance(value, str | bytes) for value in inputs.flat)
@@ -120,7 +120,7 @@ def normalised(inputs: Any) -> dict[str, Array] | list[Any]:
     return {"": as_array(inputs)}
 
 
-def rows_per_piece(arrays: Mapping[str, Array]) -> int | None:
+def rows_per_request(arrays: Mapping[str, Array]) -> int | None:
     """None if the arrays fit in one request, or have no first axis in common."""
     size_bytes = sum(array.nbytes for array in arrays.values())
     if size_bytes <= REQUEST_BYTES or len(lengths := {array.shape[:1] for array in arrays.values()}) > 1:
@@ -128,18 +128,18 @@ def rows_per_piece(arrays: Mapping[str, Array]) -> int | None:
     return max(1, min(REQUEST_BYTES * int(lengths.pop()[0]) // size_bytes, 8 * REQUEST_ROWS))
 
 
-def tensor_pieces(arrays: Mapping[str, Array], rows: int | None) -> Iterator[Piece]:
+def tensor_requests(arrays: Mapping[str, Array], rows: int | None) -> Iterator[RequestPart]:
     for start in range(0, len(next(iter(arrays.values()))), rows) if rows else [0]:
         tensors = [to_tensor(array[start : start + rows] if rows else array, name) for name, array in arrays.items()]
         yield PredictRequest(tensors=tensors), []
 
 
-def file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
+def file_requests(files: Iterable[Any]) -> Iterator[RequestPart]:
     names: list[str] = []
     request, size_bytes = PredictRequest(), 0
     for index, file in enumerate(files):
         name = os.fspath(file) if isinstance(file, str | os.PathLike) else f"Image {index + 1}"
-        content = content_of(file, name)
+        content = file_bytes(file, name)
         if len(content) > MAX_MESSAGE_BYTES - 1024:
             raise OverLimit("IMAGE_TOO_LARGE", f"{name} has more than {MAX_MESSAGE_BYTES:,} bytes.")
         if names and (size_bytes + len(content) > REQUEST_BYTES or len(names) == REQUEST_ROWS):
@@ -151,7 +151,7 @@ def file_pieces(files: Iterable[Any]) -> Iterator[Piece]:
     yield request, names
 
 
-def content_of(file: Any, name: str) -> bytes:
+def file_bytes(file: Any, name: str) -> bytes:
     if isinstance(file, bytes):
         return file
     if hasattr(file, "getexif"):  # A Pillow image.

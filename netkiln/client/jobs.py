@@ -24,7 +24,7 @@ from netkiln.v1.warnings_pb2 import ResultWarning
 RECONNECT_S = 60
 
 
-class JobFacts:
+class JobBase:
     """What was known of a job when it was last read."""
 
     record: jobs_pb2.Job
@@ -50,9 +50,9 @@ class JobFacts:
         return f"<netkiln job {self.id} {self.state}>"
 
 
-class AsyncJob(JobFacts):
+class AsyncJob(JobBase):
     def __init__(self, channel: Channel, record: jobs_pb2.Job) -> None:
-        self.saves_to: tuple[str | os.PathLike[str], bool] | None = None
+        self.local_output: tuple[str | os.PathLike[str], bool] | None = None
         """A batch job's local output, and whether it may replace a file."""
         self._channel = channel
         self.record = record
@@ -91,9 +91,9 @@ class AsyncJob(JobFacts):
         if self.state != "SUCCEEDED":
             error = self.record.error
             raise JobFailed(error.reason or "CANCELLED", error.message or f"Job {self.id} was cancelled.")
-        if self.saves_to:
-            await self.download(self.saves_to[0], overwrite=self.saves_to[1])
-            self.result.output, self.saves_to = os.fspath(self.saves_to[0]), None
+        if self.local_output:
+            await self.download(self.local_output[0], overwrite=self.local_output[1])
+            self.result.output, self.local_output = os.fspath(self.local_output[0]), None
         self._channel.warn_once(self.id, self.result.warnings)
         return self.result
 

@@ -14,7 +14,7 @@ from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
 
 
-class ModelFacts:
+class ModelBase:
     record: models_pb2.ModelVersion
 
     @property
@@ -45,7 +45,7 @@ class ModelFacts:
         return f"<netkiln model {self}>"
 
 
-class AsyncModel(ModelFacts):
+class AsyncModel(ModelBase):
     def __init__(self, channel: Channel, record: models_pb2.ModelVersion) -> None:
         self._channel = channel
         self.record = record

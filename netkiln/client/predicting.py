@@ -22,7 +22,7 @@ async def predict(
         inputs = list(inputs)
     names: list[str] = []
     try:
-        for request, names in await pieces_of(channel, model, inputs, encoding):  # noqa: B007
+        for request, names in await build_requests(channel, model, inputs, encoding):  # noqa: B007
             request.model = f"{found.model}:{found.version}" if found.model else model
             request.MergeFrom(PredictRequest(**asked))
             found.add(await channel.call("Predictions.Predict", request, timeout_s))
@@ -35,34 +35,34 @@ async def predict(
     return found
 
 
-async def pieces_of(
+async def build_requests(
     channel: Channel, model: str, inputs: Any, encoding: str = ""
 ) -> Iterable[tuple[PredictRequest, list[str]]]:
     from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
 
     if isinstance(inputs, Mapping) and inputs and all(map(forms.is_cell, inputs.values())):
-        inputs = [inputs] if (await _known(channel, model)).columns else inputs  # One row.
+        inputs = [inputs] if (await _manifest(channel, model)).columns else inputs  # One row.
     if is_arrow(inputs):
-        whole = (await _known(channel, model)).HasField("series")
-        return forms.arrow_pieces(inputs, None if whole else forms.TABLE_ROWS)
+        whole = (await _manifest(channel, model)).HasField("series")
+        return forms.arrow_requests(inputs, None if whole else forms.TABLE_ROWS)
     if (rows := as_records(inputs)) is not None:
-        whole = len(rows) <= forms.REQUEST_ROWS or (await _known(channel, model)).HasField("series")
-        return forms.row_pieces(rows, len(rows) if whole else forms.TABLE_ROWS)
-    if forms.has_strings(inputs) and (
-        reads_documents(manifest := await _known(channel, model))
+        whole = len(rows) <= forms.REQUEST_ROWS or (await _manifest(channel, model)).HasField("series")
+        return forms.row_requests(rows, len(rows) if whole else forms.TABLE_ROWS)
+    if forms.is_strings_or_paths(inputs) and (
+        reads_documents(manifest := await _manifest(channel, model))
         or forms.are_tables(inputs, bool(manifest.columns) and not manifest.medium)
     ):
-        return forms.document_pieces(inputs, manifest, encoding)
-    if isinstance(inputs := forms.normalised(inputs), list):
-        return forms.file_pieces(inputs)
-    if count := forms.rows_per_piece(inputs):
-        manifest = await _known(channel, model, anew=True)
+        return forms.document_requests(inputs, manifest, encoding)
+    if isinstance(inputs := forms.as_arrays_or_files(inputs), list):
+        return forms.file_requests(inputs)
+    if count := forms.rows_per_request(inputs):
+        manifest = await _manifest(channel, model, refresh=True)
         count = None if manifest.unbatched_because or manifest.HasField("series") else count
-    return forms.tensor_pieces(inputs, count)
+    return forms.tensor_requests(inputs, count)
 
 
-async def _known(channel: Channel, model: str, anew: bool = False) -> Manifest:
-    if anew or model not in channel.manifests:
+async def _manifest(channel: Channel, model: str, refresh: bool = False) -> Manifest:
+    if refresh or model not in channel.manifests:
         channel.manifests[model] = (await channel.call("Models.Get", GetModelRequest(model=model))).manifest
     manifest: Manifest = channel.manifests[model]
     return manifest
@@ -70,9 +70,9 @@ async def _known(channel: Channel, model: str, anew: bool = False) -> Manifest:
 
 def generate_request(model: str, prompt: Any, /, stop: Any = (), **settings: Any) -> GenerateRequest:
     if not isinstance(prompt, str):
-        from netkiln.client.inputs import content_of
+        from netkiln.client.inputs import file_bytes
 
-        prompt, settings["media"] = "", content_of(prompt, "The file")
+        prompt, settings["media"] = "", file_bytes(prompt, "The file")
     try:
         stops = [stop] if isinstance(stop, str) else stop
         return GenerateRequest(model=model, prompt=prompt.encode(errors="replace").decode(), stop=stops, **settings)

@@ -19,15 +19,15 @@ def as_records(data: Any) -> Sequence[Mapping[str, Any]] | None:
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
-    return "\n".join(map(json.JSONEncoder(default=_plain).encode, rows)).encode()
+    return "\n".join(map(json.JSONEncoder(default=_json_value).encode, rows)).encode()
 
 
 def json_array(rows: Sequence[Mapping[str, Any]]) -> bytes:
     """Several times as quick to write and read as lines, which are for what may be too large to read at once."""
-    return json.dumps(rows, default=_plain).encode()
+    return json.dumps(rows, default=_json_value).encode()
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if hasattr(value, "item") and value.dtype.kind in "biuf":
         return value.item()
     if isinstance(value, Decimal):  # As text, its decimal point would be open to another reading.

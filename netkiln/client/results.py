@@ -106,7 +106,7 @@ class Predictions(list[Prediction]):
         size = max(len(prediction.embedding or ()) for prediction in self)
         return np.array([prediction.embedding or [np.nan] * size for prediction in self], np.float32)
 
-    def by_row(self) -> "Predictions":
+    def with_output_rows(self) -> "Predictions":
         """Gives an imported model's rows too, each with its part of the outputs as `values`."""
         for row in zip(*self.outputs.values(), strict=True) if not self and self._tensors[0] else ():
             self.append(Prediction(values=dict(zip(self.outputs, row, strict=True))))

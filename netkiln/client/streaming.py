@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from netkiln.client.channels import Channel
-from netkiln.client.predicting import pieces_of
+from netkiln.client.predicting import build_requests
 from netkiln.client.results import Prediction, Predictions
 from netkiln.errors import InvalidInput
 from netkiln.v1.models_pb2 import GetModelRequest
@@ -21,7 +21,7 @@ async def predict_stream(
     version = await channel.call("Models.Get", GetModelRequest(model=model))
     model = f"{version.name}:{version.version}"
     channel.manifests[model] = version.manifest
-    send, requests = channel.outbox()
+    send, requests = channel.request_queue()
     ahead = 0
 
     async def answers() -> Predictions:
@@ -29,13 +29,13 @@ async def predict_stream(
             raise InvalidInput(reply.error.reason, reply.error.message)
         (found := Predictions()).add(reply)
         channel.warn_once(model, found.warnings)
-        return found.by_row()
+        return found.with_output_rows()
 
     try:
-        async with aclosing(channel.stream("Predictions.PredictStream", requests, at_once=True)) as replies:
+        async with aclosing(channel.stream("Predictions.PredictStream", requests, yield_on_start=True)) as replies:
             await anext(replies)
             async for batch in _batches(rows, batch_rows):
-                for request, _ in await pieces_of(channel, model, batch):
+                for request, _ in await build_requests(channel, model, batch):
                     request.MergeFrom(PredictRequest(model=model, **asked))
                     send(request)
                     if (ahead := ahead + 1) == REQUESTS_AHEAD:

@@ -28,20 +28,20 @@ async def upload(
     dataset: Dataset
     encoding = check_encoding(encoding)
     if isinstance(data, Dataset):
-        dataset = _read_as(data, encoding)
+        dataset = _check_stored_encoding(data, encoding)
     elif isinstance(data, str) and DATASET_ID.fullmatch(data):
-        dataset = _read_as(await channel.call("Datasets.Get", GetDatasetRequest(id=data)), encoding)
+        dataset = _check_stored_encoding(await channel.call("Datasets.Get", GetDatasetRequest(id=data)), encoding)
     elif is_uri(data):
         dataset = await channel.call("Datasets.Register", RegisterDatasetRequest(uri=data, encoding=encoding))
     else:
-        name, file = await channel.work(_as_file, data)
+        name, file = await channel.run_blocking(_as_file, data)
         first = UploadDatasetRequest(name=name.encode(errors="replace").decode(), unread=unread, encoding=encoding)
         with file:
             dataset = await _send(channel, first, file, on_progress)
     return dataset
 
 
-def _read_as(dataset: Dataset, encoding: str) -> Dataset:
+def _check_stored_encoding(dataset: Dataset, encoding: str) -> Dataset:
     if encoding not in ("", dataset.encoding):
         raise InvalidInput(
             "BAD_ENCODING", f"{dataset.id} was not stored as {encoding}. Give the file itself with that encoding."
@@ -68,7 +68,7 @@ async def import_model(
 
 
 async def _sha256(channel: Channel, file: BinaryIO) -> str:
-    return (await channel.work(hashlib.file_digest, file, "sha256")).hexdigest()
+    return (await channel.run_blocking(hashlib.file_digest, file, "sha256")).hexdigest()
 
 
 def _chunks(first: Any, file: BinaryIO, on_progress: OnProgress | None) -> Iterator[Any]:

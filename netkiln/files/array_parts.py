@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netkiln.errors import InvalidInput, listing
 from netkiln.files.archives import check_size
 from netkiln.files.arrays import StoredArray, is_one_hot
-from netkiln.files.splits import EVALUATION, choose_part, role, words
+from netkiln.files.splits import EVALUATION, choose_part, split_role, words
 from netkiln.v1.datasets_pb2 import Dataset, Part
 
 _IMAGE_WORDS = {"x", "image", "images", "data"}
@@ -31,7 +31,7 @@ class ArraySource:
         groups: dict[str, dict[str, StoredArray]] = {}
         for key, array in arrays.items():
             if array.shape and array.size_bytes:
-                groups.setdefault(role(key), {})[key] = array
+                groups.setdefault(split_role(key), {})[key] = array
         if len(groups) > 1 and all(len(array.shape) == 1 for array in groups.get("", {}).values()):
             groups.pop("", None)  # Class names and the like, beside x_train and x_test.
         if not groups:

@@ -35,12 +35,12 @@ class FolderSource:
         """Of any tables in it, if it was given."""
         self.skipped_files = 0
 
-    def everything(self) -> Iterator[Member]:
+    def all_members(self) -> Iterator[Member]:
         return members(self._file, self._max_bytes)
 
     def members(self, audio: bool = False) -> Iterator[Member]:
         self.skipped_files = 0
-        for member in self.everything():
+        for member in self.all_members():
             if (is_audio_name if audio else is_image_name)(member.path):
                 yield member
             else:

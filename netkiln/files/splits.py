@@ -10,7 +10,7 @@ TRAINING = ("train",)
 EVALUATION = ("test", "val")
 CALIBRATION = ("val", "train")
 # The part that takes the top folders as its classes, where they could as well be parts.
-WHOLE = "."
+TOP_FOLDERS_PART = "."
 _ROLES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -23,7 +23,7 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
-def role(name: str) -> str:
+def split_role(name: str) -> str:
     """The last word of `name` that marks a split, as "train", "test" or "val"; or nothing."""
     return next((_ROLES[word] for word in reversed(words(name)) if word in _ROLES), "")
 
@@ -34,7 +34,7 @@ def choose_part(dataset: Dataset, split: str, roles: Sequence[str]) -> Part:
     if split:
         choices = [[part for part in parts if part.name == split]]
     else:
-        choices = [parts, *([part for part in parts if role(part.name) == wanted] for wanted in roles)]
+        choices = [parts, *([part for part in parts if split_role(part.name) == wanted] for wanted in roles)]
     if found := next((choice for choice in choices if len(choice) == 1), None):
         return found[0]
     if len(parts) == 1:
@@ -45,9 +45,9 @@ def choose_part(dataset: Dataset, split: str, roles: Sequence[str]) -> Part:
 
 
 def _both_readings(parts: Sequence[Part]) -> str:
-    if not (whole := next((part for part in parts if part.name.endswith(WHOLE)), None)):
+    if not (whole := next((part for part in parts if part.name.endswith(TOP_FOLDERS_PART)), None)):
         return ""
-    inner = next(part for part in parts if part.name.startswith(whole.name.removesuffix(WHOLE)))
+    inner = next(part for part in parts if part.name.startswith(whole.name.removesuffix(TOP_FOLDERS_PART)))
     outer_classes, inner_classes = (listing((one.label for one in part.classes), 4) for part in (whole, inner))
     return (
         f" With {whole.name!r}, the classes are {outer_classes}, each with its subfolders. With {inner.name!r}, they "

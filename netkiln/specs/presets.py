@@ -14,10 +14,10 @@ def presets() -> dict[str, dict[str, Any]]:
     return dict(yaml.safe_load(files(__package__).joinpath("presets.yaml").read_text()))
 
 
-def laid_over(under: Any, over: Any) -> Any:
+def merge_over_preset(under: Any, over: Any) -> Any:
     """Mappings merge key by key, unless they describe networks of different kinds or forms."""
     if not (isinstance(under, Mapping) and isinstance(over, Mapping)):
         return over
     if over.get("kind", under.get("kind")) != under.get("kind") or ("channels" in over and "layers" in under):
         return over
-    return {**under, **{key: laid_over(under.get(key), value) for key, value in over.items()}}
+    return {**under, **{key: merge_over_preset(under.get(key), value) for key, value in over.items()}}

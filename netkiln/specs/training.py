@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from netkiln.protocol import messages
 from netkiln.specs.base import Count, Share, Spec, Text, short_for
 from netkiln.specs.networks import Network
-from netkiln.specs.presets import laid_over, presets
+from netkiln.specs.presets import merge_over_preset, presets
 from netkiln.v1 import specs_pb2
 
 MAX_HORIZON = 1000
@@ -141,7 +141,7 @@ class TrainingSpec(Spec):
             return values
         if not (preset := presets().get(name.lower())):
             raise ValueError(f"there is no preset {name[:80]!r}. The presets are: {', '.join(presets())}.")
-        return laid_over(preset["spec"], {**values, "preset": name.lower()})
+        return merge_over_preset(preset["spec"], {**values, "preset": name.lower()})
 
     def to_message(self, *, only_given: bool = False) -> specs_pb2.TrainingSpec:
         values = self.model_dump(exclude_none=True, exclude_unset=only_given)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from netkiln.files.splits import WHOLE, role
+from netkiln.files.splits import TOP_FOLDERS_PART, split_role
 
 Folder = tuple[str, ...]
 Layout = dict[str, dict[Folder, str]]
@@ -35,7 +35,7 @@ def _layout_below(folders: list[Folder], root: int, depth: int) -> Layout:
         by_top.setdefault(folder[depth], []).append(folder)
     tops_as_classes = {folder: folder[depth] for folder in folders}
     children = {top: {folder[depth + 1] for folder in own if folder[depth + 1 :]} for top, own in by_top.items()}
-    roles = [role(top) for top in by_top]
+    roles = [split_role(top) for top in by_top]
     if not any(children.values()):
         if len(by_top) > 1 and all(roles):  # Files without classes, which a table may label.
             return {"/".join(folder[root:]): {folder: folder[depth]} for folder in folders}
@@ -50,7 +50,7 @@ def _layout_below(folders: list[Folder], root: int, depth: int) -> Layout:
         if loose := [folder for folder in own if not folder[depth + 1 :]]:
             layout["/".join([*loose[0][root:], *(["loose"] if inside else [])])] = {loose[0]: top}
     if not are_splits:  # Either reading is possible, so the user has to choose.
-        layout[f"{name}/{WHOLE}".lstrip("/")] = tops_as_classes
+        layout[f"{name}/{TOP_FOLDERS_PART}".lstrip("/")] = tops_as_classes
     return layout
 
 
@@ -64,7 +64,9 @@ def _are_classes(children: dict[str, set[str]]) -> bool:
 
 def _are_parts_inside_classes(folders: list[Folder], depth: int) -> bool:
     """As in cat/train and cat/test."""
-    return all(len(folder) == depth + 2 and role(folder[-1]) and not role(folder[depth]) for folder in folders)
+    return all(
+        len(folder) == depth + 2 and split_role(folder[-1]) and not split_role(folder[depth]) for folder in folders
+    )
 
 
 def _shared_depth(folders: list[Folder], depth: int) -> int:

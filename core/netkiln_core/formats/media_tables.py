@@ -10,7 +10,7 @@ from netkiln.files.archives import Member
 from netkiln.files.documents import DocumentSource
 from netkiln.files.folders import FolderSource, is_audio_name, is_media_name
 from netkiln.files.packing import pack
-from netkiln.files.splits import role
+from netkiln.files.splits import split_role
 from netkiln_core.formats.column_names import is_named_as_key
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class MediaTables:
         self._order: dict[str, int] = {}
         self._files: dict[str, list[Member]] = {}
         documents: dict[str, DocumentSource] = {}
-        for member in source.everything():
+        for member in source.all_members():
             self._order[member.path] = len(self._order)
             if is_media_name(member.path):
                 for key in (member.path, posixpath.dirname(member.path)):  # A folder is a video's frames.
@@ -91,7 +91,9 @@ class MediaTables:
         keys = self._by_name.get(name) or (self._by_stem.get(name, []) if by_stem else [])
         if len(keys) > 1:  # Such as train/1.jpg and test/1.jpg, of which train.csv means the first.
             keys = [key for key in keys if key.rpartition(".")[0] == path] or [
-                key for key in keys if role(table_path) and role(posixpath.dirname(key)) == role(table_path)
+                key
+                for key in keys
+                if split_role(table_path) and split_role(posixpath.dirname(key)) == split_role(table_path)
             ]
         return self._files[keys[0]] if len(keys) == 1 else []
 

@@ -15,7 +15,7 @@ from netkiln.files.sources import open_source
 from netkiln.protocol.limits import MAX_IMAGE_PIXELS
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
-from netkiln_core.formats.media import deep_images, drawings
+from netkiln_core.formats.media import drawings, high_bit_depth
 from netkiln_core.formats.media.image_arrays import LUMA
 
 MAX_FRAMES = 2000
@@ -30,7 +30,7 @@ def _opened(content: bytes, name: str) -> Iterator[Image.Image]:
         image = Image.open(BytesIO(content), formats=_FORMATS)
         if image.width * image.height > MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
-        deep_images.check_readable(image, name)
+        high_bit_depth.check_readable(image, name)
         yield image
     except Image.DecompressionBombError:
         raise OverLimit("IMAGE_TOO_LARGE", f"{name} has more than {MAX_IMAGE_PIXELS:,} pixels.") from None
@@ -67,9 +67,9 @@ def deep_range(content: bytes, name: str) -> tuple[float, float] | None:
     if not content.startswith((b"\x89PNG", b"II", b"MM")):  # Only PNG and TIFF can be deep.
         return None
     with _opened(content, name) as image:
-        if not deep_images.is_deep(image):
+        if not high_bit_depth.is_high_bit_depth(image):
             return None
-        values = _finite(deep_images.own_values(image, content), name)
+        values = _check_finite(high_bit_depth.raw_values(image, content), name)
         return float(values.min()), float(values.max())
 
 
@@ -111,8 +111,8 @@ def decode_frames(content: bytes, format: ImageFormat, most: int, name: str) -> 
 
 
 def _pixels(image: Image.Image, format: ImageFormat, content: bytes, name: str) -> Array:
-    if deep_images.keeps_own_values(image, format):
-        pixels = _deep_pixels(_finite(deep_images.own_values(image, content), name), format)
+    if high_bit_depth.uses_raw_values(image, format):
+        pixels = _float_pixels(_check_finite(high_bit_depth.raw_values(image, content), name), format)
     else:
         pixels = _byte_pixels(image, format, name)
     if format.channels in (1, 3):
@@ -122,18 +122,18 @@ def _pixels(image: Image.Image, format: ImageFormat, content: bytes, name: str) 
     raise InvalidInput("WRONG_SHAPE", f"The model takes {format.channels} channels, which no image file has.")
 
 
-def _finite(values: Array, name: str) -> Array:
+def _check_finite(values: Array, name: str) -> Array:
     if not np.isfinite(values).all():
         raise InvalidInput("BAD_IMAGE", f"{name} holds NaN or infinity, which no pixel can be.")
     return values
 
 
-def _deep_pixels(values: Array, format: ImageFormat) -> Array:
+def _float_pixels(values: Array, format: ImageFormat) -> Array:
     values = (values - np.float32(format.black)) * np.float32(255 / (format.white - format.black))
     if format.channels == 1 and values.shape[2] == 3:
         values = values @ LUMA[:, None]
     size = format.width, format.height
-    bands = np.stack([np.asarray(_fitted(Image.fromarray(band), size)) for band in values.transpose(2, 0, 1)])
+    bands = np.stack([np.asarray(_resize_and_pad(Image.fromarray(band), size)) for band in values.transpose(2, 0, 1)])
     return bands if format.channels == 1 or len(bands) == 3 else bands.repeat(3, axis=0)
 
 
@@ -143,29 +143,29 @@ def _byte_pixels(image: Image.Image, format: ImageFormat, name: str) -> Array:
     working_side = max(4 * max(size), _DRAWING_SIDE if drawing else 0)
     image.draft(None, (working_side, working_side))
     ImageOps.exif_transpose(image, in_place=True)
-    image = _opaque(_eight_bit(image, name), drawing.background if drawing else 1)
+    image = _flatten_transparency(_to_8_bit(image, name), drawing.background if drawing else 1)
     image = image.convert("L" if format.channels == 1 else "RGB")
     if (factor := max(image.size) // working_side) > 1:
         image = image.reduce(factor)
     if drawing:
         image = drawings.match_background(image, drawing)
         image = drawings.match_framing(image, drawing, size)
-    image = _fitted(image, size)
+    image = _resize_and_pad(image, size)
     if drawing:
         image = drawings.match_contrast(image, drawing)
     return np.asarray(image).reshape(format.height, format.width, -1).transpose(2, 0, 1)
 
 
-def _eight_bit(image: Image.Image, name: str) -> Image.Image:
+def _to_8_bit(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips deep pixels at 255."""
     if not image.mode.startswith(("I", "F")):
         return image
-    pixels = _finite(np.asarray(image, np.float32), name)
+    pixels = _check_finite(np.asarray(image, np.float32), name)
     white = next((white for white in (1, 255) if pixels.max() <= white), 65535) if image.mode in "IF" else 65535
     return Image.fromarray((pixels * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
-def _opaque(image: Image.Image, background: float) -> Image.Image:
+def _flatten_transparency(image: Image.Image, background: float) -> Image.Image:
     """Lays a transparent image on the model's background, or on the opposite where it would vanish there."""
     if not image.has_transparency_data:
         return image
@@ -179,7 +179,7 @@ def _opaque(image: Image.Image, background: float) -> Image.Image:
     return ground
 
 
-def _fitted(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+def _resize_and_pad(image: Image.Image, size: tuple[int, int]) -> Image.Image:
     if image.size == size:
         return image
     scale = min(size[0] / image.width, size[1] / image.height)

@@ -14,8 +14,8 @@ from netkiln.v1.models_pb2 import ImageFormat
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F")) or _has_deep_colours(image)
+def is_high_bit_depth(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F")) or _has_16_bit_colour(image)
 
 
 def check_readable(image: Image.Image, name: str) -> None:
@@ -25,17 +25,17 @@ def check_readable(image: Image.Image, name: str) -> None:
         raise InvalidInput("BAD_IMAGE", f"{name} keeps its 16-bit colours in separate planes. Save it interleaved.")
 
 
-def keeps_own_values(image: Image.Image, format: ImageFormat) -> bool:
+def uses_raw_values(image: Image.Image, format: ImageFormat) -> bool:
     """Whether a file's values are already in the model's units. Otherwise its full scale is mapped onto them."""
-    if not is_deep(image):
+    if not is_high_bit_depth(image):
         return False
     has_odd_units = format.black < format.white and (format.black, format.white) not in ((0, 1), (-1, 1), (0, 255))
     return format.deep_files or format.white > 255 or (image.mode == "F" and has_odd_units)
 
 
-def own_values(image: Image.Image, content: bytes) -> Array:
+def raw_values(image: Image.Image, content: bytes) -> Array:
     """[height, width, channels], turned upright. `content` is the file that `image` has just been opened from."""
-    if not _has_deep_colours(image):
+    if not _has_16_bit_colour(image):
         return np.asarray(ImageOps.exif_transpose(image), np.float32)[..., None]
     # Pillow keeps only the high byte of each colour. Told that the byte order is the other one, it keeps the low.
     low = Image.open(BytesIO(content), formats=[str(image.format)])
@@ -48,7 +48,7 @@ def _raw_mode(arguments: object) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _has_deep_colours(image: Image.Image) -> bool:
+def _has_16_bit_colour(image: Image.Image) -> bool:
     tiles = getattr(image, "tile", None)
     return tiles is not None and len(tiles) > 0 and _raw_mode(tiles[0].args)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")
 
