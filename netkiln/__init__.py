@@ -1,4 +1,4 @@
-"""Data in, a served neural network out. This package is the SDK, the CLI and what the servers share."""
+"""Data in, a served neural network out. This package holds the SDK, the CLI, the specs and the gRPC stubs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -63,12 +63,12 @@ class JobFailed(NetkilnError):
 
 
 class NetkilnWarning(UserWarning):
-    """How the SDK shows a result's warning. The result's `warnings` has it too, with its reason."""
+    """The Python warning that the SDK issues for each entry in a result's `warnings`."""
 
 
 @contextmanager
 def needs_extras(extras: str) -> Iterator[None]:
-    """Turns a failed import into the command that mends it."""
+    """Turns a failed import into an error that gives the pip command which installs `extras`."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -79,25 +79,31 @@ def needs_extras(extras: str) -> Iterator[None]:
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
-    """Quotes values for a message, and cuts a long list short."""
+    """Quotes up to `most` values for a message and counts the rest, as in: 'a', 'b' and 3 more."""
     quoted = [repr(value) for value in values]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+    shown = ", ".join(quoted[:most])
+    if len(quoted) > most:
+        return f"{shown} and {len(quoted) - most:,} more"
+    return shown
 
 
 def unreadable(error: OSError) -> InvalidInput:
+    """The error to raise when a file that the user named cannot be opened or read."""
     return InvalidInput("FILE_NOT_FOUND", f"{error.filename or 'The data'} cannot be read: {error.strerror}.")
 
 
 def refuse_bad_rows(source: str, errors: Mapping[int, str], hint: str = "") -> None:
-    """`errors` are by row, from 0."""
-    if errors:
-        others = f" {len(errors):,} rows in all have such a fault." if len(errors) > 1 else ""
-        message = f"Row {min(errors) + 1:,} of {source}: {errors[min(errors)]}{others} {hint}"
-        raise InvalidInput("BAD_VALUES", message.rstrip())
+    """Raises an error that quotes the first bad row, if there is one. `errors` maps row indices to messages."""
+    if not errors:
+        return
+    first_row = min(errors)
+    total = f" {len(errors):,} rows in all have such a fault." if len(errors) > 1 else ""
+    message = f"Row {first_row + 1:,} of {source}: {errors[first_row]}{total} {hint}"
+    raise InvalidInput("BAD_VALUES", message.rstrip())
 
 
 def enforce(reason: str, rules: Mapping[str, object]) -> None:
-    """Each rule's wording, and whether it is kept."""
-    for rule, kept in rules.items():
-        if not kept:
-            raise InvalidInput(reason, f"{rule}.")
+    """Raises an error for the first broken rule. `rules` maps each rule's message to whether the rule holds."""
+    for message, holds in rules.items():
+        if not holds:
+            raise InvalidInput(reason, f"{message}.")

@@ -1,4 +1,4 @@
-"""Fixed limits. Those that an operator can change are in settings.py."""
+"""Fixed limits. Those that an operator can change are in netkiln_core.system.settings."""
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_IMAGE_PIXELS = 80_000_000
@@ -7,8 +7,8 @@ MAX_CLASSES = 10_000
 MAX_PARAMETERS = 500_000_000
 CHUNK_BYTES = 1 << 20
 MAX_GRAPH_BYTES = (2 << 30) - 1
-# A graph, its weights once more, and its other files.
+# A .kiln bundle holds the ONNX graph, a second copy of its weights as safetensors, and some smaller files.
 MAX_BUNDLE_BYTES = 5 << 30
 MAX_TEXT_ELEMENTS = 1_000_000
-# Text and tables are read whole, and by the service too.
+# A text or table file is loaded into memory whole, by the service as well as by workers.
 MAX_DOCUMENT_BYTES = 1 << 30

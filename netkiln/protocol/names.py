@@ -1,4 +1,4 @@
-"""How models and data sets are named."""
+"""Checks and parses the names in requests: those of models, data sets, text encodings and output files."""
 
 import codecs
 import hashlib
@@ -11,14 +11,14 @@ DEFAULT_ALIAS = "default"
 DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
 SCOPES = ("predict", "train", "metrics", "admin")
 OUTPUT_FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
-# They spell any code point in ASCII, even half of a pair, and no table is saved in them.
+# These codecs are refused: they can decode to lone surrogates, which are not valid text, and no data file uses them.
 _ESCAPING_CODECS = ("punycode", "raw-unicode-escape", "unicode-escape", "utf-7")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _REFERENCE = re.compile(rf"({_NAME})(?::([0-9]{{1,9}})|@({_NAME}))?")
 
 
 class ModelRef(NamedTuple):
-    """`digits`, `digits:3` or `digits@production`."""
+    """A reference to a model version: `digits`, `digits:3` or `digits@production`."""
 
     name: str
     version: int | None = None
@@ -26,7 +26,8 @@ class ModelRef(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "ModelRef":
-        if not (match := _REFERENCE.fullmatch(text)):
+        match = _REFERENCE.fullmatch(text)
+        if not match:
             raise InvalidInput(
                 "BAD_NAME", f"{text[:80]!r} does not name a model. Write NAME, NAME:VERSION or NAME@ALIAS."
             )
@@ -40,6 +41,7 @@ class ModelRef(NamedTuple):
 
 
 def check_name(name: str, of: str = "a model") -> str:
+    """Returns `name` if it is valid. `of` says what is being named, for the error message."""
     if not re.fullmatch(_NAME, name):
         raise InvalidInput(
             "BAD_NAME",
@@ -56,20 +58,27 @@ def check_request_id(request_id: str) -> str:
 
 
 def check_encoding(name: str) -> str:
-    """Returns Python's own name for it. An empty name, which leaves the encoding to be found, stays empty."""
+    """Returns Python's canonical name for a text encoding. An empty name, which means "detect it", stays empty."""
+    if not name:
+        return ""
     try:
-        b"  ".decode(name or "ascii", "ignore")  # Also refuses codecs that are not for text, such as zlib.
-        if (found := name and codecs.lookup(name).name) in _ESCAPING_CODECS:
-            raise LookupError
-        return found
+        b"  ".decode(name, "ignore")  # Unlike codecs.lookup, this refuses codecs that are not for text, such as zlib.
+        canonical_name = codecs.lookup(name).name
     except (LookupError, ValueError):
-        raise InvalidInput(
-            "BAD_ENCODING", f"There is no encoding {name[:80]!r}. Use a name such as utf-8, windows-1252 or shift-jis."
-        ) from None
+        raise _unknown_encoding(name) from None
+    if canonical_name in _ESCAPING_CODECS:
+        raise _unknown_encoding(name)
+    return canonical_name
+
+
+def _unknown_encoding(name: str) -> InvalidInput:
+    return InvalidInput(
+        "BAD_ENCODING", f"There is no encoding {name[:80]!r}. Use a name such as utf-8, windows-1252 or shift-jis."
+    )
 
 
 def dataset_id(sha256: str, encoding: str = "") -> str:
-    """The same bytes under another encoding are other data."""
+    """Derives a data set's id from its content's hash. The same bytes under another named encoding get another id."""
     if encoding:
         sha256 = hashlib.sha256(f"{sha256} {encoding}".encode()).hexdigest()
     return f"ds-{sha256[:24]}"
@@ -80,6 +89,8 @@ def is_uri(text: object) -> bool:
 
 
 def output_format(name: str) -> str:
-    if not (format := OUTPUT_FORMATS.get(name.rpartition(".")[2].lower())):
+    """The format of a batch job's output, from the extension of its file name."""
+    extension = name.rpartition(".")[2].lower()
+    if extension not in OUTPUT_FORMATS:
         raise InvalidInput("BAD_NAME", f"The output {name[:200]!r} must end in .parquet, .csv or .jsonl.")
-    return format
+    return OUTPUT_FORMATS[extension]
