@@ -1,6 +1,6 @@
 """The training spec: the one place that holds its ranges and defaults. specs.proto mirrors it for the wire.
 
-A field that is None is chosen by the worker, from the data's size and the device.
+Where a field is None, the worker chooses its value from the size of the data and from the device.
 """
 
 from netkiln.specs.networks import Cnn, Factors, Layer, Mlp, Perceptron, Rnn

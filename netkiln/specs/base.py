@@ -1,4 +1,4 @@
-"""What every part of a spec shares: unknown keys are named, and what is left open can be filled in."""
+"""The base class of every part of a spec, and the field types that the parts share."""
 
 import difflib
 from collections.abc import Mapping
@@ -10,13 +10,19 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from netkiln.errors import InvalidInput
 from netkiln.protocol import messages
 
+
+def _number_as_text(value: Any) -> Any:
+    """YAML reads a label or column name such as 7 as a number."""
+    return str(value) if type(value) in (int, float) else value
+
+
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+Text = Annotated[str, BeforeValidator(_number_as_text)]
 
 
 def short_for(key: str) -> BeforeValidator:
-    """Lets a lone value stand for a mapping of `key` to it."""
+    """Accepts a lone value as shorthand for `{key: value}`, so that `ensemble: 5` means `ensemble: {size: 5}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str | int) else value)
 
 
@@ -25,35 +31,46 @@ class Spec(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        """Unlike pydantic's own check, this suggests the key that was probably meant."""
+        if not isinstance(values, Mapping):
+            return values
+        for key in values:
             if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
-                hint = f"Did you mean {close[0]!r}?" if close else f"The keys are: {', '.join(cls.model_fields)}."
+                similar = difflib.get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"Did you mean {similar[0]!r}?" if similar else f"The keys are: {', '.join(cls.model_fields)}."
                 raise ValueError(f"there is no key {key!r}. {hint}")
         return values
 
     @classmethod
     def parse(cls, values: Mapping[str, Any] | Message) -> Self:
+        """Validates a mapping or a protobuf message. Each mistake is reported with the path of its key."""
+        if isinstance(values, Message):
+            values = messages.to_dict(values)
         try:
-            return cls.model_validate(messages.to_dict(values) if isinstance(values, Message) else values)
+            return cls.model_validate(values)
         except ValidationError as error:
             raise InvalidInput("BAD_SPEC", " ".join(map(_describe, error.errors()))) from None
 
     def is_open(self, key: str) -> bool:
-        """An empty list is a choice, unless it is the default."""
+        """Whether a field is unset. An empty value, as in `hidden: []`, counts as unset only if it is the default."""
         value = getattr(self, key)
-        return value is None or (value in ((), {}) and value == type(self).model_fields[key].default)
+        if value is None:
+            return True
+        is_empty = value in ((), {})
+        return is_empty and bool(value == type(self).model_fields[key].default)
 
     def filled(self, **choices: Any) -> Self:
-        """A copy in which `choices` stand for the fields that are open."""
+        """A copy in which each unset field takes its value from `choices`. Fields that are set keep their values."""
         return self.but(**{key: value for key, value in choices.items() if self.is_open(key)})
 
     def but(self, **changes: Any) -> Self:
+        """A copy with `changes` applied. They are not validated."""
         return self.model_copy(update=changes)
 
 
 def _describe(error: Any) -> str:
+    """Words one of pydantic's validation errors for the user."""
     path = ".".join(["spec", *map(str, error["loc"])])
     if error["type"] == "value_error":
         return f"{path}: {error['ctx']['error']}"

@@ -1,19 +1,22 @@
-"""Single settings on top of a spec's values."""
+"""Overrides single keys of a spec, as `--set KEY=VALUE` does."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
 def with_settings(values: Mapping[str, Any], settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A setting's key may be a path, such as "network.hidden"."""
-    for key in sorted(settings):  # A key comes before the paths inside it.
-        values = _with(values, key.split("."), settings[key])
+    """A copy of a spec's `values` with `settings` applied. A key may be a dotted path, such as "network.hidden"."""
+    for key in sorted(settings):  # Sorting applies "network" before "network.hidden", which it would overwrite.
+        values = _with_value_at(values, key.split("."), settings[key])
     return values
 
 
-def _with(values: Any, path: list[str], value: Any) -> Any:
+def _with_value_at(values: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
-    if not isinstance(values, Mapping):
-        values = {"kind": values} if isinstance(values, str) else {}
-    return {**values, path[0]: _with(values.get(path[0]), path[1:], value)}
+    if isinstance(values, str):  # `network: mlp` is short for `network: {kind: mlp}`.
+        values = {"kind": values}
+    elif not isinstance(values, Mapping):
+        values = {}
+    key, *rest_of_path = path
+    return {**values, key: _with_value_at(values.get(key), rest_of_path, value)}

@@ -1,8 +1,8 @@
 fast:
-  about: The default network for the data, with a quarter of the work.
+  about: The default network for the data, with a quarter of the training compute.
   spec: {effort: 0.25}
 accurate:
-  about: The default network for the data, larger, with eight times the work.
+  about: The default network for the data, made larger, with eight times the training compute.
   spec: {effort: 8}
 
 # Le Cun's five networks of 1989, for 16x16 digits.
@@ -15,7 +15,7 @@ net-1:
     learning_rate: 0.01
     epochs: 60
 net-2:
-  about: Twelve dense units; 3,214 weights.
+  about: One dense hidden layer of twelve units; 3,214 weights.
   spec:
     <<: *net
     network: {kind: mlp, hidden: [12], activation: tanh}
@@ -30,7 +30,7 @@ net-3:
         - {type: local, size: 1, kernel: 3, stride: 2}
         - &unshared {type: local, size: 1, kernel: 5, stride: 2}
 net-4:
-  about: Two maps that share their weights, and one that does not; 1,132 weights.
+  about: A convolution with two feature maps, then a locally connected layer; 1,132 weights.
   spec:
     <<: *net
     network:
@@ -40,7 +40,7 @@ net-4:
         - &shared {type: convolution, size: 2, kernel: 3, stride: 2, unit_biases: true}
         - *unshared
 net-5:
-  about: Two layers of maps that share their weights; 1,060 weights.
+  about: Two convolutions, with two and four feature maps; 1,060 weights.
   spec:
     <<: *net
     network:
@@ -51,7 +51,7 @@ net-5:
         - {type: convolution, size: 4, kernel: 5, stride: 2, unit_biases: true}
 
 lenet-5:
-  about: 6-16-120-84 with 5x5 kernels, ReLU and max pooling, for 28x28 digits.
+  about: 5x5 convolutions of 6 and 16 channels with max pooling, then dense layers of 120 and 84, for 28x28 digits.
   spec: &lenet
     network:
       kind: cnn
@@ -66,7 +66,7 @@ lenet-5:
     learning_rate: 0.004
     epochs: 15
 boosted-lenet-4:
-  about: Three 4-16-120 networks, each trained more on the mistakes of those before it.
+  about: Three LeNet-4 networks (4 and 16 channels, then 120 units), each trained more on the earlier ones' mistakes.
   spec:
     <<: *lenet
     network:
