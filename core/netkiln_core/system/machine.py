@@ -10,6 +10,11 @@ from pathlib import Path
 
 import psutil
 
+# Parameters of glibc's mallopt, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
+
 
 def _cgroup(name: str) -> list[int]:
     """The numbers in a cgroup v2 file: none if it is absent or sets no limit."""
@@ -20,9 +25,13 @@ def _cgroup(name: str) -> list[int]:
 
 
 def cpu_count() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if quota := _cgroup("cpu.max"):
-        count = min(count, math.ceil(quota[0] / quota[1]))
+    """The CPUs that this process may run on, capped by its cgroup's quota."""
+    count = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+    if limit := _cgroup("cpu.max"):
+        quota_us, period_us = limit
+        count = min(count, math.ceil(quota_us / period_us))
     return count
 
 
@@ -36,19 +45,28 @@ def free_memory_bytes() -> int:
 
 
 def keep_freed_memory(most_bytes: int) -> None:
-    """By default glibc hands large blocks back to the kernel at once, and the next batch faults them in again."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        mallopt(arena_max, 2)  # Or each thread would keep that much of its own.
-        mallopt(trim_threshold, 2 * most_bytes)
-        mallopt(mmap_threshold, most_bytes)
+    """Makes malloc keep freed blocks of up to `most_bytes` for reuse.
+
+    By default glibc returns large blocks to the kernel at once, so that every batch pays for page faults again.
+    """
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if not mallopt:
+        return
+    mallopt(_M_ARENA_MAX, 2)  # Otherwise each thread has its own arena, and each arena keeps that much memory.
+    mallopt(_M_TRIM_THRESHOLD, 2 * most_bytes)
+    mallopt(_M_MMAP_THRESHOLD, most_bytes)
 
 
 def find_gpus() -> list[str]:
-    """Without torch, which only a job imports."""
+    """The ids of the usable GPUs. It asks nvidia-smi, because only a job's own process may import torch."""
     if not shutil.which("nvidia-smi"):
         return []
-    found = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
-    if found.returncode or (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return [] if found.returncode else found.stdout.split()
-    return list(takewhile(lambda one: one and one != "-1", map(str.strip, visible.split(","))))
+    query = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    if query.returncode != 0:
+        return []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return query.stdout.split()
+    entries = [entry.strip() for entry in visible.split(",")]
+    # CUDA ignores everything from the first invalid entry on.
+    return list(takewhile(lambda entry: entry not in ("", "-1"), entries))

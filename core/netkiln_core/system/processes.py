@@ -28,7 +28,11 @@ def start_child(
     defaults: Mapping[str, str] = {},
     variables: Mapping[str, str] = {},
 ) -> subprocess.Popen[bytes]:
-    """Runs `module`, which must call `follow_parent`. `defaults` are variables that the environment may override."""
+    """Runs `module` in a child process with the same settings. The module must call `follow_parent`.
+
+    The child inherits the file descriptors `fds`. `defaults` and `variables` are environment variables for it: this
+    process's environment overrides `defaults`, and `variables` override everything.
+    """
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's working folder must not shadow a package.
         env={**defaults, **os.environ, **settings.as_environment(), **variables},
@@ -40,19 +44,21 @@ def start_child(
     )
 
 
-def follow_parent(on_line: Callable[[bytes], object] = bytes) -> None:
-    """Exits as soon as the parent is gone. Until then, hands `on_line` each line that the parent sends."""
+def follow_parent(on_line: Callable[[bytes], object] | None = None) -> None:
+    """Starts a thread that ends this process when its parent is gone, and calls `on_line` with each line it sends."""
 
     def listen() -> None:
         # Unbuffered, because a daemon thread that holds a buffer's lock aborts the interpreter's shutdown.
         for line in open(0, "rb", buffering=0, closefd=False):  # noqa: SIM115
-            on_line(line)
+            if on_line:
+                on_line(line)
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
 
 
 def stop_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
+    """Sends SIGTERM, and then SIGKILL if the child is still running after `grace_s`."""
     child.terminate()
     try:
         child.wait(grace_s)
@@ -65,10 +71,13 @@ def stop_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
 
 @contextmanager
 def kept_running(module: str, settings: Settings, *arguments: str) -> Iterator[Callable[[], None]]:
-    """Runs a child while the block lasts, and starts it again if it dies. What it gives starts the stopping early."""
+    """Runs a child process while the block lasts, and restarts it if it dies.
+
+    It yields a function that begins to stop the child without waiting, for use before the block ends.
+    """
     stop = threading.Event()
 
-    def keep() -> None:
+    def supervise() -> None:
         while not stop.is_set():
             child = start_child(module, settings, *arguments)
             while child.poll() is None and not stop.wait(0.5):
@@ -77,15 +86,15 @@ def kept_running(module: str, settings: Settings, *arguments: str) -> Iterator[C
             if not stop.wait(1):
                 log.warning("%s ended with status %d, and is started again.", module, child.returncode)
 
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
+    supervisor = threading.Thread(target=supervise, daemon=True)
+    supervisor.start()
     try:
         yield stop.set
     finally:
         stop.set()
-        keeper.join()
+        supervisor.join()
 
 
 def run_python(code: str) -> bool:
-    """Whether it succeeds, in a process of its own."""
-    return not subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode
+    """Runs Python code in a separate process, and returns whether it succeeded."""
+    return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0

@@ -9,11 +9,12 @@ from typing import Any
 from netkiln.errors import needs_extras
 
 traceparent: ContextVar[str] = ContextVar("traceparent", default="")
-"""Of the span at hand, in W3C form. A job keeps that of the call which made it."""
+"""The current span's W3C traceparent header. A job stores the one of the call that created it, to join its trace."""
 _provider: Any = None
 
 
 def start_tracing(service: str) -> bool:
+    """Starts exporting spans if an endpoint is configured, and returns whether it did."""
     global _provider
     if not (os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
         return False
@@ -22,7 +23,8 @@ def start_tracing(service: str) -> bool:
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    _provider = TracerProvider(resource=Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", service)}))
+    service_name = os.environ.get("OTEL_SERVICE_NAME", service)
+    _provider = TracerProvider(resource=Resource.create({"service.name": service_name}))
     _provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=2), schedule_delay_millis=1000))
     return True
 
@@ -38,21 +40,25 @@ def is_tracing() -> bool:
 
 @contextmanager
 def span(name: str, parent: str, **attributes: str | int) -> Iterator[None]:
-    """An error marks the span as failed, but its text stays here, since it may quote users' data."""
+    """Records the block as a span under `parent`, which is a traceparent header.
+
+    An error marks the span as failed. Only its reason is exported, because its message may quote users' data.
+    """
     if not _provider:
         yield
         return
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    propagator, carrier = TraceContextTextMapPropagator(), {"traceparent": parent}
-    own = _provider.get_tracer("netkiln").start_span(name, propagator.extract(carrier), attributes=attributes)
-    propagator.inject(carrier, trace.set_span_in_context(own))
+    propagator = TraceContextTextMapPropagator()
+    carrier = {"traceparent": parent}
+    new_span = _provider.get_tracer("netkiln").start_span(name, propagator.extract(carrier), attributes=attributes)
+    propagator.inject(carrier, trace.set_span_in_context(new_span))
     traceparent.set(carrier["traceparent"])
     try:
         yield
     except Exception as error:
-        own.set_status(trace.StatusCode.ERROR, getattr(error, "reason", type(error).__name__))
+        new_span.set_status(trace.StatusCode.ERROR, getattr(error, "reason", type(error).__name__))
         raise
     finally:
-        own.end()
+        new_span.end()
