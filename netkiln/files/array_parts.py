@@ -1,4 +1,4 @@
-"""Tells images from labels, and training rows from test rows, among the arrays of a file."""
+"""Works out which arrays in a file are images and which are labels, and which split each belongs to."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,63 +13,98 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 
 _IMAGE_WORDS = {"x", "image", "images", "data"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
+_ONE_HOT_SAMPLE_ROWS = 1000
 
 
 class ArrayPart(NamedTuple):
+    """The arrays of one split. At least one of the two is present."""
+
     images: StoredArray | None
     labels: StoredArray | None
 
 
 class ArraySource:
+    """An IDX, .npy or .npz file. The lone array of an IDX or .npy file has the key ""."""
+
     def __init__(self, format: str, name: str, arrays: Mapping[str, StoredArray], max_bytes: int) -> None:
         check_size(sum(array.size_bytes for array in arrays.values()), max_bytes)
-        self.format, self.name, self.arrays = format, name, arrays
+        self.format = format
+        self.name = name
+        self.arrays = arrays
 
     @cached_property
     def parts(self) -> dict[str, ArrayPart]:
-        name, arrays = self.name, self.arrays
-        groups: dict[str, dict[str, StoredArray]] = {}
-        for key, array in arrays.items():
-            if array.shape and array.size_bytes:
-                groups.setdefault(split_role(key), {})[key] = array
-        if len(groups) > 1 and all(len(array.shape) == 1 for array in groups.get("", {}).values()):
-            groups.pop("", None)  # Class names and the like, beside x_train and x_test.
-        if not groups:
-            raise InvalidInput("BAD_DATA", f"{name} has no rows.")
-        return {split: _pair(name, group) for split, group in groups.items()}
+        """The images and labels of each split: "train", "test", "val", or "" for arrays whose keys name none."""
+        by_split: dict[str, dict[str, StoredArray]] = {}
+        for key, array in self.arrays.items():
+            has_rows = array.shape and array.size_bytes
+            if has_rows:
+                by_split.setdefault(split_role(key), {})[key] = array
+        # Next to keys such as x_train and x_test, 1-D arrays outside any split are metadata, such as class names.
+        outside_splits = by_split.get("", {})
+        if len(by_split) > 1 and all(len(array.shape) == 1 for array in outside_splits.values()):
+            by_split.pop("", None)
+        if not by_split:
+            raise InvalidInput("BAD_DATA", f"{self.name} has no rows.")
+        return {split: _images_and_labels(self.name, arrays) for split, arrays in by_split.items()}
 
     def inputs(self, names: Sequence[str]) -> dict[str, StoredArray]:
-        """What to predict: arrays by name for a model of several inputs, and otherwise the test images."""
+        """The arrays to predict from, for a model whose inputs have these `names`.
+
+        A model with several inputs gets arrays by name. Any other gets the test split's images, under the key "".
+        """
         if len(names) > 1:
-            return {name: array for name, array in self.arrays.items() if name in names} or dict(self.arrays)
+            matching = {name: array for name, array in self.arrays.items() if name in names}
+            return matching or dict(self.arrays)
         outline = Dataset(name=self.name, parts=[Part(name=name) for name in self.parts])
-        return {"": next(filter(None, self.parts[choose_part(outline, "", EVALUATION).name]))}
+        part = self.parts[choose_part(outline, "", EVALUATION).name]
+        array = part.images or part.labels  # A lone column of numbers looks like labels, but here it is the input.
+        assert array
+        return {"": array}
 
 
-def _pair(name: str, arrays: Mapping[str, StoredArray]) -> ArrayPart:
+def _images_and_labels(file_name: str, arrays: Mapping[str, StoredArray]) -> ArrayPart:
+    """The images are the array with the most axes. The labels have one or two axes, and preferably as many rows."""
     if len(arrays) == 1:
-        [only] = arrays.values()
-        is_labels = math.prod(only.shape[1:]) == 1 or (len(only.shape) == 2 and is_one_hot(only.read(1000)))
-        return ArrayPart(None, only) if is_labels else ArrayPart(only, None)
+        [array] = arrays.values()
+        if _looks_like_labels(array):
+            return ArrayPart(images=None, labels=array)
+        return ArrayPart(images=array, labels=None)
+
     most_axes = max(len(array.shape) for array in arrays.values())
-    images = _pick(name, {key: a for key, a in arrays.items() if len(a.shape) == most_axes}, _IMAGE_WORDS, "images")
-    others = {key: array for key, array in arrays.items() if array is not images and len(array.shape) <= 2}
-    as_long = {key: array for key, array in others.items() if array.shape[0] == images.shape[0]}
-    labels = _pick(name, as_long or others, _LABEL_WORDS, "labels") if others else None
-    if labels:
-        check_rows(images.name, images.shape[0], labels.name, labels.shape[0])
+    image_candidates = {key: array for key, array in arrays.items() if len(array.shape) == most_axes}
+    images = _choose_by_key(file_name, image_candidates, _IMAGE_WORDS, "images")
+
+    label_candidates = {key: array for key, array in arrays.items() if array is not images and len(array.shape) <= 2}
+    if not label_candidates:
+        return ArrayPart(images, labels=None)
+    same_length = {key: array for key, array in label_candidates.items() if array.shape[0] == images.shape[0]}
+    labels = _choose_by_key(file_name, same_length or label_candidates, _LABEL_WORDS, "labels")
+    check_rows(images.name, images.shape[0], labels.name, labels.shape[0])
     return ArrayPart(images, labels)
 
 
-def _pick(name: str, arrays: Mapping[str, StoredArray], usual: set[str], what: str) -> StoredArray:
-    named = [array for key, array in arrays.items() if len(arrays) == 1 or usual.intersection(words(key))]
-    if len(named) != 1:
+def _looks_like_labels(array: StoredArray) -> bool:
+    has_one_value_per_row = math.prod(array.shape[1:]) == 1
+    if has_one_value_per_row:
+        return True
+    return len(array.shape) == 2 and is_one_hot(array.read(_ONE_HOT_SAMPLE_ROWS))
+
+
+def _choose_by_key(
+    file_name: str, candidates: Mapping[str, StoredArray], usual_words: set[str], what: str
+) -> StoredArray:
+    """The only candidate, or else the only one whose key contains one of `usual_words`."""
+    if len(candidates) == 1:
+        return next(iter(candidates.values()))
+    matches = [array for key, array in candidates.items() if usual_words.intersection(words(key))]
+    if len(matches) != 1:
         raise InvalidInput(
             "BAD_DATA",
-            f"It is unclear which of {listing(arrays)} in {name} holds the {what}. Save it with the keys x and y, "
-            "or x_train, y_train, x_test and y_test.",
+            f"It is unclear which of {listing(candidates)} in {file_name} holds the {what}. Save it with the keys x "
+            "and y, or x_train, y_train, x_test and y_test.",
         )
-    return named[0]
+    return matches[0]
 
 
 def check_rows(images: str, image_rows: int, labels: str, label_rows: int) -> None:

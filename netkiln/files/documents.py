@@ -1,4 +1,4 @@
-"""Files that hold text or a table, as bytes or as decoded text. Only a server goes on to read the table."""
+"""Opens a text, Parquet or xlsx file as bytes or decoded text. Parsing a table is left to netkiln_core.formats."""
 
 from functools import cached_property
 from io import BytesIO
@@ -20,17 +20,26 @@ def unknown_format(name: str) -> InvalidInput:
 
 
 class DocumentSource:
+    """A file whose `format` is "text" (which includes CSV and JSON), "parquet" or "xlsx"."""
+
     def __init__(self, format: str, name: str, file: BinaryIO, max_bytes: int, encoding: str = "") -> None:
-        self.format, self.name, self.file, self.max_bytes = format, name, file, max_bytes
+        self.format = format
+        self.name = name
+        self.file = file
+        self.max_bytes = max_bytes
         self.encoding = encoding if format == "text" else ""
-        """As given, or once it has been found."""
+        """The text's encoding. If the user named none, it is empty until `settle_encoding` has detected it."""
         self.warnings: list[ResultWarning] = []
 
     def settle_encoding(self, expected: str = "", content: BinaryIO | None = None) -> None:
-        """Finds the encoding of a text, unless it is known. `expected` is that of a model's training data."""
+        """Detects a text's encoding, unless it is already known, and warns if the result is only a guess.
+
+        `expected` is the encoding of the model's training data. `content` is read in place of the file, if it is given.
+        """
         if self.encoding or self.format != "text":
             return
-        if not (encoding := find_encoding(content or self.file, expected)):
+        encoding = find_encoding(content or self.file, expected)
+        if not encoding:
             raise unknown_format(self.name)
         self.encoding = encoding
         if encoding != expected and not encoding.startswith("utf"):
@@ -41,16 +50,18 @@ class DocumentSource:
             self.warnings.append(ResultWarning(reason="ENCODING_GUESSED", message=message))
 
     def start(self) -> bytes:
+        """The file's first 64 KiB."""
         self.file.seek(0)
         return self.file.read(1 << 16)
 
     def loaded(self, expected_encoding: str = "") -> Self:
-        """Reads it whole, after which the file may be closed."""
+        """Reads the whole file into `content`, so that the source stays usable after the file is closed."""
         self.content = self._read(expected_encoding)
         return self
 
     @cached_property
     def content(self) -> bytes | str:
+        """The whole file: decoded if it is text, and otherwise as bytes."""
         return self._read("")
 
     def _read(self, expected_encoding: str) -> bytes | str:

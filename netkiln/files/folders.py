@@ -1,15 +1,21 @@
-"""An archive of image or sound files, which is also how a folder is uploaded."""
+"""Reads an archive of image or sound files. A folder is uploaded as such an archive."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from netkiln.errors import OverLimit
 from netkiln.files.archives import Member, members
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp")
-# Images too, which must fail by name and not be passed over like a README.
+# Formats that netkiln cannot decode. They count as images so that they raise an error and are not skipped in silence.
 _UNREADABLE_IMAGES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".ppm", ".pgm", ".dcm")
+_AUDIO = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
 MAX_FILE_BYTES = 256 << 20
+
+
+class MemberContent(NamedTuple):
+    path: str
+    content: bytes
 
 
 def is_image_name(name: str) -> bool:
@@ -17,7 +23,7 @@ def is_image_name(name: str) -> bool:
 
 
 def is_audio_name(name: str) -> bool:
-    return name.lower().endswith((".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff"))
+    return name.lower().endswith(_AUDIO)
 
 
 def is_media_name(name: str) -> bool:
@@ -32,26 +38,28 @@ class FolderSource:
         self._max_bytes = max_bytes
         self.name = name
         self.encoding = encoding
-        """Of any tables in it, if it was given."""
+        """The encoding that the user named for the tables in the archive. If it is empty, theirs is detected."""
         self.skipped_files = 0
 
     def all_members(self) -> Iterator[Member]:
         return members(self._file, self._max_bytes)
 
     def members(self, audio: bool = False) -> Iterator[Member]:
+        """Yields the image files, or with `audio` the sound files, and counts the others in `skipped_files`."""
+        is_wanted = is_audio_name if audio else is_image_name
         self.skipped_files = 0
         for member in self.all_members():
-            if (is_audio_name if audio else is_image_name)(member.path):
+            if is_wanted(member.path):
                 yield member
             else:
                 self.skipped_files += 1
 
-    def read(self, member: Member) -> tuple[str, bytes]:
+    def read(self, member: Member) -> MemberContent:
         if member.size_bytes > MAX_FILE_BYTES:
             raise OverLimit("IMAGE_TOO_LARGE", f"{member.path!r} has more than {MAX_FILE_BYTES:,} bytes.")
-        with member.open() as image:
-            return member.path, image.read()
+        with member.open() as file:
+            return MemberContent(member.path, file.read())
 
-    def images(self, audio: bool = False) -> Iterator[tuple[str, bytes]]:
-        """Each image's path and content, in the archive's order."""
+    def images(self, audio: bool = False) -> Iterator[MemberContent]:
+        """Reads each image file, or with `audio` each sound file, in the archive's order."""
         return map(self.read, self.members(audio))

@@ -1,4 +1,4 @@
-"""Text from files, and from values."""
+"""Detects a file's encoding and decodes it, and writes typed values as the text of table cells."""
 
 import json
 from collections.abc import Iterator
@@ -8,33 +8,37 @@ from typing import Any, BinaryIO
 
 from netkiln.errors import InvalidInput
 
-_CHUNK_BYTES, _SAMPLE_CHUNKS = 1 << 16, 3
-# chardet takes every encoding to be as likely as any other, and so reads a table's "£3" as Thai. These factors
-# favour what spreadsheets save. Another script that is really there wins by far more.
+_CHUNK_BYTES = 1 << 16
+_SAMPLE_CHUNKS = 3
+# chardet takes every encoding to be as likely as any other, and so reads a table's "£3" as Thai. Its confidence is
+# multiplied by these factors, to favour the encodings that spreadsheets save. Text that really is in another script
+# still wins, because its lead in confidence is much larger.
 _PRIORS = {"cp1252": 8, "cp1250": 5, "cp1254": 5, "cp1257": 5, "mac-roman": 3, "cp1251": 1.2}
 _EXPECTED_PRIOR = 20
 
 
 def find_encoding(file: BinaryIO, expected: str = "") -> str | None:
-    """None if the file is not text. `expected` wins where the content leaves doubt."""
+    """Detects a file's encoding, or returns None if it is not text. In doubtful cases `expected` is preferred."""
     import chardet  # Slow to import, and most files are not text.
 
     file.seek(0)
     chunks: Iterator[bytes] = iter(lambda: file.read(_CHUNK_BYTES), b"")
-    telling = dropwhile(_is_plain_ascii, chunks)
-    sample = b"".join(islice(telling, _SAMPLE_CHUNKS))
+    # ASCII is the same in most encodings, so the sample starts at the first chunk that has something else.
+    informative_chunks = dropwhile(_is_plain_ascii, chunks)
+    sample = b"".join(islice(informative_chunks, _SAMPLE_CHUNKS))
     guesses = chardet.detect_all(sample, ignore_threshold=True, prefer_superset=True, compat_names=False)
     priors = {**_PRIORS, expected: _EXPECTED_PRIOR}
-    return max(guesses, key=lambda guess: guess["confidence"] * priors.get(guess["encoding"] or "", 1))["encoding"]
+    best_guess = max(guesses, key=lambda guess: guess["confidence"] * priors.get(guess["encoding"] or "", 1))
+    return best_guess["encoding"]
 
 
 def _is_plain_ascii(chunk: bytes) -> bool:
-    """Such a stretch says nothing of the encoding, however long it is."""
+    """NUL bytes do not count as plain, because they point to UTF-16, UTF-32 or a binary file."""
     return chunk.isascii() and b"\0" not in chunk
 
 
 def decode(content: bytes, encoding: str, name: str) -> str:
-    """With "\\n" for every line end, and without a byte-order mark."""
+    """Decodes a file's content. Every line end becomes "\\n", and a byte-order mark is dropped."""
     try:
         text = content.decode(encoding)
     except UnicodeError as error:
@@ -45,13 +49,20 @@ def decode(content: bytes, encoding: str, name: str) -> str:
 
 
 def cell_text(value: Any) -> str:
-    """A typed value, as it would stand in a CSV file."""
-    if type(value) is int or (type(value) is str and value.isascii()):  # Most cells.
+    """Writes a value as it would appear in a CSV cell. A missing value is the empty string."""
+    if type(value) is int or (type(value) is str and value.isascii()):  # The fast path, which most cells take.
         return str(value)
-    if value is None or value != value:
+    if value is None or value != value:  # NaN and NaT differ from themselves.
         return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:  # Beyond that, floats skip integers.
         return str(int(value))
     if isinstance(value, bool | list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return value.isoformat() if isinstance(value, date) else str(value).encode(errors="replace").decode()
+    if isinstance(value, date):
+        return value.isoformat()
+    return without_surrogates(str(value))
+
+
+def without_surrogates(text: str) -> str:
+    """Replaces lone surrogates with "?", because neither UTF-8 nor a protobuf string can hold them."""
+    return text.encode(errors="replace").decode()
