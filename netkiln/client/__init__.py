@@ -1,4 +1,4 @@
-"""The SDK. Its logic is written once, as coroutines; `Client` runs them over a channel that blocks."""
+"""The Python SDK. Its logic is written once, as coroutines, which `Client` runs over a blocking channel."""
 
 from netkiln.client.asynchronous import AsyncClient
 from netkiln.client.blocking import Client, Job, Model

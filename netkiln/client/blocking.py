@@ -1,4 +1,4 @@
-"""The SDK without asyncio: the same coroutines, run to their end on a channel that blocks."""
+"""The SDK without asyncio. Each method runs its asynchronous counterpart to completion over a blocking channel."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
@@ -15,9 +15,10 @@ Async = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
 Blocking = Callable[Concatenate[Any, P], T]
 
 
-def _run(pending: Any) -> Any:
+def _run(coroutine: Any) -> Any:
+    """Runs a coroutine without an event loop. On a blocking channel it never suspends, so one step finishes it."""
     try:
-        pending.send(None)
+        coroutine.send(None)
     except StopIteration as done:
         return done.value
     raise RuntimeError("A blocking call tried to wait for an event loop.")
@@ -34,6 +35,8 @@ def _blocking(method: Async[P, list[AsyncModel]]) -> "Blocking[P, list[Model]]":
 @overload
 def _blocking(method: Async[P, T]) -> Blocking[P, T]: ...
 def _blocking(method: Any) -> Any:
+    """Turns an asynchronous method into a blocking one, which calls it on `self._inner`."""
+
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
         return _with_blocking_handles(_run(method(self._inner, *arguments, **options)))
@@ -42,6 +45,8 @@ def _blocking(method: Any) -> Any:
 
 
 def _blocking_iterator(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Blocking[P, Iterator[T]]:
+    """Turns a method that returns an asynchronous iterator into one that returns an ordinary iterator."""
+
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Iterator[T]:
         items: Any = method(self._inner, *arguments, **options)
@@ -54,13 +59,20 @@ def _blocking_iterator(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) 
     return call  # type: ignore[return-value]
 
 
-def _with_blocking_handles(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(_with_blocking_handles, value))
-    return Job(value) if isinstance(value, AsyncJob) else Model(value) if isinstance(value, AsyncModel) else value
+def _with_blocking_handles(result: Any) -> Any:
+    """Replaces each AsyncJob or AsyncModel in a call's result with a Job or a Model."""
+    if type(result) is list:  # Not isinstance, because `Predictions` is a list too and must stay as it is.
+        return [_with_blocking_handles(item) for item in result]
+    if isinstance(result, AsyncJob):
+        return Job(result)
+    if isinstance(result, AsyncModel):
+        return Model(result)
+    return result
 
 
 class Model(ModelBase):
+    """A model version. It has the methods of `AsyncModel`, in blocking form."""
+
     def __init__(self, inner: AsyncModel) -> None:
         self._inner = inner
         self.record = inner.record
@@ -73,6 +85,8 @@ class Model(ModelBase):
 
 
 class Job(JobBase):
+    """A job. It has the methods of `AsyncJob`, in blocking form."""
+
     def __init__(self, inner: AsyncJob) -> None:
         self._inner = inner
 
@@ -88,7 +102,7 @@ class Job(JobBase):
 
 
 class Client:
-    """`AsyncClient` without the awaiting. Threads may share one."""
+    """Has the arguments and methods of `AsyncClient`, in blocking form. Threads may share one client."""
 
     def __init__(
         self,
