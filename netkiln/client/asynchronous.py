@@ -1,4 +1,4 @@
-"""The SDK's calls."""
+"""`AsyncClient`, which defines every call of the SDK."""
 
 import os
 import uuid
@@ -8,7 +8,7 @@ from typing import Any, Self
 from netkiln.client import predicting, streaming, uploads
 from netkiln.client.channels import Channel, File
 from netkiln.client.downloads import check_writable
-from netkiln.client.jobs import AsyncJob
+from netkiln.client.jobs import AsyncJob, LocalOutput
 from netkiln.client.models import AsyncModel, ModelBase
 from netkiln.client.results import Generation, Prediction, Predictions
 from netkiln.client.uploads import Data, OnProgress
@@ -18,13 +18,15 @@ from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln.v1.warnings_pb2 import ResultWarning
 
 SpecLike = Mapping[str, Any] | str | os.PathLike[str]
+_MAX_PAGE_SIZE = 1000
 
 
 class AsyncClient:
     """Talks to the server at `address`, or else NETKILN_ADDRESS, or else localhost:50051.
 
-    It uses TLS if the address starts with tls://, or if a file for it is named. Each argument that is left out is taken
-    from the variable of its name: NETKILN_CA_FILE, NETKILN_API_KEY, and for mutual TLS NETKILN_CERT_FILE and _KEY_FILE.
+    It uses TLS if the address starts with tls://, or if any of the TLS files is given. An argument that is left out is
+    read from the environment: NETKILN_CA_FILE, NETKILN_API_KEY, and for mutual TLS NETKILN_CERT_FILE and
+    NETKILN_KEY_FILE.
     """
 
     def __init__(
@@ -36,9 +38,10 @@ class AsyncClient:
         cert_file: File = None,
         key_file: File = None,
     ) -> None:
-        self._channel = (
-            address if isinstance(address, Channel) else Channel(address, ca_file, api_key, cert_file, key_file)
-        )
+        if isinstance(address, Channel):  # `Client` passes in its blocking channel.
+            self._channel = address
+        else:
+            self._channel = Channel(address, ca_file, api_key, cert_file, key_file)
 
     async def __aenter__(self) -> Self:
         return self
@@ -65,7 +68,7 @@ class AsyncClient:
         **settings: Any,
     ) -> AsyncJob:
         """Queues a training job. `spec` is a mapping or a YAML file, and `settings` such as epochs=5 override it."""
-        from netkiln.client.spec_files import build_spec  # It imports pydantic, which predictions can do without.
+        from netkiln.client.spec_files import build_spec  # Imported late: pydantic is slow to load.
 
         work = jobs_pb2.Training(name=check_name(name), split=split, spec=build_spec(spec, settings), promote=promote)
         await self._upload_inputs(work, data, labels, encoding, on_upload)
@@ -114,7 +117,7 @@ class AsyncClient:
         on_upload: OnProgress | None = None,
     ) -> AsyncJob:
         """Queues an evaluation job. Its `finish` returns the metrics."""
-        await self.model(model)  # A misspelt name should not cost an upload.
+        await self.model(model)  # Fails on a misspelt name before the data is uploaded.
         work = jobs_pb2.Evaluation(model=str(model), split=split, beams=beams)
         await self._upload_inputs(work, data, labels, encoding, on_upload)
         return await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, evaluation=work))
@@ -132,7 +135,8 @@ class AsyncClient:
         on_upload: OnProgress | None = None,
     ) -> AsyncJob:
         """Queues a job that publishes an int8 copy of a version, calibrated on `data`."""
-        work = jobs_pb2.Quantisation(model=str(await self.model(model)), split=split, promote=promote)
+        version = await self.model(model)
+        work = jobs_pb2.Quantisation(model=str(version), split=split, promote=promote)
         await self._upload_inputs(work, data, labels, encoding, on_upload)
         return await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, quantisation=work))
 
@@ -150,25 +154,32 @@ class AsyncClient:
         on_upload: OnProgress | None = None,
         **settings: Any,
     ) -> AsyncJob:
-        """Queues a job that predicts all of `data`. Its `finish` saves a local `output`; a URI is written by a worker.
+        """Queues a job that predicts every row of `data`.
 
-        `settings` are other fields of BatchPrediction, or of GenerateRequest.
+        If `output` is a URI, a worker writes it. If it is a local path, the job's `finish` downloads the output to it.
+        `settings` are further fields of BatchPrediction, or fields of GenerateRequest.
         """
-        own = {key: settings.pop(key) for key in jobs_pb2.BatchPrediction.DESCRIPTOR.fields_by_name if key in settings}
-        work = jobs_pb2.BatchPrediction(model=str(await self.model(model)), overwrite=overwrite, **own)
+        batch_fields = jobs_pb2.BatchPrediction.DESCRIPTOR.fields_by_name
+        batch_settings = {key: value for key, value in settings.items() if key in batch_fields}
+        generation_settings = {key: value for key, value in settings.items() if key not in batch_fields}
+        version = await self.model(model)
+        work = jobs_pb2.BatchPrediction(model=str(version), overwrite=overwrite, **batch_settings)
         work.keep.extend([keep] if isinstance(keep, str) else map(str, keep))
         work.format = output_format(os.fspath(output))
-        work.generation.CopyFrom(predicting.generate_request("", "", **settings))
+        work.generation.CopyFrom(predicting.generate_request("", "", **generation_settings))
         if is_uri(output):
             work.output = str(output)
         else:
             check_writable(output, overwrite)
         if is_uri(data):
-            work.uri, work.encoding = data, encoding
+            work.uri = data
+            work.encoding = encoding
         else:
-            work.dataset = (await uploads.upload(self._channel, data, on_upload, encoding, unread=True)).id
+            dataset = await uploads.upload(self._channel, data, on_upload, encoding, unread=True)
+            work.dataset = dataset.id
         job = await self._create_job(jobs_pb2.CreateJobRequest(request_id=request_id, batch=work))
-        job.local_output = None if work.output else (output, overwrite)
+        if not is_uri(output):
+            job.local_output = LocalOutput(output, overwrite)
         return job
 
     async def import_model(
@@ -182,10 +193,11 @@ class AsyncClient:
         on_upload: OnProgress | None = None,
     ) -> AsyncModel:
         """Adds an ONNX file or a .kiln bundle as the next version of a model."""
-        first = models_pb2.ImportModelRequest(
+        header = models_pb2.ImportModelRequest(
             name=check_name(name), classes=classes, promote=promote, request_id=request_id or str(uuid.uuid4())
         )
-        model = AsyncModel(self._channel, await uploads.import_model(self._channel, path, first, on_upload))
+        record = await uploads.import_model(self._channel, path, header, on_upload)
+        model = AsyncModel(self._channel, record)
         self._channel.warn_once(str(model), model.warnings)
         return model
 
@@ -200,24 +212,28 @@ class AsyncClient:
         encoding: str = "",
         timeout_s: float | None = None,
     ) -> Predictions:
-        """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
+        """Predicts from texts, rows, a data frame, arrays, or files (paths, bytes, open files or Pillow images)."""
         return await predicting.predict(
             self._channel, str(model), inputs, timeout_s, encoding, embedding=embedding, top=top, beams=beams
         )
 
     def predict_stream(self, /, model: str | ModelBase, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
-        """One prediction for each row of an iterable of rows, Arrow batches or data frames, in order.
+        """Yields one prediction per row, in order, for an iterable of rows, Arrow batches or data frames.
 
-        It takes only a few batches ahead of its reader. `options` are `batch_rows`, `embedding` and `top`.
+        It reads only a few batches ahead of the predictions that have been consumed, so `rows` need not fit in memory.
+        `options` are `batch_rows`, `embedding` and `top`.
         """
         return streaming.predict_stream(self._channel, str(model), rows, **options)
 
     def stream(self, /, model: str | ModelBase, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
-        """Text for a prompt or a media file, in pieces. `settings` are fields of GenerateRequest, and `timeout_s`."""
+        """Streams the text that the model generates for a prompt or a media file.
+
+        `settings` are fields of GenerateRequest, and `timeout_s`.
+        """
         return predicting.stream(self._channel, str(model), prompt, **settings)
 
     async def generate(self, /, model: str | ModelBase, prompt: Any = "", **settings: Any) -> Generation:
-        """The same, whole."""
+        """Like `stream`, but waits and returns the whole text."""
         return await predicting.generate(self._channel, str(model), prompt, **settings)
 
     async def upload(
@@ -242,11 +258,13 @@ class AsyncClient:
         return await AsyncJob(self._channel, jobs_pb2.Job(id=id)).refresh()
 
     async def jobs(self, *, state: str | None = None, parent: str = "", limit: int | None = None) -> list[AsyncJob]:
-        request = jobs_pb2.ListJobsRequest(state=state and state.upper(), parent=parent)
-        return [AsyncJob(self._channel, job) for job in await self._list("Jobs", request, "jobs", limit)]
+        if state:
+            state = state.upper()
+        records = await self._list("Jobs", jobs_pb2.ListJobsRequest(state=state, parent=parent), "jobs", limit)
+        return [AsyncJob(self._channel, record) for record in records]
 
     async def model(self, model: str | ModelBase) -> AsyncModel:
-        """The version that NAME, NAME:VERSION or NAME@ALIAS means now."""
+        """Looks up the version that NAME, NAME:VERSION or NAME@ALIAS refers to now."""
         return await AsyncModel.find(self._channel, str(model))
 
     async def models(self, name: str = "", *, limit: int | None = None) -> list[AsyncModel]:
@@ -260,7 +278,9 @@ class AsyncClient:
 
     async def set_alias(self, name: str, alias: str, versions: int | Mapping[int, float] | None) -> list[ResultWarning]:
         """Points an alias at a version, or at several by weight, such as {1: 90, 2: 10}. None removes the alias."""
-        weights = {versions: 1} if isinstance(versions, int) else versions or {}
+        if isinstance(versions, int):
+            versions = {versions: 1}
+        weights = versions or {}
         targets = [models_pb2.AliasTarget(version=version, weight=weight) for version, weight in weights.items()]
         request = models_pb2.SetAliasRequest(name=name, alias=alias, targets=targets)
         reply = await self._channel.call("Models.SetAlias", request)
@@ -272,13 +292,14 @@ class AsyncClient:
         await self._channel.call("Models.Delete", models_pb2.DeleteModelRequest(model=str(model)))
 
     async def create_key(self, name: str, scopes: str | Sequence[str]) -> keys_pb2.Key:
-        """Its `secret` cannot be had again."""
+        """Creates an API key. Store its `secret`, which the server cannot show again."""
         request = keys_pb2.CreateKeyRequest(name=name, scopes=[scopes] if isinstance(scopes, str) else scopes)
         key: keys_pb2.Key = await self._channel.call("Keys.Create", request)
         return key
 
     async def keys(self) -> list[keys_pb2.Key]:
-        return list((await self._channel.call("Keys.List", keys_pb2.ListKeysRequest())).keys)
+        reply = await self._channel.call("Keys.List", keys_pb2.ListKeysRequest())
+        return list(reply.keys)
 
     async def revoke_key(self, name: str) -> None:
         await self._channel.call("Keys.Revoke", keys_pb2.RevokeKeyRequest(name=name))
@@ -286,21 +307,26 @@ class AsyncClient:
     async def _upload_inputs(
         self, work: Any, data: Data, labels: Data, encoding: str, on_upload: OnProgress | None
     ) -> None:
-        work.dataset = (await uploads.upload(self._channel, data, on_upload, encoding)).id
+        """Uploads a job's data and labels, and records their ids in `work`, the message that describes the job."""
+        dataset = await uploads.upload(self._channel, data, on_upload, encoding)
+        work.dataset = dataset.id
         if labels is not None:
-            work.labels = (await uploads.upload(self._channel, labels, None, encoding)).id
+            label_dataset = await uploads.upload(self._channel, labels, encoding=encoding)
+            work.labels = label_dataset.id
 
     async def _create_job(self, request: jobs_pb2.CreateJobRequest) -> AsyncJob:
-        request.request_id = request.request_id or str(uuid.uuid4())  # Makes a second try safe.
+        if not request.request_id:
+            request.request_id = str(uuid.uuid4())  # With an id, a retry cannot create a second job.
         return AsyncJob(self._channel, await self._channel.call("Jobs.Create", request))
 
     async def _list(self, service: str, request: Any, field: str, limit: int | None) -> list[Any]:
-        found: list[Any] = []
-        while limit is None or len(found) < limit:
-            request.page_size = 1000 if limit is None else min(1000, limit - len(found))
+        """Pages through a service's List method, and collects up to `limit` items from each reply's `field`."""
+        items: list[Any] = []
+        while limit is None or len(items) < limit:
+            request.page_size = _MAX_PAGE_SIZE if limit is None else min(_MAX_PAGE_SIZE, limit - len(items))
             reply = await self._channel.call(f"{service}.List", request)
-            found += getattr(reply, field)
-            request.page_token = reply.next_page_token
-            if not request.page_token:
+            items += getattr(reply, field)
+            if not reply.next_page_token:
                 break
-        return found
+            request.page_token = reply.next_page_token
+        return items

@@ -12,7 +12,8 @@ from netkiln.errors import (
 
 
 def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
-    if not (target := Path(path).expanduser()).parent.is_dir():
+    target = Path(path).expanduser()
+    if not target.parent.is_dir():
         raise FailedPrecondition("CANNOT_WRITE", f"{target} cannot be written: there is no folder {target.parent}.")
     if not overwrite and os.path.lexists(target):
         raise AlreadyExists("OUTPUT_EXISTS", f"{target} exists. Name another output, or allow it with --overwrite.")
@@ -21,6 +22,7 @@ def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
 async def save_stream(
     channel: Channel, method: str, request: Any, path: str | os.PathLike[str], overwrite: bool = True
 ) -> None:
+    """Writes the chunks that `method` streams to a temporary file, and renames that to `path` once it is complete."""
     target = Path(path).expanduser()
     partial = target.parent / f".{target.name}.{os.getpid()}.partial"
     try:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Self
+from typing import NamedTuple, Self
 
 from netkiln.client.channels import Channel
 from netkiln.client.downloads import check_writable, save_stream
@@ -20,12 +20,19 @@ from netkiln.protocol.names import output_format
 from netkiln.v1 import jobs_pb2
 from netkiln.v1.warnings_pb2 import ResultWarning
 
-# How long a watcher waits for a server that has gone away, as it does in a restart.
+# How long `events` keeps trying to reconnect to a server that has gone away, for example to restart.
 RECONNECT_S = 60
 
 
+class LocalOutput(NamedTuple):
+    """Where on the caller's machine a batch job's output is to be saved."""
+
+    path: str | os.PathLike[str]
+    overwrite: bool
+
+
 class JobBase:
-    """What was known of a job when it was last read."""
+    """The properties that `Job` and `AsyncJob` share. They show the job as it was when it was last fetched."""
 
     record: jobs_pb2.Job
 
@@ -52,8 +59,8 @@ class JobBase:
 
 class AsyncJob(JobBase):
     def __init__(self, channel: Channel, record: jobs_pb2.Job) -> None:
-        self.local_output: tuple[str | os.PathLike[str], bool] | None = None
-        """A batch job's local output, and whether it may replace a file."""
+        self.local_output: LocalOutput | None = None
+        """Set while a batch job has an output that `finish` has yet to download."""
         self._channel = channel
         self.record = record
 
@@ -62,24 +69,30 @@ class AsyncJob(JobBase):
         return self
 
     async def events(self, *, follow: bool = True, timeout_s: float | None = None) -> AsyncIterator[jobs_pb2.JobEvent]:
-        """Every event from the first, each once, until the job ends. It carries on through a server's restart."""
+        """Yields each of the job's events once, from the first until the job ends, even if the server restarts.
+
+        With `follow=False`, it yields only the events so far.
+        """
         request = jobs_pb2.WatchJobRequest(id=self.id, past_only=not follow)
-        start, lost_at = time.monotonic(), None
+        start = time.monotonic()
+        disconnected_at = None
         while True:
             left_s = None if timeout_s is None else timeout_s - (time.monotonic() - start)
             try:
                 async with aclosing(self._channel.stream("Jobs.Watch", request, left_s)) as stream:
                     async for event in stream:
-                        request.after_sequence, lost_at = event.sequence, None
+                        request.after_sequence = event.sequence  # After a reconnection, the stream resumes here.
+                        disconnected_at = None
                         yield event
                 await self.refresh()
                 return
             except TimedOut:
                 raise TimedOut("STILL_RUNNING", f"Job {self.id} has not ended after {timeout_s} s.") from None
             except NetkilnError as error:
-                lost_at = lost_at or time.monotonic()
-                passing = isinstance(error, Unavailable) or error.code == "CANCELLED"
-                if not (passing and follow) or time.monotonic() - lost_at > RECONNECT_S:
+                if disconnected_at is None:
+                    disconnected_at = time.monotonic()
+                is_transient = isinstance(error, Unavailable) or error.code == "CANCELLED"
+                if not follow or not is_transient or time.monotonic() - disconnected_at > RECONNECT_S:
                     raise
             await self._channel.sleep(0.25)
 
@@ -92,8 +105,10 @@ class AsyncJob(JobBase):
             error = self.record.error
             raise JobFailed(error.reason or "CANCELLED", error.message or f"Job {self.id} was cancelled.")
         if self.local_output:
-            await self.download(self.local_output[0], overwrite=self.local_output[1])
-            self.result.output, self.local_output = os.fspath(self.local_output[0]), None
+            path, overwrite = self.local_output
+            await self.download(path, overwrite=overwrite)
+            self.result.output = os.fspath(path)
+            self.local_output = None
         self._channel.warn_once(self.id, self.result.warnings)
         return self.result
 
@@ -102,9 +117,8 @@ class AsyncJob(JobBase):
         check_writable(path, overwrite)
         if self.record.batch.format not in ("", output_format(os.fspath(path))):
             raise InvalidInput("BAD_NAME", f"The output of {self.id} is .{self.record.batch.format}. Name the file so.")
-        await save_stream(
-            self._channel, "Jobs.DownloadResult", jobs_pb2.DownloadResultRequest(id=self.id), path, overwrite
-        )
+        request = jobs_pb2.DownloadResultRequest(id=self.id)
+        await save_stream(self._channel, "Jobs.DownloadResult", request, path, overwrite)
 
     async def wait(self, timeout_s: float | None = None) -> AsyncModel:
         """Like `finish`, but returns the exact version that the job made or scored."""

@@ -15,6 +15,8 @@ from netkiln.v1.warnings_pb2 import ResultWarning
 
 
 class ModelBase:
+    """The properties that `Model` and `AsyncModel` share."""
+
     record: models_pb2.ModelVersion
 
     @property
@@ -31,7 +33,7 @@ class ModelBase:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """On the validation rows."""
+        """The scores on the validation rows."""
         return dict(self.record.manifest.metrics)
 
     @property
@@ -52,6 +54,7 @@ class AsyncModel(ModelBase):
 
     @classmethod
     async def find(cls, channel: Channel, model: str) -> Self:
+        """Looks up the version that NAME, NAME:VERSION or NAME@ALIAS refers to now."""
         return cls(channel, await channel.call("Models.Get", models_pb2.GetModelRequest(model=model)))
 
     async def predict(
@@ -64,29 +67,32 @@ class AsyncModel(ModelBase):
         encoding: str = "",
         timeout_s: float | None = None,
     ) -> Predictions:
-        """`inputs` are texts, rows, a data frame, arrays, or files: paths, bytes, open files or Pillow images."""
+        """Predicts from texts, rows, a data frame, arrays, or files (paths, bytes, open files or Pillow images)."""
         return await predicting.predict(
             self._channel, str(self), inputs, timeout_s, encoding, embedding=embedding, top=top, beams=beams
         )
 
     def predict_stream(self, /, rows: Any, **options: Any) -> AsyncIterator[Prediction]:
-        """As the client's call of that name."""
+        """Yields one prediction per row, in order. See `AsyncClient.predict_stream`."""
         return streaming.predict_stream(self._channel, str(self), rows, **options)
 
     def stream(self, /, prompt: Any = "", **settings: Any) -> AsyncIterator[GenerateResponse]:
-        """Text for a prompt or a media file, in pieces. `settings` are fields of GenerateRequest, and `timeout_s`."""
+        """Streams the text that the model generates for a prompt or a media file.
+
+        `settings` are fields of GenerateRequest, and `timeout_s`.
+        """
         return predicting.stream(self._channel, str(self), prompt, **settings)
 
     async def generate(self, /, prompt: Any = "", **settings: Any) -> Generation:
-        """The same, whole."""
+        """Like `stream`, but waits and returns the whole text."""
         return await predicting.generate(self._channel, str(self), prompt, **settings)
 
     async def export(self, path: str | os.PathLike[str], file: str = "") -> None:
-        """Saves the graph, or another `file` of the version. A `path` that ends in .kiln gets the whole version.
+        """Saves the ONNX graph, or another `file` of the version. A `path` that ends in .kiln gets the whole version.
 
-        `path` is replaced only once all has arrived.
+        An existing file at `path` is replaced only once the download is complete.
         """
-        file = file or (BUNDLE_FILE if os.fspath(path).lower().endswith(".kiln") else GRAPH_FILE)
-        await save_stream(
-            self._channel, "Models.Download", models_pb2.DownloadModelRequest(model=str(self), file=file), path
-        )
+        if not file:
+            file = BUNDLE_FILE if os.fspath(path).lower().endswith(".kiln") else GRAPH_FILE
+        request = models_pb2.DownloadModelRequest(model=str(self), file=file)
+        await save_stream(self._channel, "Models.Download", request, path)

@@ -1,81 +1,111 @@
-"""Predictions and generation, for both the client and a model's handle."""
+"""The prediction and generation calls, which `AsyncClient` and `AsyncModel` share."""
 
 import re
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netkiln.client.channels import Channel
 from netkiln.client.records import as_records, is_arrow
 from netkiln.client.results import Generation, Predictions
 from netkiln.errors import InvalidInput, NetkilnError
+from netkiln.files.text import without_surrogates
 from netkiln.protocol.manifests import reads_documents
 from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 
+if TYPE_CHECKING:
+    from netkiln.client.inputs import RequestPart
+
 
 async def predict(
-    channel: Channel, model: str, inputs: Any, timeout_s: float | None, encoding: str, **asked: Any
+    channel: Channel, model: str, inputs: Any, timeout_s: float | None, encoding: str, **request_fields: Any
 ) -> Predictions:
-    found = Predictions()
-    if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):
+    """Sends the inputs in as many requests as they need, and joins the replies."""
+    predictions = Predictions()
+    if isinstance(inputs, Iterator) and not hasattr(inputs, "read"):  # An open file is an iterator too.
         inputs = list(inputs)
-    names: list[str] = []
+    file_names: Sequence[str] = ()
     try:
-        for request, names in await build_requests(channel, model, inputs, encoding):  # noqa: B007
-            request.model = f"{found.model}:{found.version}" if found.model else model
-            request.MergeFrom(PredictRequest(**asked))
-            found.add(await channel.call("Predictions.Predict", request, timeout_s))
+        for part in await build_requests(channel, model, inputs, encoding):
+            request, file_names = part
+            # An alias may split its traffic, so later requests name the exact version that answered the first.
+            request.model = f"{predictions.model}:{predictions.version}" if predictions.model else model
+            request.MergeFrom(PredictRequest(**request_fields))
+            predictions.add(await channel.call("Predictions.Predict", request, timeout_s))
     except NetkilnError as error:
-        channel.manifests.pop(model, None)  # The name may have come to mean another kind of model.
-        if names and (match := re.match(r"images\[(\d+)\]", error.message)):
-            error.message = names[int(match[1])] + error.message[match.end() :]
+        channel.manifests.pop(model, None)  # The name may now refer to another kind of model.
+        error.message = _with_file_name(error.message, file_names)
         raise
-    channel.warn_once(f"{found.model}:{found.version}", found.warnings)
-    return found
+    channel.warn_once(f"{predictions.model}:{predictions.version}", predictions.warnings)
+    return predictions
 
 
-async def build_requests(
-    channel: Channel, model: str, inputs: Any, encoding: str = ""
-) -> Iterable[tuple[PredictRequest, list[str]]]:
-    from netkiln.client import inputs as forms  # It imports NumPy, which most commands can do without.
+def _with_file_name(message: str, file_names: Sequence[str]) -> str:
+    """The server knows a file only by its position, as in "images[3]". This puts the file's name in its place."""
+    position = re.match(r"images\[(\d+)\]", message)
+    if not position or not file_names:
+        return message
+    return file_names[int(position[1])] + message[position.end() :]
 
+
+async def build_requests(channel: Channel, model: str, inputs: Any, encoding: str = "") -> "Iterable[RequestPart]":
+    """Works out what form the inputs have, and splits them into requests.
+
+    The model's manifest is fetched only where the inputs alone do not say how to send them.
+    """
+    from netkiln.client import inputs as forms  # Imported late: it needs NumPy, which is slow to load.
+
+    # A mapping of single values is one row for a model of a table, and named scalar tensors for any other.
     if isinstance(inputs, Mapping) and inputs and all(map(forms.is_cell, inputs.values())):
-        inputs = [inputs] if (await _manifest(channel, model)).columns else inputs  # One row.
+        manifest = await _manifest(channel, model)
+        if manifest.columns:
+            inputs = [inputs]
+
+    # A forecast needs a whole series in one request, so its rows are never split.
     if is_arrow(inputs):
         whole = (await _manifest(channel, model)).HasField("series")
         return forms.arrow_requests(inputs, None if whole else forms.TABLE_ROWS)
-    if (rows := as_records(inputs)) is not None:
+    rows = as_records(inputs)
+    if rows is not None:
         whole = len(rows) <= forms.REQUEST_ROWS or (await _manifest(channel, model)).HasField("series")
         return forms.row_requests(rows, len(rows) if whole else forms.TABLE_ROWS)
-    if forms.is_strings_or_paths(inputs) and (
-        reads_documents(manifest := await _manifest(channel, model))
-        or forms.are_tables(inputs, bool(manifest.columns) and not manifest.medium)
-    ):
-        return forms.document_requests(inputs, manifest, encoding)
-    if isinstance(inputs := forms.as_arrays_or_files(inputs), list):
+
+    if forms.is_strings_or_paths(inputs):
+        manifest = await _manifest(channel, model)
+        expects_table = bool(manifest.columns) and not manifest.medium
+        if reads_documents(manifest) or forms.are_tables(inputs, expects_table):
+            return forms.document_requests(inputs, manifest, encoding)
+
+    inputs = forms.as_arrays_or_files(inputs)
+    if isinstance(inputs, list):
         return forms.file_requests(inputs)
-    if count := forms.rows_per_request(inputs):
+    max_rows = forms.rows_per_request(inputs)
+    if max_rows:
         manifest = await _manifest(channel, model, refresh=True)
-        count = None if manifest.unbatched_because or manifest.HasField("series") else count
-    return forms.tensor_requests(inputs, count)
+        if manifest.unbatched_because or manifest.HasField("series"):
+            max_rows = None  # The rows depend on one another, so splitting them would change the answer.
+    return forms.tensor_requests(inputs, max_rows)
 
 
 async def _manifest(channel: Channel, model: str, refresh: bool = False) -> Manifest:
     if refresh or model not in channel.manifests:
-        channel.manifests[model] = (await channel.call("Models.Get", GetModelRequest(model=model))).manifest
+        version = await channel.call("Models.Get", GetModelRequest(model=model))
+        channel.manifests[model] = version.manifest
     manifest: Manifest = channel.manifests[model]
     return manifest
 
 
 def generate_request(model: str, prompt: Any, /, stop: Any = (), **settings: Any) -> GenerateRequest:
+    """Builds a request to generate text. A `prompt` that is not a string is a media file."""
     if not isinstance(prompt, str):
         from netkiln.client.inputs import file_bytes
 
-        prompt, settings["media"] = "", file_bytes(prompt, "The file")
+        settings["media"] = file_bytes(prompt, "The file")
+        prompt = ""
     try:
         stops = [stop] if isinstance(stop, str) else stop
-        return GenerateRequest(model=model, prompt=prompt.encode(errors="replace").decode(), stop=stops, **settings)
+        return GenerateRequest(model=model, prompt=without_surrogates(prompt), stop=stops, **settings)
     except (TypeError, ValueError) as error:
         raise InvalidInput("BAD_SAMPLING", f"The settings {list(settings)} cannot be used: {error}") from None
 
@@ -88,6 +118,6 @@ def stream(
 
 async def generate(channel: Channel, model: str, prompt: Any, **settings: Any) -> Generation:
     async with aclosing(stream(channel, model, prompt, **settings)) as replies:
-        text = Generation.of([reply async for reply in replies])
-    channel.warn_once(f"{text.model}:{text.version}", text.warnings)
-    return text
+        generation = Generation.from_replies([reply async for reply in replies])
+    channel.warn_once(f"{generation.model}:{generation.version}", generation.warnings)
+    return generation

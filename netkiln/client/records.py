@@ -1,4 +1,7 @@
-"""Rows that a caller holds in memory, as a file that the server's one table reader takes."""
+"""Serialises rows and data frames as JSON or Parquet, so that the server reads them as it reads any table file.
+
+The SDK does not depend on pandas, Polars or pyarrow, so their tables are recognised by their attributes.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,45 +11,64 @@ from typing import Any
 
 
 def as_records(data: Any) -> Sequence[Mapping[str, Any]] | None:
-    """From a list of mappings, or a pandas, Polars or Arrow table. None for anything else."""
-    if hasattr(data, "columns") and hasattr(data, "reset_index"):
-        keeps_index = data.index.name or data.index.dtype.kind == "M"
-        data = data.reset_index() if keeps_index else data
-        data = data.astype(object).where(data.notna(), None).to_dict("records")
-    elif hasattr(data, "columns"):
-        data = data.to_dicts() if hasattr(data, "to_dicts") else data.to_pylist()
-    return data if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping) else None
+    """The rows of a pandas, Polars or Arrow table, or of a list of mappings. None for anything else, or for no rows."""
+    if is_data_frame(data):
+        data = _data_frame_rows(data)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        return data
+    return None
+
+
+def is_data_frame(data: Any) -> bool:
+    """Whether it is a pandas, Polars or Arrow table."""
+    return hasattr(data, "columns")
+
+
+def _data_frame_rows(frame: Any) -> Any:
+    if hasattr(frame, "reset_index"):  # pandas
+        index_holds_data = frame.index.name or frame.index.dtype.kind == "M"  # "M" is datetime64.
+        if index_holds_data:
+            frame = frame.reset_index()
+        missing_as_none = frame.astype(object).where(frame.notna(), None)
+        return missing_as_none.to_dict("records")
+    if hasattr(frame, "to_dicts"):  # Polars
+        return frame.to_dicts()
+    return frame.to_pylist()  # Arrow
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
-    return "\n".join(map(json.JSONEncoder(default=_json_value).encode, rows)).encode()
+    """Rows as JSON Lines, for uploads: the server can read a large file of them a block at a time."""
+    encoder = json.JSONEncoder(default=_json_value)
+    return "\n".join(map(encoder.encode, rows)).encode()
 
 
 def json_array(rows: Sequence[Mapping[str, Any]]) -> bytes:
-    """Several times as quick to write and read as lines, which are for what may be too large to read at once."""
+    """Rows as one JSON array, for predictions: it is several times quicker to write and to read than JSON Lines."""
     return json.dumps(rows, default=_json_value).encode()
 
 
 def _json_value(value: Any) -> Any:
-    if hasattr(value, "item") and value.dtype.kind in "biuf":
+    """Converts a value that the json module cannot serialise."""
+    is_numpy_number = hasattr(value, "item") and value.dtype.kind in "biuf"
+    if is_numpy_number:
         return value.item()
-    if isinstance(value, Decimal):  # As text, its decimal point would be open to another reading.
-        return int(value) if value.is_finite() and value == int(value) else float(value)
-    return dict(value) if isinstance(value, Mapping) else str(value)
+    if isinstance(value, Decimal):  # Sent as a number: in text, its point could be read as a thousands separator.
+        is_whole = value.is_finite() and value == int(value)
+        return int(value) if is_whole else float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    return str(value)
 
 
 def is_arrow(data: Any) -> bool:
     return type(data).__module__.startswith("pyarrow") and hasattr(data, "schema")
 
 
-def as_parquet(data: Any) -> bytes | None:
-    """From an Arrow table or batch, whose owner has pyarrow. None for anything else."""
-    if not is_arrow(data):
-        return None
-    import pyarrow
+def as_parquet(data: Any) -> bytes:
+    """An Arrow table or record batch as a Parquet file."""
+    import pyarrow  # A caller who has Arrow data has pyarrow installed.
     from pyarrow import parquet
 
-    parquet.write_table(
-        pyarrow.table(data), file := BytesIO(), compression="none", use_dictionary=False, write_statistics=False
-    )
+    file = BytesIO()
+    parquet.write_table(pyarrow.table(data), file, compression="none", use_dictionary=False, write_statistics=False)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""What `predict` returns."""
+"""What `predict` and `generate` return."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,14 +9,14 @@ from netkiln.v1.warnings_pb2 import ResultWarning
 
 
 class Prediction(NamedTuple):
-    """Only the fields of the model's task are set."""
+    """The answer for one row. Fields that do not apply to the model's task are None."""
 
     label: str | None = None
     probabilities: dict[str, float] | None = None
     value: float | None = None
-    """The first target's."""
+    """The predicted number. If there are several targets, it is the first target's."""
     values: dict[str, float] | None = None
-    """By target, if there are several."""
+    """The predicted number for each target, if there are several."""
     text: str | None = None
     time: str | None = None
     series: str | None = None
@@ -28,34 +28,38 @@ class Prediction(NamedTuple):
 
     @property
     def confidence(self) -> float:
+        """The probability of the likeliest class."""
         return max((self.probabilities or {}).values())
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}
 
     def __repr__(self) -> str:
-        return f"Prediction({', '.join(f'{name}={value!r}' for name, value in self.as_dict().items())})"
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.as_dict().items())
+        return f"Prediction({fields})"
 
 
 class Generation(str):
-    """A continuation, without its prompt."""
+    """The generated text, without its prompt. It is a string with a few more attributes."""
 
     model: str
     version: int
     finish_reason: str
-    """Either length or stop."""
+    """Why the text ended: "length" or "stop"."""
     tokens: list[Token]
-    """If log_probabilities or alternatives were asked for."""
+    """The generated tokens. Empty unless `log_probabilities` or `alternatives` was asked for."""
     warnings: list[ResultWarning]
 
     @classmethod
-    def of(cls, replies: Sequence[GenerateResponse]) -> "Generation":
-        whole, last = cls("".join(reply.text for reply in replies)), replies[-1]
-        whole.model, whole.version = last.model, last.version
-        whole.finish_reason = GenerateResponse.FinishReason.Name(last.finish_reason).lower()
-        whole.tokens = [token for reply in replies for token in reply.tokens]
-        whole.warnings = list(replies[0].warnings)
-        return whole
+    def from_replies(cls, replies: Sequence[GenerateResponse]) -> "Generation":
+        generation = cls("".join(reply.text for reply in replies))
+        last_reply = replies[-1]
+        generation.model = last_reply.model
+        generation.version = last_reply.version
+        generation.finish_reason = GenerateResponse.FinishReason.Name(last_reply.finish_reason).lower()
+        generation.tokens = [token for reply in replies for token in reply.tokens]
+        generation.warnings = list(replies[0].warnings)
+        return generation
 
     @property
     def text(self) -> str:
@@ -63,14 +67,14 @@ class Generation(str):
 
 
 class Predictions(list[Prediction]):
-    """One prediction for each input, in order, all from the one version named here.
+    """One prediction for each input, in order. All come from the version that `model` and `version` name.
 
-    An imported model gives no predictions, but `outputs`.
+    For an imported model the list is empty, and the results are in `outputs`.
     """
 
     model = ""
     version = 0
-    _tensors: tuple[Sequence[Tensor], ...] = ()
+    _tensors_by_reply: tuple[Sequence[Tensor], ...] = ()
 
     @cached_property
     def warnings(self) -> list[ResultWarning]:
@@ -85,9 +89,10 @@ class Predictions(list[Prediction]):
         from netkiln.protocol.tensors import from_bytes
 
         outputs = {}
-        for pieces in zip(*self._tensors, strict=True):
-            arrays = [from_bytes(piece.data, piece.datatype, piece.shape) for piece in pieces]
-            outputs[pieces[0].name] = np.concatenate(arrays) if len(arrays) > 1 else arrays[0].copy()
+        for tensors in zip(*self._tensors_by_reply, strict=True):  # One output's tensor from each reply.
+            arrays = [from_bytes(tensor.data, tensor.datatype, tensor.shape) for tensor in tensors]
+            # A lone array is copied, because it is a read-only view of the reply's bytes.
+            outputs[tensors[0].name] = np.concatenate(arrays) if len(arrays) > 1 else arrays[0].copy()
         return outputs
 
     @property
@@ -100,35 +105,48 @@ class Predictions(list[Prediction]):
 
     @property
     def embeddings(self) -> Any:
-        """As a NumPy array, with NaN for a row that has an error."""
+        """The embeddings as a NumPy array of [rows, size]. A row that has an error is all NaN."""
         import numpy as np
 
         size = max(len(prediction.embedding or ()) for prediction in self)
         return np.array([prediction.embedding or [np.nan] * size for prediction in self], np.float32)
 
     def with_output_rows(self) -> "Predictions":
-        """Gives an imported model's rows too, each with its part of the outputs as `values`."""
-        for row in zip(*self.outputs.values(), strict=True) if not self and self._tensors[0] else ():
-            self.append(Prediction(values=dict(zip(self.outputs, row, strict=True))))
+        """For an imported model, appends a prediction for each row of `outputs`, with that row as its `values`."""
+        has_only_tensors = not self and self._tensors_by_reply[0]
+        if has_only_tensors:
+            for row in zip(*self.outputs.values(), strict=True):
+                self.append(Prediction(values=dict(zip(self.outputs, row, strict=True))))
         return self
 
     def add(self, reply: PredictResponse) -> None:
-        self.model, self.version, classes = reply.model, reply.version, reply.classes[:]
-        self._tensors += (reply.tensors,)
+        """Appends the predictions of one reply."""
+        self.model = reply.model
+        self.version = reply.version
+        self._tensors_by_reply += (reply.tensors,)
         self.warnings.extend(warning for warning in reply.warnings if warning not in self.warnings)
+        # `[:]` copies a repeated field to a list in one call, which is quicker than iterating over the field.
+        classes = reply.classes[:]
         targets = reply.targets[:]
-        for one in reply.predictions:
-            embedding = one.embedding[:] or None
-            if error := one.error:
-                self.append(Prediction(error=error))
-            elif classes:
-                probabilities = dict(zip(classes, one.probabilities[:], strict=True))
-                self.append(Prediction(one.label, probabilities, embedding=embedding))
-            elif values := one.values[:]:
-                named = dict(zip(targets, values, strict=True)) if len(targets) > 1 else None
-                when: Any = {"time": one.time or None, "series": one.series or None}
-                self.append(Prediction(value=values[0], values=named, embedding=embedding, **when))
-            elif targets:
-                self.append(Prediction(items={item.item: item.value for item in one.items}, embedding=embedding))
+        for row in reply.predictions:
+            embedding = row.embedding[:] or None
+            if error := row.error:
+                prediction = Prediction(error=error)
+            elif classes:  # Classification.
+                probabilities = dict(zip(classes, row.probabilities[:], strict=True))
+                prediction = Prediction(row.label, probabilities, embedding=embedding)
+            elif values := row.values[:]:  # Regression, a rating or a forecast.
+                prediction = Prediction(
+                    value=values[0],
+                    values=dict(zip(targets, values, strict=True)) if len(targets) > 1 else None,
+                    time=row.time or None,
+                    series=row.series or None,
+                    embedding=embedding,
+                )
+            elif targets:  # A user's top items.
+                prediction = Prediction(items={item.item: item.value for item in row.items}, embedding=embedding)
+            elif embedding and not row.text:
+                prediction = Prediction(embedding=embedding)
             else:
-                self.append(Prediction(text=one.text or (None if embedding else ""), embedding=embedding))
+                prediction = Prediction(text=row.text, embedding=embedding)
+            self.append(prediction)
