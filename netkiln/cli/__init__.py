@@ -5,7 +5,19 @@ import warnings
 
 import click
 
-from netkiln.cli import batch, datasets, demo, jobs, keys, maintenance, models, predictions, servers, training
+from netkiln.cli import (
+    batch,
+    datasets,
+    demo,
+    generation,
+    jobs,
+    keys,
+    maintenance,
+    models,
+    predictions,
+    servers,
+    training,
+)
 from netkiln.cli.command import Group
 from netkiln.errors import NetkilnWarning
 
@@ -28,7 +40,7 @@ for command in (
         training.presets,
         training.evaluate,
         predictions.predict,
-        predictions.generate,
+        generation.generate,
         batch.batch,
     ),
     *(datasets.datasets, jobs.jobs, models.models, keys.keys, maintenance.doctor, maintenance.migrate),

@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 import netkiln
+from netkiln.cli.generation import write_stream
 from netkiln.cli.jobs import watch_to_end
-from netkiln.cli.predictions import write_stream
 from netkiln.cli.progress import note
 from netkiln.cli.servers import READY
 from netkiln.errors import FailedPrecondition, needs_extras

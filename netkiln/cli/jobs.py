@@ -1,16 +1,14 @@
 """`jobs ...`"""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from netkiln.cli.command import Group, client_command, wants_json
 from netkiln.cli.options import limit_option
-from netkiln.cli.output import as_json, local_time, per_class_table, show, show_record, table
+from netkiln.cli.outcomes import outcome_lines
+from netkiln.cli.output import as_json, local_time, show, show_record, table
 from netkiln.cli.progress import follow, progress_text
-from netkiln.errors import listing
-from netkiln.protocol.metric_text import HEADLINE_METRICS, metrics_text
 
 if TYPE_CHECKING:
     from netkiln import Client, Job
@@ -31,7 +29,7 @@ def watch_to_end(job: "Job") -> None:
     if job.state != "SUCCEEDED" and wants_json():
         show(job_document(job))
     job.finish()
-    show(job_document(job), *_outcome(job))
+    show(job_document(job), *outcome_lines(job))
 
 
 def watch_or_detach(job: "Job", detach: bool) -> None:
@@ -39,46 +37,6 @@ def watch_or_detach(job: "Job", detach: bool) -> None:
         show(job_document(job), job.id)
     else:
         watch_to_end(job)
-
-
-def not_default_hint(name: str, version: int) -> str:
-    promote = f"netkiln models alias {name}@default {version}"
-    return f"It is not the default version. Call it as {name}:{version}, or promote it with: {promote}"
-
-
-def _outcome(job: "Job") -> list[str]:
-    result = job.result
-    version, scores = f"{result.model}:{result.version}", metrics_text(result.metrics)
-    if job.record.HasField("batch"):
-        where = result.output or f"the server; save them with: netkiln jobs download {job.id} FILE"
-        bad = [f"{result.bad_rows:,} of them are bad. The first: {result.first_error}"] * bool(result.bad_rows)
-        return [f"{result.rows:,} rows from {version} are in {where}", *bad]
-    rows = "characters" if job.record.HasField("evaluation") else "tokens"
-    rows = rows if "nats_per_char" in result.metrics and "exact_match" not in result.metrics else "rows"
-    if not job.record.HasField("evaluation"):
-        lines = [
-            *_leaderboard(result.trials),
-            f"{version} is ready" + (f": {scores} on {result.rows:,} validation {rows}." if scores else "."),
-        ]
-        return lines if result.promoted else [*lines, not_default_hint(result.model, result.version)]
-    lines = [f"{version}: {scores} on {result.rows:,} {rows}."]
-    if result.bad_rows:
-        lines.append(f"{result.bad_rows:,} rows cannot be read, and count as mistakes. {result.first_error}")
-    if unknown := result.unknown_labels:
-        count, labels = sum(unknown.values()), listing(sorted(unknown))
-        lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")
-    return [*lines, "", *per_class_table(result.per_class)] if result.per_class else lines
-
-
-def _leaderboard(trials: Sequence[Any]) -> list[str]:
-    def row(trial: Any) -> list[object]:
-        score = metrics_text(
-            {name: value for name, value in trial.metrics.items() if name in (*HEADLINE_METRICS, "log_loss")}
-        )
-        settings = " ".join(f"{key}={value}" for key, value in sorted(as_json(trial.settings).items()))
-        return [trial.number, settings, f"{trial.epochs}{' (pruned)' * (trial.share < 1)}", trial.error or score]
-
-    return [*table(["TRIAL", "SETTINGS", "EPOCHS", "VALIDATION"], map(row, trials[:20])), ""] if trials else []
 
 
 @click.group(cls=Group)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import Group, client_command
-from netkiln.cli.jobs import not_default_hint, watch_or_detach
+from netkiln.cli.jobs import watch_or_detach
 from netkiln.cli.options import (
     detach_option,
     encoding_option,
@@ -17,6 +17,7 @@ from netkiln.cli.options import (
     promote_option,
     split_option,
 )
+from netkiln.cli.outcomes import not_default_hint
 from netkiln.cli.output import as_json, local_time, show, show_record, table
 from netkiln.cli.progress import note, upload_progress
 from netkiln.protocol.metric_text import headline

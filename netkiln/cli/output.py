@@ -43,18 +43,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = 
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells] if len(cells) > 1 else [empty]
 
 
-def per_class_table(per_class: Sequence[Any]) -> list[str]:
-    """Each class's figures, with the confusion matrix beside them if it fits."""
-    labels = [one.label for one in per_class] if len(per_class) <= 20 else []
-    rows = [
-        [one.label, f"{one.rows:,}", *(f"{share:.1%}" for share in (one.precision, one.recall, one.f1))]
-        + [one.confusion.get(label, ".") for label in labels]
-        for one in (per_class if labels else sorted(per_class, key=lambda one: (not one.rows, one.f1))[:20])
-    ]
-    lines = table(["LABEL", "ROWS", "PRECISION", "RECALL", "F1", *(f"AS {label}" for label in labels)], rows)
-    return lines if labels else [*lines, "These are the 20 weakest classes; --json has all, with the confusion matrix."]
-
-
 def local_time(time: Any) -> str:
     from datetime import datetime
 
