@@ -1,4 +1,4 @@
-"""`jobs ...`"""
+"""The `jobs` commands, and the waiting for a job that other commands share."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ STATES = ["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 def job_document(job: "Job") -> dict[str, Any]:
-    """The job, with its result's fields at the top."""
+    """A job as a JSON document, with the fields of its result moved to the top level."""
     document: dict[str, Any] = as_json(job.record)
     result = document.pop("result", {})
     return {**document, **result}
@@ -41,7 +41,7 @@ def watch_or_detach(job: "Job", detach: bool) -> None:
 
 @click.group(cls=Group)
 def jobs() -> None:
-    """List, follow and steer jobs."""
+    """List, follow, cancel and resume jobs."""
 
 
 @client_command(jobs, "list")
@@ -49,19 +49,25 @@ def jobs() -> None:
 @limit_option
 def list_jobs(kiln: "Client", state: str | None, limit: int | None) -> None:
     """List jobs, newest first."""
-    found = kiln.jobs(state=state, limit=limit)
+    listed = kiln.jobs(state=state, limit=limit)
     if wants_json():
-        show({"jobs": list(map(job_document, found))})
+        show({"jobs": [job_document(job) for job in listed]})
     else:
-        show({}, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], map(_row, found), "There are no jobs."))
+        rows = [_list_row(job) for job in listed]
+        show({}, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], rows, "There are no jobs."))
 
 
-def _row(job: "Job") -> list[object]:
+def _list_row(job: "Job") -> list[object]:
     record = job.record
     kind = str(record.WhichOneof("work"))
-    model = record.training.name or record.sweep.training.name or getattr(record, kind).model
     if job.state == "SUCCEEDED":
         model = f"{job.result.model}:{job.result.version}"
+    elif kind == "training":
+        model = record.training.name
+    elif kind == "sweep":
+        model = record.sweep.training.name
+    else:
+        model = getattr(record, kind).model
     state = f"RUNNING {record.progress.fraction:.0%}" if job.state == "RUNNING" else job.state
     return [job.id, kind, model, state, local_time(record.create_time)]
 
@@ -69,7 +75,7 @@ def _row(job: "Job") -> list[object]:
 @client_command(jobs, "show")
 @click.argument("id")
 def show_job(kiln: "Client", id: str) -> None:
-    """Show a job, with the spec that it resolved to."""
+    """Show a job, including its spec with every default filled in."""
     show_record(job_document(kiln.job(id)))
 
 
@@ -85,12 +91,12 @@ def watch(kiln: "Client", id: str) -> None:
 def logs(kiln: "Client", id: str) -> None:
     """Print what has happened to a job so far."""
     events = list(kiln.job(id).events(follow=False))
-    lines = [
-        f"{local_time(event.time)}  {event.message or progress_text(event.progress, event.progress.metrics)}"
-        for event in events
-        if event.message or event.progress.metrics
-    ]
-    show({"events": list(map(as_json, events))}, *lines)
+    lines = []
+    for event in events:
+        if event.message or event.progress.metrics:
+            text = event.message or progress_text(event.progress, event.progress.metrics)
+            lines.append(f"{local_time(event.time)}  {text}")
+    show({"events": [as_json(event) for event in events]}, *lines)
 
 
 @client_command(jobs)
