@@ -21,21 +21,29 @@ if TYPE_CHECKING:
 @click.option("--prompt", default="", help="The text to continue.")
 @click.option("--file", type=click.Path(exists=True, path_type=Path), help="A sound, image or video to write about.")
 @beams_option
-@click.option("--max-tokens", type=int, help="The most tokens to add.  [default: 200]")
-@click.option("--temperature", type=float, help="0 always takes the likeliest token.  [default: 0.8]")
+@click.option("--max-tokens", type=int, help="The most tokens to generate.  [default: 200]")
+@click.option(
+    "--temperature", type=float, help="The sampling temperature; 0 takes the likeliest token.  [default: 0.8]"
+)
 @click.option("--top-k", type=int, help="Draw only from this many of the likeliest tokens.")
 @click.option("--top-p", type=float, help="Draw only from the likeliest tokens that together have this probability.")
-@click.option("--stop", multiple=True, help="End before this string.")
+@click.option("--stop", multiple=True, help="End the text before this string.")
 @click.option("--seed", type=int, help="Makes the text repeatable.")
-@click.option("--log-probabilities", is_flag=True, help="With --json, list the tokens.")
-@click.option("--alternatives", type=int, help="With --json, list them with this many of the likeliest each.")
+@click.option("--log-probabilities", is_flag=True, help="With --json, list each token with its log probability.")
+@click.option("--alternatives", type=int, help="With --json, list this many of the likeliest tokens at each position.")
 def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **settings: Any) -> None:
     """Continue a text; or translate, transcribe or describe."""
     if wants_json():
-        text = kiln.generate(model, file or prompt, **settings)
-        facts = {"model": text.model, "version": text.version, "finish_reason": text.finish_reason}
-        lists = {"tokens": list(map(as_json, text.tokens)), "warnings": list(map(as_json, text.warnings))}
-        show({"text": text, **facts, **lists})
+        generation = kiln.generate(model, file or prompt, **settings)
+        document = {
+            "text": generation,
+            "model": generation.model,
+            "version": generation.version,
+            "finish_reason": generation.finish_reason,
+            "tokens": [as_json(token) for token in generation.tokens],
+            "warnings": [as_json(warning) for warning in generation.warnings],
+        }
+        show(document)
     else:
         write_stream(
             kiln.stream(model, file or prompt, **settings),
@@ -44,12 +52,19 @@ def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **setti
 
 
 def write_stream(replies: Iterable[Any], prompt: str) -> None:
-    """On a terminal, the prompt is shown too, and no text may steer it."""
-    for reply in replies:
+    """Prints generated text as it arrives. On a terminal, the prompt comes first and control characters are escaped."""
+    for index, reply in enumerate(replies):
         for warning in reply.warnings:
             print_warning(warning.message)
-        text, prompt = prompt + reply.text if sys.stdout.isatty() else reply.text, ""
+        text = reply.text
         if sys.stdout.isatty():
-            text = re.sub(r"[^\n\t]+", lambda line: printable(line[0]), text)
+            if index == 0:
+                text = prompt + text
+            text = _printable_except_layout(text)
         print(text, end="", flush=True)
     print()
+
+
+def _printable_except_layout(text: str) -> str:
+    """Escapes every control character except newlines and tabs."""
+    return re.sub(r"[^\n\t]+", lambda match: printable(match[0]), text)
