@@ -32,25 +32,32 @@ def netkiln() -> None:
     """
 
 
+# --help lists the commands in this order.
 for command in (
-    *(servers.up, servers.serve, servers.worker, demo.demo),
-    *(
-        training.train,
-        training.sweep,
-        training.presets,
-        training.evaluate,
-        predictions.predict,
-        generation.generate,
-        batch.batch,
-    ),
-    *(datasets.datasets, jobs.jobs, models.models, keys.keys, maintenance.doctor, maintenance.migrate),
+    servers.up,
+    servers.serve,
+    servers.worker,
+    demo.demo,
+    training.train,
+    training.sweep,
+    training.presets,
+    training.evaluate,
+    predictions.predict,
+    generation.generate,
+    batch.batch,
+    datasets.datasets,
+    jobs.jobs,
+    models.models,
+    keys.keys,
+    maintenance.doctor,
+    maintenance.migrate,
 ):
     netkiln.add_command(command)
 
 
 def main() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its log repeats errors that we report in plain words.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Children are only ever started with exec.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's log repeats errors that the commands already report.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Not needed: child processes always start with exec.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no heavy work here, and idle threads spin.
-    warnings.simplefilter("ignore", NetkilnWarning)  # Commands print them in their own way.
+    warnings.simplefilter("ignore", NetkilnWarning)  # The commands print each result's warnings themselves.
     netkiln()

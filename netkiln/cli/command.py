@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce, wraps
+from functools import wraps
 from typing import Any
 
 import click
@@ -13,30 +13,38 @@ from netkiln.errors import NetkilnError
 
 
 class Group(click.Group):
+    """A group of commands that takes --json, and reports a NetkilnError as one line with exit status 1."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.params.append(_json_flag())
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order in which they were added, where click would sort them."""
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except NetkilnError as error:
-            if wants_json() and not ctx.meta.get("printed"):
+            # stdout must hold exactly one JSON document, and a failed job has already printed its own.
+            if wants_json() and not ctx.meta.get("printed_json"):
                 print_json({"error": {"reason": error.reason, "message": error.message}})
             click.echo(f"Error: {printable(error.message)}", err=True)
             sys.exit(1)
 
 
 class ClientCommand(click.Command):
+    """A command that takes --json."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.params.append(_json_flag())
 
 
 def _json_flag() -> click.Option:
+    """The flag may come before or after a subcommand, so it is stored in `meta`, which nested contexts share."""
+
     def remember(context: click.Context, _: click.Parameter, value: bool) -> None:
         context.meta["json"] = value or context.meta.get("json", False)
 
@@ -46,7 +54,7 @@ def _json_flag() -> click.Option:
 
 
 def client_command(parent: Any = click, name: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
-    """A command whose first argument is a connected client."""
+    """Declares a command under the group `parent`. Its function gets a `Client` as its first argument."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @wraps(function)
@@ -61,7 +69,14 @@ def client_command(parent: Any = click, name: str | None = None) -> Callable[[Ca
 
 
 def with_options(options: Sequence[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+    """Combines click's option decorators into one, as if they were written above the command in this order."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def wants_json() -> bool:
@@ -69,13 +84,14 @@ def wants_json() -> bool:
 
 
 def print_json(document: Mapping[str, Any]) -> None:
-    click.get_current_context().meta["printed"] = True
+    """Prints a command's one JSON document. It always has a `warnings` list."""
+    click.get_current_context().meta["printed_json"] = True
     document = {**document, "warnings": document.get("warnings", [])}
     click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 
 
 def print_warning(message: str) -> None:
-    """Once, though a job's warning comes both as an event and in its result."""
+    """Prints a warning unless it has been printed already: a job reports each one in an event and in its result."""
     printed = click.get_current_context().meta.setdefault("warned", set())
     if message not in printed:
         printed.add(message)
@@ -83,5 +99,9 @@ def print_warning(message: str) -> None:
 
 
 def printable(text: object) -> str:
-    """Labels and file names are users' text, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    """Escapes control characters, so that labels and file names cannot send escape sequences to the terminal."""
+    return "".join(character if character.isprintable() else _escaped(character) for character in str(text))
+
+
+def _escaped(character: str) -> str:
+    return character.encode("unicode_escape").decode()

@@ -1,4 +1,4 @@
-"""`datasets ...`"""
+"""The `datasets` commands."""
 
 from typing import TYPE_CHECKING
 
@@ -33,10 +33,13 @@ def upload(kiln: "Client", data: str, encoding: str) -> None:
 @limit_option
 def list_datasets(kiln: "Client", limit: int | None) -> None:
     """List data sets, newest first."""
-    found = kiln.datasets(limit=limit)
-    rows = [[one.id, one.name, one.format, f"{one.size_bytes:,}", local_time(one.create_time)] for one in found]
+    listed = kiln.datasets(limit=limit)
+    rows = [
+        [dataset.id, dataset.name, dataset.format, f"{dataset.size_bytes:,}", local_time(dataset.create_time)]
+        for dataset in listed
+    ]
     lines = table(["ID", "NAME", "FORMAT", "BYTES", "CREATED"], rows, "There are no data sets.")
-    show({"datasets": list(map(as_json, found))}, *lines)
+    show({"datasets": [as_json(dataset) for dataset in listed]}, *lines)
 
 
 @client_command(datasets, "show")

@@ -1,10 +1,10 @@
-"""`demo`: the whole path, on a server of its own that leaves nothing behind."""
+"""The `demo` command, which trains, serves and calls two models on a temporary server."""
 
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
@@ -18,22 +18,42 @@ from netkiln.cli.progress import note
 from netkiln.cli.servers import READY
 from netkiln.errors import FailedPrecondition, needs_extras
 
-SHOWN = 4
+DIGITS_SHOWN = 4
 PROMPT = "The value of "
+# One character for every four of the digits' grey levels, which run from 0 to 16.
 _SHADES = " .:+#"
-_UP = "from netkiln_core.system.processes import follow_parent; follow_parent(); from netkiln.cli import main; main()"
+# A drawn digit is 16 characters wide, with 3 spaces after it.
+_CAPTION_WIDTH = 19
+# Runs the CLI in a process that exits when the demo does, however the demo ends.
+_RUN_CLI_AS_CHILD = (
+    "from netkiln_core.system.processes import follow_parent; follow_parent(); from netkiln.cli import main; main()"
+)
 
 
 @contextmanager
 def _private_server() -> Iterator[str]:
+    """Runs `netkiln up` in a temporary home and on free ports, and yields its gRPC address."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NETKILN_")}
     with TemporaryDirectory(prefix="netkiln-demo-") as home, open(f"{home}/log", "w+") as log:
-        command = [sys.executable, "-P", "-c", _UP, "up", "--home", home, "--port", "0", "--http-port", "0"]
+        command = [
+            sys.executable,
+            "-P",
+            "-c",
+            _RUN_CLI_AS_CHILD,
+            "up",
+            "--home",
+            home,
+            "--port",
+            "0",
+            "--http-port",
+            "0",
+        ]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         with subprocess.Popen(command, env=environment, text=True, start_new_session=True, **pipes) as server:
             try:
                 assert server.stdout
-                if not (ready := re.match(rf"{READY}: gRPC on (\S+)", server.stdout.readline())):
+                ready = re.match(rf"{READY}: gRPC on (\S+)", server.stdout.readline())
+                if not ready:
                     log.seek(0)
                     raise FailedPrecondition("NO_SERVER", log.read().strip().removeprefix("Error: "))
                 yield ready[1]
@@ -50,30 +70,40 @@ def demo() -> None:
     note("Starting a service and a worker.")
     with _private_server() as address, netkiln.Client(address) as kiln:
         _recognise_digits(kiln, load_digits())
-        _write_like_python(kiln)
+        _generate_help_text(kiln)
     click.echo("\nNext: run `netkiln up`, and then `netkiln train DATA --name NAME` in another terminal.")
 
 
 def _recognise_digits(kiln: "netkiln.Client", digits: Any) -> None:
-    held_out = [row % 5 == 4 for row in range(len(digits.target))]
-    kept = [not held for held in held_out]
-    images, labels = digits.images[held_out], digits.target[held_out]
-    note(f"Training on {sum(kept):,} of scikit-learn's handwritten digits.")
-    job = kiln.train(digits.images[kept], labels=digits.target[kept], name="digits")
+    is_test = [row % 5 == 4 for row in range(len(digits.target))]
+    is_training = [not held_out for held_out in is_test]
+    note(f"Training on {sum(is_training):,} of scikit-learn's handwritten digits.")
+    job = kiln.train(digits.images[is_training], labels=digits.target[is_training], name="digits")
     watch_to_end(job)
-    predictions = job.wait().predict(images)
 
+    images = digits.images[is_test]
+    labels = [str(label) for label in digits.target[is_test]]
+    predicted = job.wait().predict(images).labels
     click.echo("\nPredictions over gRPC, for digits that training never saw:\n")
+    _draw_side_by_side(images[:DIGITS_SHOWN])
+    _print_captions(f"predicted {label}" for label in predicted[:DIGITS_SHOWN])
+    _print_captions(f"truly {label}" for label in labels[:DIGITS_SHOWN])
+    correct = sum(guess == label for guess, label in zip(predicted, labels, strict=True))
+    click.echo(f"\n{correct} of {len(labels)} held-out digits are right ({correct / len(labels):.1%}).\n")
+
+
+def _draw_side_by_side(images: Any) -> None:
+    """Draws each pixel as two characters, which makes it about square."""
     for row in range(images.shape[1]):
-        drawn = ("".join(_SHADES[int(value) // 4] * 2 for value in image[row]) for image in images[:SHOWN])
-        click.echo("   ".join(drawn).rstrip())
-    click.echo("".join(f"  predicted {one.label}".ljust(19) for one in predictions[:SHOWN]).rstrip())
-    click.echo("".join(f"  truly {label}".ljust(19) for label in labels[:SHOWN]).rstrip())
-    right = sum(one.label == str(label) for one, label in zip(predictions, labels, strict=True))
-    click.echo(f"\n{right} of {len(labels)} held-out digits are right ({right / len(labels):.1%}).\n")
+        strips = ["".join(_SHADES[int(grey) // 4] * 2 for grey in image[row]) for image in images]
+        click.echo("   ".join(strips).rstrip())
 
 
-def _write_like_python(kiln: "netkiln.Client") -> None:
+def _print_captions(captions: Iterable[str]) -> None:
+    click.echo("".join(f"  {caption}".ljust(_CAPTION_WIDTH) for caption in captions).rstrip())
+
+
+def _generate_help_text(kiln: "netkiln.Client") -> None:
     from pydoc_data.topics import topics
 
     note("Training on the help texts that come with Python.")

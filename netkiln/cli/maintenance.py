@@ -13,10 +13,12 @@ from netkiln.errors import needs_extras
 
 
 def open_store(home: Path | None) -> Any:
+    """Opens the database and the artifacts, and brings the database's schema up to date."""
     with needs_extras("service,cpu"):
         from netkiln_core.store import Store
         from netkiln_core.system.settings import Settings
-    (store := Store(Settings.load(home=home))).database.migrate()
+    store = Store(Settings.load(home=home))
+    store.database.migrate()
     return store
 
 
@@ -27,10 +29,10 @@ def doctor(home: Path | None) -> None:
     with needs_extras("service,cpu"):
         from netkiln_core.store.checkup import check_all
         from netkiln_core.system.settings import Settings
-    found = list(check_all(Settings.load(home=home)))
-    rows = [[one.check, "ok" if one.ok else "FAILED", one.detail] for one in found]
-    show({"checks": [one._asdict() for one in found]}, *table(["CHECK", "STATE", ""], rows))
-    sys.exit(not all(one.ok for one in found))
+    results = list(check_all(Settings.load(home=home)))
+    rows = [[result.check, "ok" if result.ok else "FAILED", result.detail] for result in results]
+    show({"checks": [result._asdict() for result in results]}, *table(["CHECK", "STATE", ""], rows))
+    sys.exit(0 if all(result.ok for result in results) else 1)
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`models ...`"""
+"""The `models` commands."""
 
 import re
 import sys
@@ -27,17 +27,21 @@ from netkiln.protocol.version_files import BUNDLE_FILE, DECODER_FILE, GRAPH_FILE
 if TYPE_CHECKING:
     from netkiln import Client, Model
 
-_FILES = {".kiln": BUNDLE_FILE, ".safetensors": WEIGHTS_FILE, ".json": MANIFEST_FILE}
+_EXPORTS_BY_EXTENSION = {".kiln": BUNDLE_FILE, ".safetensors": WEIGHTS_FILE, ".json": MANIFEST_FILE}
+_COLUMN_VALUES_SHOWN = 50
+_ALIAS_TARGET = re.compile(r"(?P<version>[0-9]{1,9})(?:=(?P<weight>[0-9]*\.?[0-9]+)%?)?")
+_ALIAS_USAGE = "Give NAME@ALIAS, and then a VERSION, several VERSION=WEIGHT, --rollback or --remove."
 
 
 def model_document(model: "Model") -> dict[str, Any]:
-    """The version, with its manifest's fields at the top."""
+    """A version as a JSON document, with the fields of its manifest moved to the top level."""
     document: dict[str, Any] = as_json(model.record)
     manifest = document.pop("manifest")
-    for long in ("vocabulary", "target_vocabulary"):  # The exported manifest has them.
-        manifest.pop(long, None)
+    # Long lists are dropped or shortened. Exporting the manifest gives them in full.
+    manifest.pop("vocabulary", None)
+    manifest.pop("target_vocabulary", None)
     for column in manifest["table"]:
-        column["values"] = column["values"][:50]
+        column["values"] = column["values"][:_COLUMN_VALUES_SHOWN]
     return {**document, **manifest, "warnings": document["warnings"]}
 
 
@@ -54,10 +58,10 @@ def models() -> None:
 @limit_option
 def list_models(kiln: "Client", name: str, limit: int | None) -> None:
     """List versions, newest first."""
-    found = kiln.models(name, limit=limit)
-    rows = [[one, _aliases(one), _score(one), local_time(one.record.create_time)] for one in found]
+    versions = kiln.models(name, limit=limit)
+    rows = [[model, _aliases(model), _score(model), local_time(model.record.create_time)] for model in versions]
     lines = table(["MODEL", "ALIASES", "VALIDATION", "CREATED"], rows, "There are no models.")
-    show({"models": list(map(model_document, found))}, *lines)
+    show({"models": [model_document(model) for model in versions]}, *lines)
 
 
 def _score(model: "Model") -> str:
@@ -83,29 +87,31 @@ def show_model(kiln: "Client", model: str) -> None:
 def export(kiln: "Client", model: str, file: str) -> None:
     """Save a version.
 
-    FILE.kiln gets all of it, for another server to import. FILE.onnx gets its graph, FILE.safetensors its weights and
-    FILE.json its manifest.
+    The extension of FILE says what to save: .kiln is the whole version, for another server to import; .onnx is its
+    graph; .safetensors is its weights; and .json is its manifest.
     """
-    found, warnings = kiln.model(model), []
-    part, manifest = _FILES.get(Path(file).suffix.lower(), GRAPH_FILE), found.record.manifest
-    found.export(file, part)
+    version = kiln.model(model)
+    manifest = version.record.manifest
+    part = _EXPORTS_BY_EXTENSION.get(Path(file).suffix.lower(), GRAPH_FILE)
+    version.export(file, part)
     if part == GRAPH_FILE and manifest.task == "transduce":
-        found.export(decoder := f"{file.removesuffix('.onnx')}.decoder.onnx", DECODER_FILE)
-        note(f"That is the encoder. The decoder is in {decoder}.")
+        decoder_path = f"{file.removesuffix('.onnx')}.decoder.onnx"
+        version.export(decoder_path, DECODER_FILE)
+        note(f"That is the encoder. The decoder is in {decoder_path}.")
+    warnings = []
     if part == GRAPH_FILE and manifest.task and not manifest.HasField("image"):
         message = (
             "The graph alone does not prepare its inputs. To move the model to another server, export a .kiln file."
         )
         warnings.append({"reason": "NEEDS_BUNDLE", "message": message})
-    show(
-        {"name": found.name, "version": found.version, "file": file, "warnings": warnings}, f"Saved {found} as {file}."
-    )
+    document = {"name": version.name, "version": version.version, "file": file, "warnings": warnings}
+    show(document, f"Saved {version} as {file}.")
 
 
 @client_command(models, "import")
 @click.argument("file")
 @click.option("--name", required=True, help="The model to add a version to.")
-@click.option("--classes", metavar="FILE", help="Its labels, one a line.")
+@click.option("--classes", metavar="FILE", help="A text file with the model's class labels, one per line.")
 @encoding_option
 @promote_option
 def import_model(kiln: "Client", file: str, name: str, classes: str | None, encoding: str, promote: bool) -> None:
@@ -118,9 +124,9 @@ def import_model(kiln: "Client", file: str, name: str, classes: str | None, enco
     lines = [f"{model} is ready."]
     if (cause := model.record.manifest.unbatched_because) and not model.record.manifest.task:
         lines.append(f"Its requests will run one by one, because {cause}.")
-    show(
-        model_document(model), *lines, *([] if model.record.aliases else [not_default_hint(model.name, model.version)])
-    )
+    if not model.record.aliases:
+        lines.append(not_default_hint(model.name, model.version))
+    show(model_document(model), *lines)
 
 
 @client_command(models)
@@ -146,22 +152,34 @@ def quantise(kiln: "Client", detach: bool, **options: Any) -> None:
 def alias(kiln: "Client", alias: str, targets: tuple[str, ...], remove: bool, rollback: bool) -> None:
     """Point an alias at a version, or at several for a canary: digits@default 1=90 2=10."""
     ref = ModelRef.parse(alias)
-    matches = [re.fullmatch(r"([0-9]{1,9})(?:=([0-9]*\.?[0-9]+)%?)?", target) for target in targets]
-    weights = {int(match[1]): float(match[2] or 1) for match in matches if match}
-    if ref.version is not None or len(weights) < len(targets) or remove + rollback + bool(targets) != 1:
-        raise click.UsageError("Give NAME@ALIAS, and then a VERSION, several VERSION=WEIGHT, --rollback or --remove.")
+    weights = _parse_targets(targets)
+    actions = [bool(targets), remove, rollback]
+    if ref.version is not None or actions.count(True) != 1:
+        raise click.UsageError(_ALIAS_USAGE)
     ref = ref._replace(alias=ref.alias or DEFAULT_ALIAS)
     warnings = []
     if rollback:
         weights = kiln.roll_back(ref.name, str(ref.alias))
     else:
         warnings = kiln.set_alias(ref.name, str(ref.alias), weights)
-    shares = {version: weight / sum(weights.values()) for version, weight in weights.items()}
+    total_weight = sum(weights.values())
+    shares = {version: weight / total_weight for version, weight in weights.items()}
     split = " and ".join(f"{100 * share:.4g}% to version {version}" for version, share in shares.items())
     show(
         {"name": ref.name, "alias": ref.alias, "traffic": shares, "warnings": list(map(as_json, warnings))},
         f"{ref} sends {split}." if shares else f"Removed {ref}.",
     )
+
+
+def _parse_targets(targets: tuple[str, ...]) -> dict[int, float]:
+    """Parses arguments such as "1=90" into a weight for each version. No version may be given twice."""
+    weights: dict[int, float] = {}
+    for target in targets:
+        match = _ALIAS_TARGET.fullmatch(target)
+        if not match or int(match["version"]) in weights:
+            raise click.UsageError(_ALIAS_USAGE)
+        weights[int(match["version"])] = float(match["weight"] or 1)
+    return weights
 
 
 @client_command(models)
@@ -170,7 +188,10 @@ def alias(kiln: "Client", alias: str, targets: tuple[str, ...], remove: bool, ro
 def delete(kiln: "Client", model: str, yes: bool) -> None:
     """Delete NAME:VERSION, or every version of NAME."""
     ref = ModelRef.parse(model)
-    if ref == ModelRef(ref.name) and not yes and sys.stdin.isatty() and (count := len(kiln.models(ref.name))) > 1:
-        click.confirm(f"Delete all {count} versions of {ref.name}?", abort=True, err=True)
+    deletes_all = ref.version is None and ref.alias is None
+    if deletes_all and not yes and sys.stdin.isatty():
+        count = len(kiln.models(ref.name))
+        if count > 1:
+            click.confirm(f"Delete all {count} versions of {ref.name}?", abort=True, err=True)
     kiln.delete_model(model)
     show({"deleted": model}, f"Deleted {model}.")

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a line now and then in a log."""
+"""Shows progress on stderr: as a bar on a terminal, and otherwise as a line every few seconds."""
 
 import sys
 import time
@@ -16,14 +16,18 @@ if TYPE_CHECKING:
     from netkiln.v1.jobs_pb2 import Progress
 
 LOG_EVERY_S = 2
+# What a shell reports for a command that Ctrl-C has ended.
+_INTERRUPTED_STATUS = 130
 
 
 def note(text: str) -> None:
+    """Prints a line on stderr, where it does not mix with a command's result."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def _bar(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that sets the bar's fraction and text. Unless stderr is a terminal, it does nothing."""
     if not sys.stderr.isatty():
         yield lambda fraction, text: None
         return
@@ -38,25 +42,35 @@ def _bar(title: str) -> Iterator[Callable[[float, str], None]]:
 
 @contextmanager
 def upload_progress() -> Iterator[Callable[[int, int], None]]:
+    """Shows a bar, and yields the callback to pass to the SDK's upload."""
     with _bar("Reading the data") as update:
-        yield lambda sent, size: update(sent / size, f"Uploading {size / 1e6:,.1f} MB" if sent < size else "Checking")
+
+        def on_progress(sent_bytes: int, size_bytes: int) -> None:
+            text = f"Uploading {size_bytes / 1e6:,.1f} MB" if sent_bytes < size_bytes else "Checking"
+            update(sent_bytes / size_bytes, text)
+
+        yield on_progress
 
 
 def progress_text(progress: "Progress", metrics: Any) -> str:
-    parts = [f"Epoch {progress.epoch}/{progress.epochs}", f"loss {progress.loss:.3f}"] if progress.epochs else []
+    parts = []
+    if progress.epochs:
+        parts += [f"Epoch {progress.epoch}/{progress.epochs}", f"loss {progress.loss:.3f}"]
+    if scores := headline(metrics):
+        parts.append(scores)
+    if progress.samples_per_s:
+        parts.append(f"{progress.samples_per_s:,.0f} samples/s")
+    else:
+        parts.append(f"{progress.fraction:.0%}")
     minutes, seconds = divmod(round(progress.remaining_s), 60)
-    parts += [
-        headline(metrics),
-        f"{progress.samples_per_s:,.0f} samples/s" if progress.samples_per_s else f"{progress.fraction:.0%}",
-        f"{minutes}:{seconds:02} left",
-    ]
-    return ", ".join(filter(None, parts))
+    parts.append(f"{minutes}:{seconds:02} left")
+    return ", ".join(parts)
 
 
 def follow(job: "Job") -> None:
-    """Shows a job's events until it ends. Ctrl-C stops the showing, not the job."""
-    metrics: Any = {}
-    last_line = 0.0
+    """Shows a job's events until it ends. Ctrl-C ends the command, but the job keeps running."""
+    latest_metrics: Any = {}
+    last_logged_at = 0.0
     try:
         with _bar("Waiting for a worker") as update:
             for event in job.events():
@@ -66,11 +80,12 @@ def follow(job: "Job") -> None:
                     note(f"{job.id}: {event.message}")
                     update(0, "Loading" if event.state == job.record.RUNNING else "Waiting for a worker")
                 elif event.HasField("progress"):
-                    metrics = event.progress.metrics or metrics
-                    update(event.progress.fraction, text := progress_text(event.progress, metrics))
-                    if not sys.stderr.isatty() and time.monotonic() - last_line > LOG_EVERY_S:
+                    latest_metrics = event.progress.metrics or latest_metrics  # Only some events carry metrics.
+                    text = progress_text(event.progress, latest_metrics)
+                    update(event.progress.fraction, text)
+                    if not sys.stderr.isatty() and time.monotonic() - last_logged_at > LOG_EVERY_S:
                         note(text)
-                        last_line = time.monotonic()
+                        last_logged_at = time.monotonic()
     except KeyboardInterrupt:
         note(f"The job goes on. Follow it with `netkiln jobs watch {job.id}`, or `netkiln jobs cancel {job.id}`.")
-        raise click.exceptions.Exit(130) from None
+        raise click.exceptions.Exit(_INTERRUPTED_STATUS) from None

@@ -1,4 +1,4 @@
-"""`up`, `serve` and `worker`."""
+"""The commands that run servers: `up`, `serve` and `worker`."""
 
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -20,14 +20,16 @@ _SERVICE_OPTIONS = [
     click.option("--port", type=click.IntRange(0, 65535), help="The gRPC port.  [default: 50051]"),
     click.option("--http-port", type=click.IntRange(0, 65535), help="The HTTP port.  [default: 8080]"),
     click.option(
-        "--transport", type=click.Choice(["express", "grpcio"]), help="What carries gRPC.  [default: express]"
+        "--transport", type=click.Choice(["express", "grpcio"]), help="The gRPC implementation.  [default: express]"
     ),
     click.option(
-        "--processes", type=click.IntRange(1), help="Serving processes.  [default: 1 for up, by CPUs for serve]"
+        "--processes",
+        type=click.IntRange(1),
+        help="Serving processes.  [default: 1 for up; one per CPU, up to 8, for serve]",
     ),
     click.option("--tls-cert", metavar="FILE", help="A PEM certificate chain, for TLS on both ports."),
-    click.option("--tls-key", metavar="FILE", help="Its private key."),
-    click.option("--tls-client-ca", metavar="FILE", help="For mutual TLS: the authority of clients' certificates."),
+    click.option("--tls-key", metavar="FILE", help="The certificate's private key."),
+    click.option("--tls-client-ca", metavar="FILE", help="For mutual TLS: the CA that signs clients' certificates."),
     click.option(
         "--trust-network", is_flag=True, default=None, help="Allow a --host other than loopback without API keys."
     ),
@@ -36,10 +38,12 @@ _SERVICE_OPTIONS = [
 
 
 def _settings(flags: dict[str, Any]) -> "Settings":
+    """Loads the settings, with the flags that were given overriding the environment, and starts logging."""
     from netkiln_core.system.logs import start_logging
     from netkiln_core.system.settings import Settings
 
-    settings = Settings.load(**{name: value for name, value in flags.items() if value != ()})
+    given = {name: value for name, value in flags.items() if value != ()}  # An unused repeatable flag is ().
+    settings = Settings.load(**given)
     start_logging(settings.log_format)
     return settings
 

@@ -1,4 +1,4 @@
-"""`train`, `sweep`, `presets` and `evaluate`."""
+"""The commands `train`, `sweep`, `presets` and `evaluate`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -40,22 +40,32 @@ _TRAINING_OPTIONS = [
 
 
 def _parse_assignments(assignments: tuple[str, ...], option: str) -> dict[str, str]:
-    if wrong := [one for one in assignments if "=" not in one]:
-        raise click.BadParameter(f"write {wrong[0]!r} as KEY=VALUE.", param_hint=option)
-    return {key.strip(): value for key, _, value in (one.partition("=") for one in assignments)}
+    """Parses the KEY=VALUE arguments of `option`."""
+    values = {}
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise click.BadParameter(f"write {assignment!r} as KEY=VALUE.", param_hint=option)
+        key, _, value = assignment.partition("=")
+        values[key.strip()] = value
+    return values
 
 
-def _submit(call: Callable[..., "Job"], data: str, assignments: tuple[str, ...], detach: bool, **options: Any) -> None:
+def _submit(
+    create_job: Callable[..., "Job"], data: str, assignments: tuple[str, ...], detach: bool, **options: Any
+) -> None:
+    """Merges the options that set spec keys into the spec, and starts a training job or a sweep."""
     from netkiln.client.spec_files import merge_spec, parse_yaml
 
-    settings = {key: value for key in ("task", "target", "preset") if (value := options.pop(key))}
-    settings |= {
-        key: parse_yaml(value, f"--set {key}={value}")
-        for key, value in _parse_assignments(assignments, "--set").items()
-    }
+    settings = {}
+    for key in ("task", "target", "preset"):
+        value = options.pop(key)
+        if value:
+            settings[key] = value
+    for key, text in _parse_assignments(assignments, "--set").items():
+        settings[key] = parse_yaml(text, f"--set {key}={text}")
     options["spec"] = merge_spec(options["spec"], settings)
     with upload_progress() as on_upload:
-        job = call(data, on_upload=on_upload, **options)
+        job = create_job(data, on_upload=on_upload, **options)
     watch_or_detach(job, detach)
 
 
@@ -72,8 +82,10 @@ def train(kiln: "Client", **options: Any) -> None:
 @client_command()
 @with_options(_TRAINING_OPTIONS)
 @click.option("--vary", multiple=True, metavar="KEY=A,B | KEY=LOW..HIGH", help="A spec key to search over.")
-@click.option("--trials", type=click.IntRange(1), help="Random combinations.  [default: all, or 12 with a range]")
-@click.option("--restarts", type=click.IntRange(1), help="Seeds for each combination.")
+@click.option(
+    "--trials", type=click.IntRange(1), help="Try this many random combinations.  [default: all, or 12 with a range]"
+)
+@click.option("--restarts", type=click.IntRange(1), help="Train each combination with this many seeds.")
 @click.option("--prune/--no-prune", default=True, help="Drop poor trials after a short run.  [default: prune]")
 def sweep(kiln: "Client", vary: tuple[str, ...], **options: Any) -> None:
     """Train variants of a model, and serve the best.
@@ -93,8 +105,9 @@ def presets(name: str | None) -> None:
     if name:
         show_record(TrainingSpec.parse({"preset": name}).model_dump(mode="json", exclude_unset=True))
     else:
-        found = [{"name": name, **preset} for name, preset in presets().items()]
-        show({"presets": found}, *table(["NAME", "WHAT"], ([one["name"], one["about"]] for one in found)))
+        listed = [{"name": name, **preset} for name, preset in presets().items()]
+        rows = [[preset["name"], preset["about"]] for preset in listed]
+        show({"presets": listed}, *table(["NAME", "WHAT"], rows))
 
 
 @client_command()
