@@ -1,4 +1,4 @@
-"""Images or sounds in one folder for each class."""
+"""Labels images or sounds by the folders that they are in, where each class has its own folder."""
 
 import posixpath
 from collections.abc import Iterable, Mapping
@@ -11,27 +11,41 @@ from netkiln_core.formats.labels import Labels
 
 
 def classes_by_part(name: str, paths: Iterable[str]) -> dict[str, dict[str, str]]:
-    """By part: each path and its class. Sorted, so that a folder and any archive of it give the same rows."""
-    by_folder: dict[Folder, list[str]] = {}
+    """Maps the name of each part, such as "train", to the class of each file in it, by path.
+
+    The paths are sorted, so that a folder and any archive of it give the same rows in the same order.
+    """
+    files_by_folder: dict[Folder, list[str]] = {}
     for path in sorted(paths):
-        by_folder.setdefault(tuple(path.split("/")[:-1]), []).append(path)
-    if not by_folder:
+        folder = tuple(path.split("/")[:-1])
+        files_by_folder.setdefault(folder, []).append(path)
+    if not files_by_folder:
         raise InvalidInput(
             "BAD_DATA",
             f"{name} holds no images or sounds. Put them in a folder for each class, or in a table; for IDX, "
             ".npy or .npz data, give the file itself.",
         )
-    wrapper = tuple(posixpath.commonpath(list(map("/".join, by_folder))).split("/"))
-    if loose := by_folder.get(()) or (len(by_folder) > 1 and by_folder.get(wrapper)):
+    unlabelled = _files_outside_class_folders(files_by_folder)
+    if unlabelled:
         raise InvalidInput(
             "BAD_DATA",
-            f"{loose[0]!r} in {name} is not in a class folder. Put each file in a folder that is named after "
+            f"{unlabelled[0]!r} in {name} is not in a class folder. Put each file in a folder that is named after "
             "its class, or add a table with a column of the files' names.",
         )
-    return {
-        part: {path: label for folder, label in classes.items() for path in by_folder[folder]}
-        for part, classes in find_layout(by_folder).items()
-    }
+    parts = {}
+    for part, class_by_folder in find_layout(files_by_folder).items():
+        parts[part] = {path: label for folder, label in class_by_folder.items() for path in files_by_folder[folder]}
+    return parts
+
+
+def _files_outside_class_folders(files_by_folder: Mapping[Folder, list[str]]) -> list[str]:
+    """Files at the top of the archive, or directly inside a folder that contains all the other folders."""
+    if () in files_by_folder:
+        return files_by_folder[()]
+    if len(files_by_folder) == 1:
+        return []
+    common_parent = posixpath.commonpath(["/".join(folder) for folder in files_by_folder])
+    return files_by_folder.get(tuple(common_parent.split("/")), [])
 
 
 def folder_labels(name: str, classes_by_path: Mapping[str, str]) -> Labels:

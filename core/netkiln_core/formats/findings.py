@@ -13,20 +13,24 @@ class Finding(NamedTuple):
     reason: str
     message: str
     rows: int = 0
-    """How many rows it is true of. 0 if it is about the whole input."""
+    """How many rows it applies to, or 0 if it is about the input as a whole."""
     example: str = ""
 
     def as_warning(self) -> ResultWarning:
-        message = self.message
+        return ResultWarning(reason=self.reason, message=self.message + self._rows_sentence())
+
+    def _rows_sentence(self) -> str:
+        if self.rows == 0:
+            return ""
         if self.rows == 1:
-            message += f" One row has {self.example!r}." if self.example else " That is so in one row."
-        elif self.rows:
-            message += f" That is so in {self.rows:,} rows" + (f", such as {self.example!r}." if self.example else ".")
-        return ResultWarning(reason=self.reason, message=message)
+            return f" One row has {self.example!r}." if self.example else " That is so in one row."
+        if self.example:
+            return f" That is so in {self.rows:,} rows, such as {self.example!r}."
+        return f" That is so in {self.rows:,} rows."
 
 
 class Findings:
-    """Findings with the same reason and message are one, whose rows add up."""
+    """A collection that merges findings with the same reason and message. It adds up their rows."""
 
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
         self._found: dict[tuple[str, str], Finding] = {}
@@ -44,7 +48,8 @@ class Findings:
 
     def add(self, reason: str, message: str, rows: int = 0, example: str = "") -> None:
         if earlier := self._found.get((reason, message)):
-            rows, example = earlier.rows + rows, earlier.example
+            rows += earlier.rows
+            example = earlier.example
         self._found[reason, message] = Finding(reason, message, rows, example[:80])
 
     def extend(self, findings: Iterable[Finding]) -> None:
@@ -52,12 +57,15 @@ class Findings:
             self.add(*finding)
 
     def warnings(self) -> list[ResultWarning]:
-        warnings, counts = [], Counter[str]()
+        """The findings as warnings. Those beyond the limit for their reason are counted in one last warning."""
+        warnings = []
+        counts: Counter[str] = Counter()
         for finding in self:
             counts[finding.reason] += 1
             if counts[finding.reason] <= MAX_WARNINGS_PER_REASON:
                 warnings.append(finding.as_warning())
         for reason, count in counts.items():
-            if (unlisted := count - MAX_WARNINGS_PER_REASON) > 0:
+            unlisted = count - MAX_WARNINGS_PER_REASON
+            if unlisted > 0:
                 warnings.append(ResultWarning(reason=reason, message=f"{unlisted:,} more like these are not listed."))
         return warnings

@@ -1,4 +1,7 @@
-"""Labels are text, exactly as written. Numbers become text without a decimal point."""
+"""Class labels: reading them from arrays, ordering them, and matching different spellings of one label.
+
+A label is always text, exactly as it was written. A number becomes text without a decimal point.
+"""
 
 import re
 import unicodedata
@@ -13,34 +16,50 @@ from netkiln.files.arrays import StoredArray, is_one_hot
 from netkiln.protocol.limits import MAX_CLASSES
 from netkiln.protocol.tensors import Array
 
-_LONGEST_CODE, _RARE_SPELLING = 3, 0.1
-_DECIMAL_COMMA = re.compile(r"-?[0-9]+,(?![0-9]{3}$)[0-9]+")  # Not 1,000, which may be a thousand.
+# A value this short may be a code in which letter case matters, as with the chemical symbols Co and CO.
+_MAX_CODE_LENGTH = 3
+# Other spellings of such a code count as typing errors only if they are rarer than this, relative to the usual one.
+_RARE_SPELLING_SHARE = 0.1
+
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,(?![0-9]{3}$)[0-9]+")  # Excludes 1,000, which may be a thousand.
+# A whole number with a redundant fraction, such as 7.0 or 7,00. The group is the number without it.
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:\.0+|,00?)")
+# A whole number with optional leading zeros and an optional redundant fraction. The group is the number without both.
+_PADDED_WHOLE_NUMBER = re.compile(r"0*([0-9]+?)(?:\.0+|,00?)?")
+_MAX_NUMBER_LENGTH = 39
 
 
 class Matcher:
-    """Finds a value as written; or else the only one that differs in letter case, decimal mark or a last . or .0"""
+    """Looks up a value's position in a list of known values, and tolerates small differences in spelling.
+
+    An exact match wins. Otherwise a value matches if just one known value differs from it only in letter case, in the
+    decimal mark, or by a trailing "." or ".0".
+    """
 
     def __init__(self, values: Iterable[str], loose_zeros: bool = False) -> None:
         """With `loose_zeros`, leading zeros may differ too, since spreadsheets and JSON drop them."""
         self.exact = {value: position for position, value in enumerate(values)}
-        self._number = re.compile(r"0*([0-9]+?)(?:\.0+|,00?)?" if loose_zeros else r"(-?[0-9]+)(?:\.0+|,00?)")
+        self._whole_number = _PADDED_WHOLE_NUMBER if loose_zeros else _WHOLE_NUMBER
 
     def position(self, value: str) -> int:
-        """-1 if there is none."""
-        found = self.exact.get(value)
-        return self._alike.get(self.plain(value), -1) if found is None else found
+        """The position of the known value that matches, or -1 if none does."""
+        position = self.exact.get(value)
+        if position is not None:
+            return position
+        return self._by_canonical_form.get(self.canonical_form(value), -1)
 
     @cached_property
-    def _alike(self) -> dict[str, int]:
-        alike: dict[str, int] = {}
+    def _by_canonical_form(self) -> dict[str, int]:
+        """A form that several known values share is ambiguous, and maps to -1."""
+        positions: dict[str, int] = {}
         for value, position in self.exact.items():
-            plain = self.plain(value)
-            alike[plain] = -1 if plain in alike else position
-        return alike
+            form = self.canonical_form(value)
+            positions[form] = -1 if form in positions else position
+        return positions
 
-    def plain(self, value: str) -> str:
-        number = len(value) < 40 and self._number.fullmatch(value)
-        if number:
+    def canonical_form(self, value: str) -> str:
+        """The form that all tolerated spellings of a value have in common."""
+        if len(value) <= _MAX_NUMBER_LENGTH and (number := self._whole_number.fullmatch(value)):
             return number[1]
         if _DECIMAL_COMMA.fullmatch(value):
             return value.replace(",", ".")
@@ -48,31 +67,39 @@ class Matcher:
 
 
 def other_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Maps each value that is only another spelling of a commoner one, as UP may be of up, to that one.
+    """Maps each value that is a variant spelling of a more frequent value to that value, as in {"YES": "yes"}.
 
-    In a short code, letter case may well matter: Co is not CO. There, only a rare spelling counts as a slip.
+    `counts` has the number of rows of each value. Short values that differ in letter case are kept apart, as Co and CO
+    must be, unless the variants are rare enough to be typing errors.
     """
-    groups: dict[str, list[str]] = {}
     matcher = Matcher(())
-    for value in sorted(counts, key=lambda value: (-counts[value], value)):
-        groups.setdefault(matcher.plain(value), []).append(value)
-    found: dict[str, str] = {}
-    for plain, (usual, *others) in groups.items():
-        differ_in_case = len({unicodedata.normalize("NFKC", one).rstrip(".0,") for one in (usual, *others)}) > 1
-        is_slip = len(plain) > 1 and sum(counts[one] for one in others) < _RARE_SPELLING * counts[usual]
-        if not differ_in_case or len(plain) > _LONGEST_CODE or is_slip:
-            found |= dict.fromkeys(others, usual)
-    return found
+    spellings_by_form: dict[str, list[str]] = {}
+    most_frequent_first = sorted(counts, key=lambda value: (-counts[value], value))
+    for value in most_frequent_first:
+        spellings_by_form.setdefault(matcher.canonical_form(value), []).append(value)
+
+    corrections: dict[str, str] = {}
+    for form, spellings in spellings_by_form.items():
+        usual, *variants = spellings
+        without_endings = {unicodedata.normalize("NFKC", spelling).rstrip(".0,") for spelling in spellings}
+        may_be_distinct_codes = len(without_endings) > 1 and len(form) <= _MAX_CODE_LENGTH
+        variant_rows = sum(counts[variant] for variant in variants)
+        are_typing_errors = len(form) > 1 and variant_rows < _RARE_SPELLING_SHARE * counts[usual]
+        if are_typing_errors or not may_be_distinct_codes:
+            corrections |= dict.fromkeys(variants, usual)
+    return corrections
 
 
 class Labels(NamedTuple):
+    """The label of every row, stored as an index into the list of classes."""
+
     classes: list[str]
     codes: Array
     """Each row's position in `classes`."""
 
     @classmethod
     def of(cls, array: Array, name: str) -> "Labels":
-        """Takes a list, a column or one-hot rows."""
+        """Reads labels from a 1-D array, a single column, or one-hot rows. `name` is the array's name in errors."""
         if array.ndim == 2 and array.shape[1] == 1:
             array = array[:, 0]
         elif is_one_hot(array):
@@ -81,16 +108,12 @@ class Labels(NamedTuple):
             raise InvalidInput(
                 "BAD_LABELS", f"{name} has the shape {list(array.shape)}, so it is neither labels nor one-hot rows."
             )
-        if array.dtype.kind == "f" and (odd := np.flatnonzero(~np.isfinite(array) | (array != array.round()))).size:
-            raise InvalidInput(
-                "BAD_LABELS",
-                f"Row {odd[0] + 1} of {name} is {array[odd[0]]}. A label is a whole number or text: netkiln cannot "
-                "yet predict other numbers from images.",
-            )
+        if array.dtype.kind == "f":
+            _check_whole_numbers(array, name)
         values, codes = np.unique(array, return_inverse=True)
         if len(values) > MAX_CLASSES:
             raise OverLimit("TOO_MANY_CLASSES", f"{name} has {len(values):,} labels; the limit is {MAX_CLASSES:,}.")
-        texts = [_text(value) for value in values.tolist()]
+        texts = [_label_text(value) for value in values.tolist()]
         classes = in_order(texts)
         return cls(classes, Labels(texts, codes).codes_in(classes))
 
@@ -99,32 +122,56 @@ class Labels(NamedTuple):
         return cls.of(stored.read(), stored.name) if stored else None
 
     def codes_in(self, classes: Iterable[str]) -> Array:
-        """Each row's position in another list of classes, or -1."""
-        return np.array(list(map(Matcher(classes).position, self.classes)), np.int64)[self.codes]
+        """Each row's position in another list of classes, or -1 where that list lacks the row's label."""
+        matcher = Matcher(classes)
+        new_positions = np.array([matcher.position(label) for label in self.classes], np.int64)
+        return new_positions[self.codes]
 
     def respelt(self, spellings: Mapping[str, str]) -> "Labels":
+        """Merges each class that is a key of `spellings` into the class that it maps to."""
+        corrected = Labels([spellings.get(label, label) for label in self.classes], self.codes)
         classes = [label for label in self.classes if label not in spellings]
-        return Labels(classes, Labels([spellings.get(one, one) for one in self.classes], self.codes).codes_in(classes))
+        return Labels(classes, corrected.codes_in(classes))
 
     def counts(self) -> dict[str, int]:
-        return dict(zip(self.classes, np.bincount(self.codes, minlength=len(self.classes)).tolist(), strict=True))
+        """The number of rows in each class."""
+        rows_per_class = np.bincount(self.codes, minlength=len(self.classes))
+        return dict(zip(self.classes, rows_per_class.tolist(), strict=True))
 
 
 def check_some_known(found: Sequence[str], data: str, classes: Sequence[str], model: str) -> None:
-    if max(map(Matcher(classes).position, found), default=-1) < 0:
+    """Refuses the data set `data` if none of the labels `found` in it is among the model's `classes`."""
+    matcher = Matcher(classes)
+    if not any(matcher.position(label) >= 0 for label in found):
         raise InvalidInput(
             "LABELS_MISMATCH", f"{data} has the labels {listing(found)}, but {model} knows only {listing(classes)}."
         )
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
-    """Whole numbers by their value, then the rest alphabetically."""
-    return sorted(
-        labels, key=lambda text: (0, int(text), text) if re.fullmatch(r"-?[0-9]{1,18}", text) else (1, 0, text)
-    )
+    """Sorts labels: first the whole numbers, by value, and then the rest alphabetically."""
+    numbers = []
+    others = []
+    for label in sorted(labels):
+        if re.fullmatch(r"-?[0-9]{1,18}", label):
+            numbers.append(label)
+        else:
+            others.append(label)
+    return sorted(numbers, key=int) + others
 
 
-def _text(value: object) -> str:
+def _check_whole_numbers(array: Array, name: str) -> None:
+    bad_rows = np.flatnonzero(~np.isfinite(array) | (array != array.round()))
+    if bad_rows.size:
+        row = bad_rows[0]
+        raise InvalidInput(
+            "BAD_LABELS",
+            f"Row {row + 1} of {name} is {array[row]}. A label is a whole number or text: netkiln cannot yet predict "
+            "other numbers from images.",
+        )
+
+
+def _label_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode()
     return str(int(value) if isinstance(value, float) else value)
