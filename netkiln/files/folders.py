@@ -1,7 +1,7 @@
 """Reads an archive of image or sound files. A folder is uploaded as such an archive."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from netkiln.errors import OverLimit
 from netkiln.files.archives import Member, members
@@ -11,11 +11,6 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".tif", ".t
 _UNREADABLE_IMAGES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".ppm", ".pgm", ".dcm")
 _AUDIO = (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
 MAX_FILE_BYTES = 256 << 20
-
-
-class MemberContent(NamedTuple):
-    path: str
-    content: bytes
 
 
 def is_image_name(name: str) -> bool:
@@ -54,12 +49,16 @@ class FolderSource:
             else:
                 self.skipped_files += 1
 
-    def read(self, member: Member) -> MemberContent:
+    def content(self, member: Member) -> bytes:
         if member.size_bytes > MAX_FILE_BYTES:
             raise OverLimit("IMAGE_TOO_LARGE", f"{member.path!r} has more than {MAX_FILE_BYTES:,} bytes.")
         with member.open() as file:
-            return MemberContent(member.path, file.read())
+            return file.read()
 
-    def images(self, audio: bool = False) -> Iterator[MemberContent]:
-        """Reads each image file, or with `audio` each sound file, in the archive's order."""
+    def read(self, member: Member) -> tuple[str, bytes]:
+        """A file's path and its content."""
+        return member.path, self.content(member)
+
+    def images(self, audio: bool = False) -> Iterator[tuple[str, bytes]]:
+        """The path and content of each image file, or with `audio` each sound file, in the archive's order."""
         return map(self.read, self.members(audio))
