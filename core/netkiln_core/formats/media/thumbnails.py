@@ -12,8 +12,12 @@ _MAX_SIDE = 96
 
 def thumbnail(image: Array, black: float, white: float) -> bytes:
     """A PNG of [channels, height, width]: the first three channels as colours, or else the first as grey."""
-    pixels = ((image[:3].astype(float) - black) * (255 / (white - black or 1))).round().clip(0, 255).astype(np.uint8)
-    picture, png = Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0]), BytesIO()
+    value_span = (white - black) or 1  # A constant image has no span.
+    scaled = (image[:3].astype(float) - black) * (255 / value_span)
+    pixels = scaled.round().clip(0, 255).astype(np.uint8)
+    is_colour = len(pixels) == 3
+    picture = Image.fromarray(pixels.transpose(1, 2, 0) if is_colour else pixels[0])
     picture.thumbnail((_MAX_SIDE, _MAX_SIDE))
+    png = BytesIO()
     picture.save(png, "PNG")
     return png.getvalue()
