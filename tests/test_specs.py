@@ -10,16 +10,19 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1 import specs_pb2
 from tests.support.checks import refused
 
-MODELS = [
-    kind
-    for kind in vars(specs).values()
-    if isinstance(kind, type) and issubclass(kind, BaseModel) and kind.model_fields
+SPEC_CLASSES = [
+    value
+    for value in vars(specs).values()
+    if isinstance(value, type) and issubclass(value, BaseModel) and value.model_fields
 ]
+PROTO_FILES = sorted(Path(__file__).parents[1].glob("protos/**/*.proto"))
+PROTO_DECLARATION = re.compile(r"(service|rpc|message|enum|oneof) |[^/]* = \d+;")
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_classes_and_messages_have_the_same_fields(model):
-    assert set(model.model_fields) - {"kind"} == set(getattr(specs_pb2, model.__name__).DESCRIPTOR.fields_by_name)
+@pytest.mark.parametrize("spec_class", SPEC_CLASSES)
+def test_classes_and_messages_have_the_same_fields(spec_class):
+    message_class = getattr(specs_pb2, spec_class.__name__)
+    assert set(spec_class.model_fields) - {"kind"} == set(message_class.DESCRIPTOR.fields_by_name)
 
 
 @pytest.mark.parametrize(
@@ -67,11 +70,10 @@ def test_settings_override_a_file_key_by_key(tmp_path):
     assert (spec.network.hidden, spec.epochs, spec.learning_rate) == ((64,), 5, 0.001)
 
 
-@pytest.mark.parametrize(
-    "file", sorted(Path(__file__).parents[1].glob("protos/**/*.proto")), ids=lambda file: file.name
-)
+@pytest.mark.parametrize("file", PROTO_FILES, ids=lambda file: file.name)
 def test_everything_in_the_protos_is_commented(file):
     lines = [line.strip() for line in file.read_text().splitlines()]
-    declared = [n for n, line in enumerate(lines) if re.match(r"(service|rpc|message|enum|oneof) |[^/]* = \d+;", line)]
-    assert declared
-    assert [lines[n] for n in declared if not lines[n - 1].startswith("//")] == []
+    declarations = [index for index, line in enumerate(lines) if PROTO_DECLARATION.match(line)]
+    assert declarations
+    uncommented = [lines[index] for index in declarations if not lines[index - 1].startswith("//")]
+    assert uncommented == []

@@ -14,12 +14,14 @@ from tests.support.checks import refused
 from tests.support.graphs import adder, install
 from tests.support.samples import digits, npy, ratings, reviews, sales, story
 
-X = digits()[2]
+_, _, X, _ = digits()
 
 
 def test_the_cli_saves_the_output_and_replaces_nothing_unasked(express, tmp_path):
-    (data := tmp_path / "x.npy").write_bytes(npy(X))
-    job = express.json("batch", "digits", data, "--output", output := tmp_path / "out.parquet", "--keep", "row")
+    data = tmp_path / "x.npy"
+    data.write_bytes(npy(X))
+    output = tmp_path / "out.parquet"
+    job = express.json("batch", "digits", data, "--output", output, "--keep", "row")
     assert (job["state"], job["rows"], job["output"]) == ("SUCCEEDED", len(X), str(output))
     with express.client() as kiln:
         assert parquet.read_table(output)["prediction"].to_pylist() == kiln.predict("digits", X).labels
@@ -28,54 +30,91 @@ def test_the_cli_saves_the_output_and_replaces_nothing_unasked(express, tmp_path
     assert (tmp_path / "again.parquet").read_bytes() == output.read_bytes()
 
 
-def test_each_other_kind_of_model_answers_as_it_does_online(express, tmp_path):
-    def batch(model, data, **options):
-        kiln.batch(model, data, output=tmp_path / "out.jsonl", overwrite=True, **options).finish()
-        return [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+TEXTS = ["the cat", "my dog, I think"]
 
-    (tmp_path / "story.txt").write_text(story(80))
-    (lines := tmp_path / "lines.txt").write_text("the cat\n\nmy dog, I think\n")
+
+@pytest.fixture
+def express_kiln(express):
     with express.client() as kiln:
-        sets = [
-            (tmp_path / "story.txt", {}),
-            (reviews(50), {"target": "mood", "inputs": "text"}),
-            (sales(60), {"horizon": 2}),
-            (ratings(), {"task": "rate"}),
-        ]
-        jobs = [kiln.train(data, name=f"batched-{n}", epochs=1, **spec) for n, (data, spec) in enumerate(sets)]
-        writer, reader, forecaster, rater = (job.wait() for job in jobs)
-        texts, settings = ["the cat", "my dog, I think"], {"seed": 3, "max_tokens": 120}
-        assert [row["prediction"] for row in batch(writer, lines, **settings)] == [
-            writer.generate(one, **settings) for one in texts
-        ]
-        assert [[row["text"] for row in batch(one, lines, keep=["text"])] for one in (writer, reader)] == [texts] * 2
-        found = batch(reader, lines, embedding=True)
-        np.testing.assert_allclose(
-            [row["embedding"] for row in found], reader.predict(texts, embedding=True).embeddings
-        )
-        found = [(row["series"], row["time"], row["prediction"]) for row in batch(forecaster, sales(60))]
-        assert found == [(one.series, one.time, one.value) for one in forecaster.predict(sales(60))]
-        assert batch(rater, [{"user": 1}], top=3)[0]["prediction"] == list(rater.predict([{"user": 1}], top=3)[0].items)
-        added = install(kiln, tmp_path, "batched-import", adder(1))
-        for data in (np.ones((2, 4)), [dict.fromkeys("abcd", 1)] * 2, [{"x": [1, 1, 1, 1]}] * 2):
-            assert batch(added, data) == [{"prediction": [2] * 4, "error": None}] * 2
-        assert [one.values["y"].tolist() for one in added.predict_stream(np.ones((2, 4)))] == [[2] * 4] * 2
+        yield kiln
+
+
+@pytest.fixture
+def batch_rows(express_kiln, tmp_path):
+    """A function that runs a batch job and returns the rows of its output."""
+
+    def run(model, data, **options):
+        output = tmp_path / "out.jsonl"
+        express_kiln.batch(model, data, output=output, overwrite=True, **options).finish()
+        return [json.loads(line) for line in output.read_text().splitlines()]
+
+    return run
+
+
+@pytest.fixture
+def text_file(tmp_path):
+    """TEXTS, with a blank line between them."""
+    path = tmp_path / "lines.txt"
+    path.write_text("\n\n".join(TEXTS) + "\n")
+    return path
+
+
+def test_a_batch_generates_the_same_text_as_online(express_kiln, batch_rows, text_file, tmp_path):
+    corpus = tmp_path / "story.txt"
+    corpus.write_text(story(80))
+    model = express_kiln.train(corpus, name="batched-language", epochs=1).wait()
+    settings = {"seed": 3, "max_tokens": 120}
+    online = [model.generate(text, **settings) for text in TEXTS]
+    assert [row["prediction"] for row in batch_rows(model, text_file, **settings)] == online
+    assert [row["text"] for row in batch_rows(model, text_file, keep=["text"])] == TEXTS
+
+
+def test_a_batch_gives_the_same_embeddings_as_online(express_kiln, batch_rows, text_file):
+    model = express_kiln.train(reviews(50), name="batched-text", epochs=1, target="mood", inputs="text").wait()
+    assert [row["text"] for row in batch_rows(model, text_file, keep=["text"])] == TEXTS
+    batched = [row["embedding"] for row in batch_rows(model, text_file, embedding=True)]
+    np.testing.assert_allclose(batched, model.predict(TEXTS, embedding=True).embeddings)
+
+
+def test_a_batch_gives_the_same_forecast_as_online(express_kiln, batch_rows):
+    model = express_kiln.train(sales(60), name="batched-forecast", epochs=1, horizon=2).wait()
+    batched = [(row["series"], row["time"], row["prediction"]) for row in batch_rows(model, sales(60))]
+    assert batched == [(answer.series, answer.time, answer.value) for answer in model.predict(sales(60))]
+
+
+def test_a_batch_gives_the_same_top_items_as_online(express_kiln, batch_rows):
+    model = express_kiln.train(ratings(), name="batched-ratings", epochs=1, task="rate").wait()
+    users = [{"user": 1}]
+    assert batch_rows(model, users, top=3)[0]["prediction"] == list(model.predict(users, top=3)[0].items)
+
+
+def test_an_imported_model_answers_batches_and_streams(express_kiln, batch_rows, tmp_path):
+    model = install(express_kiln, tmp_path, "batched-import", adder(1))
+    array = np.ones((2, 4))
+    one_column_per_value = [dict.fromkeys("abcd", 1)] * 2
+    one_column_of_lists = [{"x": [1, 1, 1, 1]}] * 2
+    for data in (array, one_column_per_value, one_column_of_lists):
+        assert batch_rows(model, data) == [{"prediction": [2] * 4, "error": None}] * 2
+    assert [answer.values["y"].tolist() for answer in model.predict_stream(array)] == [[2] * 4] * 2
 
 
 def test_a_stream_of_rows_is_answered_in_order_and_read_only_a_little_ahead(server, kiln):
-    expected, taken = kiln.predict("digits", X).labels, count()
-    answers = kiln.predict_stream("digits", (X[next(taken) % len(X)] for _ in count()), batch_rows=50)
-    assert [one.label for one in islice(answers, len(X))] == expected and next(taken) <= len(X) + 4 * 50
+    expected = kiln.predict("digits", X).labels
+    rows_taken = count()
+    endless_rows = (X[index % len(X)] for index in rows_taken)
+    answers = kiln.predict_stream("digits", endless_rows, batch_rows=50)
+    assert [answer.label for answer in islice(answers, len(X))] == expected
+    assert next(rows_taken) <= len(X) + 4 * 50  # At most four requests are in flight.
     answers.close()
 
     batches = pa.table({"image": list(X.reshape(-1, 64))}).to_batches(100)
 
     async def streamed():
         async with netkiln.AsyncClient(server.address) as client:
-            return [one.label async for one in client.predict_stream("digits", batches)]
+            return [answer.label async for answer in client.predict_stream("digits", batches)]
 
     assert asyncio.run(streamed()) == expected
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError):  # An error in the caller's own iterator reaches the caller.
         list(kiln.predict_stream("digits", (X[1 // n] for n in (1, 0))))
     with refused("WRONG_SHAPE"):
         list(kiln.predict_stream("digits", X[:, 1:]))

@@ -17,31 +17,32 @@ X, Y, HELD_X, HELD_Y = digits()
 
 
 def test_both_clients_have_the_same_calls():
-    def calls(kind):
+    def public_methods(cls):
         return {
             name: inspect.signature(call).parameters
-            for name, call in inspect.getmembers(kind, inspect.isfunction)
-            if name[0] != "_"
+            for name, call in inspect.getmembers(cls, inspect.isfunction)
+            if not name.startswith("_")
         }
 
     for name in ("Client", "Job", "Model"):
-        assert calls(getattr(netkiln, name)) == calls(getattr(netkiln, f"Async{name}"))
+        assert public_methods(getattr(netkiln, name)) == public_methods(getattr(netkiln, f"Async{name}"))
 
 
 def test_every_form_of_input_gets_the_same_answer(kiln, tmp_path):
-    image, model = HELD_X[0], kiln.model("digits")
+    image = HELD_X[0]
+    model = kiln.model("digits")
     (tmp_path / "a.png").write_bytes(picture(image))
-    large_inverted = ImageOps.invert(Image.fromarray(image)).resize((400, 400), 0).convert("RGB")
+    large_inverted = ImageOps.invert(Image.fromarray(image)).resize((400, 400), Image.Resampling.NEAREST).convert("RGB")
     [expected] = model.predict(image[None, None].astype(np.float32))
     assert expected.label == str(HELD_Y[0]) and expected.confidence > 0.5
     arrays = [image, image[None], image.ravel(), image[..., None], image.tolist(), [image], image.astype(">f8")]
     files = [tmp_path / "a.png", [str(tmp_path / "a.png")], picture(image), BytesIO(picture(image)), large_inverted]
     for inputs in [*arrays, *files, tmp_path.glob("*.png")]:
-        [found] = model.predict(inputs)
-        assert found.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+        [prediction] = model.predict(inputs)
+        assert prediction.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
 
 
-def test_large_input_goes_in_pieces_and_a_bad_file_is_named(kiln, tmp_path):
+def test_large_input_is_split_into_requests_and_a_bad_file_is_named(kiln, tmp_path):
     once = kiln.predict("digits", HELD_X)
     assert (once.model, once.version) == ("digits", 1)
     assert kiln.predict("digits", np.tile(HELD_X, (40, 1, 1)).astype(float)).labels == once.labels * 40
@@ -53,7 +54,7 @@ def test_large_input_goes_in_pieces_and_a_bad_file_is_named(kiln, tmp_path):
 def test_versions_from_training_to_deletion_with_the_async_client(server):
     names = np.array(["007", "é", "setosa"])[Y % 3]
 
-    async def story():
+    async def life_cycle():
         async with netkiln.AsyncClient(server.address) as kiln:
             jobs = [await kiln.train(X, labels=names, name="story", spec=QUICK, seed=seed) for seed in (1, 2)]
             first, second = [await job.wait() for job in jobs]
@@ -67,7 +68,7 @@ def test_versions_from_training_to_deletion_with_the_async_client(server):
                 await first.predict(X[:1])
             assert list(map(str, await kiln.models("story"))) == ["story:2"]
 
-    asyncio.run(story())
+    asyncio.run(life_cycle())
 
 
 def test_waiting_can_time_out_and_a_cancelled_job_raises(kiln):

@@ -19,7 +19,8 @@ def reasons(document):
 
 
 def test_a_promotion_names_the_old_version_and_its_score(express, tmp_path):
-    (file := tmp_path / "customers.csv").write_text(csv_text(customers(200)))
+    file = tmp_path / "customers.csv"
+    file.write_text(csv_text(customers(200)))
     first = express.json("train", file, "--name", "warned", *SMALL)
     assert first["warnings"] == [] == express.json("models", "list")["warnings"]
 
@@ -36,7 +37,7 @@ def test_a_promotion_names_the_old_version_and_its_score(express, tmp_path):
 
 def test_findings_add_up_and_a_long_list_is_cut_with_a_notice():
     findings = Findings()
-    for column in [0, *range(25)]:
+    for column in [0, *range(25)]:  # Column 0 is reported twice.
         findings.add("ODD", f"Column {column} is odd.", 2, "x")
     messages = [warning.message for warning in findings.warnings()]
     assert messages[0] == "Column 0 is odd. That is so in 4 rows, such as 'x'."
@@ -45,7 +46,8 @@ def test_findings_add_up_and_a_long_list_is_cut_with_a_notice():
 
 def test_a_predictions_warnings_reach_each_client(express, tmp_path):
     rows = [{"town": town, "n": n, "y": town} for n in range(20) for town in ("Самара", "Пермь")]
-    (file := tmp_path / "towns.csv").write_text(csv_text(rows), "koi8-r")
+    file = tmp_path / "towns.csv"
+    file.write_text(csv_text(rows), "koi8-r")
     trained = express.json(
         "train", file, "--name", "towns", "--target", "y", "--encoding", "koi8-r", "--set", "epochs=9"
     )
@@ -58,8 +60,8 @@ def test_a_predictions_warnings_reach_each_client(express, tmp_path):
     assert len(shown) == 1 and "'Уфа'" in answers[1].warnings[0].message
 
     inputs = [triton.InferInput(name, [1], "BYTES") for name in ("town", "n")]
-    for one, text in zip(inputs, ["Омск", "1"], strict=True):
-        one.set_data_from_numpy(np.array([text.encode()], object))
+    for tensor, text in zip(inputs, ["Омск", "1"], strict=True):
+        tensor.set_data_from_numpy(np.array([text.encode()], object))
     with triton.InferenceServerClient(express.address) as client:
         listed = client.infer("towns", inputs).get_response().parameters["warnings"].string_param
     assert reasons({"warnings": json.loads(listed)}) == ["UNSEEN_CATEGORY"]
@@ -73,9 +75,11 @@ def test_a_prompts_unseen_characters_are_warned_of(express):
 
 
 def test_an_imported_model_gets_every_missing_cell_as_nan(express, tmp_path):
-    (file := tmp_path / "gaps.csv").write_text("a,b,c,d\n1,,inf,N/A\n")
+    file = tmp_path / "gaps.csv"
+    file.write_text("a,b,c,d\n1,,inf,N/A\n")
     with express.client() as kiln:
         model = install(kiln, tmp_path, "gappy", adder(1))
         for given in (file, [{"a": 1, "b": None, "c": np.inf, "d": np.nan}]):
-            np.testing.assert_array_equal((answer := model.predict(given)).outputs["y"], [[2, np.nan, np.nan, np.nan]])
+            answer = model.predict(given)
+            np.testing.assert_array_equal(answer.outputs["y"], [[2, np.nan, np.nan, np.nan]])
             assert {warning.reason for warning in answer.warnings} == {"MISSING_VALUE", "INFINITE_VALUE"}

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 
 from netkiln.v1.models_pb2 import Drawing, ImageFormat
 from netkiln_core.formats.media import drawings, image_arrays
@@ -18,21 +18,25 @@ def seven():
     return image
 
 
-def ink(colour):
+def enlarged_seven(side):
+    return seven().resize((side, side), Image.Resampling.NEAREST)
+
+
+def seven_on_transparent(colour):
     image = Image.new("RGBA", (28, 28), colour)
     image.putalpha(seven())
     return image
 
 
-def turned():
+def sideways_jpeg():
     exif = Image.Exif()
-    exif[0x0112] = 6
-    return picture(seven().resize((280, 280), 0).rotate(90), "JPEG", exif=exif, quality=95)
+    exif[ExifTags.Base.Orientation] = 6  # Viewers turn it a quarter turn clockwise.
+    return picture(enlarged_seven(280).rotate(90), "JPEG", exif=exif, quality=95)
 
 
 def in_a_corner():
     page = Image.new("L", (640, 480), 255)
-    page.paste(ImageOps.invert(seven().resize((140, 140), 0)), (30, 300))
+    page.paste(ImageOps.invert(enlarged_seven(140)), (30, 300))
     return page
 
 
@@ -43,12 +47,12 @@ SEVENS = {
     "sixteen-bit": picture(np.asarray(seven()).astype(np.uint16) * 257),
     "float-tiff": picture(np.asarray(seven()).astype(np.float32) / 255, "TIFF"),
     "cmyk-jpeg": picture(seven().convert("CMYK"), "JPEG", quality=100),
-    "large": picture(seven().resize((2800, 2800), 0)),
-    "exif-rotated": turned(),
+    "large": picture(enlarged_seven(2800)),
+    "exif-rotated": sideways_jpeg(),
     "dark-on-light": picture(ImageOps.invert(seven())),
-    "black-on-transparent": picture(ink("black")),
-    "white-on-transparent": picture(ink("white")),
-    "blue-on-transparent": picture(ink("blue")),
+    "black-on-transparent": picture(seven_on_transparent("black")),
+    "white-on-transparent": picture(seven_on_transparent("white")),
+    "blue-on-transparent": picture(seven_on_transparent("blue")),
     "palette-transparency": picture(ImageOps.invert(seven()).convert("P"), transparency=255),
     "pencil-on-grey-paper": picture(seven().point(lambda value: 170 - value * 0.4)),
 }
@@ -70,15 +74,17 @@ def test_a_small_drawing_on_a_large_page_is_framed_as_in_training():
 
 @pytest.mark.parametrize("background", [0, 1])
 def test_both_polarities_give_the_very_same_pixels(background):
-    images = np.abs(255 * background - digits()[0].astype(float))
+    training_images, _, held_out_images, _ = digits()
+    images = np.abs(255 * background - training_images.astype(float))
     format = ImageFormat(channels=1, height=8, width=8, drawing=drawings.measure(images))
     assert format.HasField("drawing") and format.drawing.background == background
-    for image in digits()[2]:
+    for image in held_out_images:
         np.testing.assert_array_equal(decode(picture(image), format, ""), decode(picture(255 - image), format, ""))
 
 
 def test_without_a_shared_background_nothing_is_inverted():
-    mixed = np.concatenate([digits()[0][:100], 255 - digits()[0][:100]])
+    light_on_dark = digits()[0][:100]
+    mixed = np.concatenate([light_on_dark, 255 - light_on_dark])
     assert drawings.measure(mixed) is None
     assert drawings.measure(np.random.default_rng(0).uniform(0, 255, (100, 16, 16))) is None
     np.testing.assert_array_equal(decode(SEVENS["dark-on-light"], PLAIN, "")[0], 255 - np.asarray(seven()))
@@ -87,7 +93,8 @@ def test_without_a_shared_background_nothing_is_inverted():
 def test_size_place_and_brightness_are_kept_where_they_vary_in_training():
     images = np.zeros((60, 28, 28))
     for row, image in enumerate(images):
-        image[2 : 5 + row % 20, 2 : 5 + row % 20] = 60 + 3 * row
+        side = 3 + row % 20
+        image[2 : 2 + side, 2 : 2 + side] = 60 + 3 * row
     assert drawings.measure(images) == Drawing(background=0, extent=0, full_contrast=False)
 
 
@@ -95,7 +102,8 @@ def test_another_aspect_is_padded_with_the_border_colour():
     image = Image.new("RGB", (40, 20), "red")
     image.paste("blue", (15, 5, 25, 15))
     pixels = decode(picture(image), ImageFormat(channels=3, height=40, width=40), "")
-    assert (pixels[2] == 255).sum() == 100 and (pixels[0] == 255).sum() == 1500
+    red, _, blue = pixels
+    assert (blue == 255).sum() == 100 and (red == 255).sum() == 1500
 
 
 @pytest.mark.parametrize("content", [b"", b"%!PS-Adobe-3.0", SEVENS["rgb"][:80], SEVENS["exif-rotated"][:-900]])

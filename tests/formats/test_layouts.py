@@ -14,12 +14,13 @@ IMAGES, LABELS = digits()[:2]
 
 
 def described(folders):
+    """Describes an archive with two images in each of `folders`, which are separated by spaces."""
     files = {f"{folder}/{n}.png": picture(IMAGES[n]) for folder in folders.split() for n in range(2)}
     return describe(BytesIO(zipped(files)), "d", 1 << 24)
 
 
 def classes_in(dataset, split=""):
-    return {one.label: one.rows for one in choose_part(dataset, split, TRAINING).classes}
+    return {count.label: count.rows for count in choose_part(dataset, split, TRAINING).classes}
 
 
 @pytest.mark.parametrize(
@@ -46,13 +47,11 @@ def test_where_either_level_could_be_the_classes_both_are_offered():
     dataset = described("cat/indoors cat/outdoors dog/indoors dog/outdoors")
     with refused("BAD_SPLIT", "With '.', the classes are 'cat', 'dog'", "With 'cat', they are 'indoors', 'outdoors'"):
         classes_in(dataset)
-    assert classes_in(dataset, ".") == {"cat": 4, "dog": 4} and list(classes_in(dataset, "dog")) == [
-        "indoors",
-        "outdoors",
-    ]
+    assert classes_in(dataset, ".") == {"cat": 4, "dog": 4}
+    assert list(classes_in(dataset, "dog")) == ["indoors", "outdoors"]
 
 
-def test_ids_name_files_without_their_endings(store):
+def test_ids_name_files_without_their_extensions(store):
     """The labels 0 and 1 are names of files too, and both parts have the same ids."""
     files = {}
     for part, images in {"train": [0, 1] * 20, "test": [1, 0] * 5}.items():
