@@ -1,23 +1,14 @@
-"""`jobs ...`"""
+"""The `jobs` commands, and the waiting for a job that other commands share."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from netkiln.cli.command import Group, client_command, wants_json
-from netkiln.cli.output import (
-    class_lines,
-    limit_option,
-    local_time,
-    plain,
-    show,
-    show_record,
-    table,
-)
+from netkiln.cli.options import limit_option
+from netkiln.cli.outcomes import outcome_lines
+from netkiln.cli.output import as_json, local_time, show, show_record, table
 from netkiln.cli.progress import follow, progress_text
-from netkiln.errors import listing
-from netkiln.protocol.metric_text import HEADLINE_METRICS, metrics_text
 
 if TYPE_CHECKING:
     from netkiln import Client, Job
@@ -26,8 +17,8 @@ STATES = ["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 def job_document(job: "Job") -> dict[str, Any]:
-    """The job, with its result's fields at the top."""
-    document: dict[str, Any] = plain(job.record)
+    """A job as a JSON document, with the fields of its result moved to the top level."""
+    document: dict[str, Any] = as_json(job.record)
     result = document.pop("result", {})
     return {**document, **result}
 
@@ -38,52 +29,19 @@ def watch_to_end(job: "Job") -> None:
     if job.state != "SUCCEEDED" and wants_json():
         show(job_document(job))
     job.finish()
-    show(job_document(job), *_outcome(job))
+    show(job_document(job), *outcome_lines(job))
 
 
-def not_default(name: str, version: int) -> str:
-    promote = f"netkiln models alias {name}@default {version}"
-    return f"It is not the default version. Call it as {name}:{version}, or promote it with: {promote}"
-
-
-def _outcome(job: "Job") -> list[str]:
-    result = job.result
-    version, scores = f"{result.model}:{result.version}", metrics_text(result.metrics)
-    if job.record.HasField("batch"):
-        where = result.output or f"the server; save them with: netkiln jobs download {job.id} FILE"
-        bad = [f"{result.bad_rows:,} of them are bad. The first: {result.first_error}"] * bool(result.bad_rows)
-        return [f"{result.rows:,} rows from {version} are in {where}", *bad]
-    rows = "characters" if job.record.HasField("evaluation") else "tokens"
-    rows = rows if "nats_per_char" in result.metrics and "exact_match" not in result.metrics else "rows"
-    if not job.record.HasField("evaluation"):
-        lines = [
-            *_leaderboard(result.trials),
-            f"{version} is ready" + (f": {scores} on {result.rows:,} validation {rows}." if scores else "."),
-        ]
-        return lines if result.promoted else [*lines, not_default(result.model, result.version)]
-    lines = [f"{version}: {scores} on {result.rows:,} {rows}."]
-    if result.bad_rows:
-        lines.append(f"{result.bad_rows:,} rows cannot be read, and count as mistakes. {result.first_error}")
-    if unknown := result.unknown_labels:
-        count, labels = sum(unknown.values()), listing(sorted(unknown))
-        lines.append(f"{count:,} {rows} count as mistakes, because training never saw {labels}.")
-    return [*lines, "", *class_lines(result.per_class)] if result.per_class else lines
-
-
-def _leaderboard(trials: Sequence[Any]) -> list[str]:
-    def row(trial: Any) -> list[object]:
-        score = metrics_text(
-            {name: value for name, value in trial.metrics.items() if name in (*HEADLINE_METRICS, "log_loss")}
-        )
-        settings = " ".join(f"{key}={value}" for key, value in sorted(plain(trial.settings).items()))
-        return [trial.number, settings, f"{trial.epochs}{' (pruned)' * (trial.share < 1)}", trial.error or score]
-
-    return [*table(["TRIAL", "SETTINGS", "EPOCHS", "VALIDATION"], map(row, trials[:20])), ""] if trials else []
+def watch_or_detach(job: "Job", detach: bool) -> None:
+    if detach:
+        show(job_document(job), job.id)
+    else:
+        watch_to_end(job)
 
 
 @click.group(cls=Group)
 def jobs() -> None:
-    """List, follow and steer jobs."""
+    """List, follow, cancel and resume jobs."""
 
 
 @client_command(jobs, "list")
@@ -91,19 +49,25 @@ def jobs() -> None:
 @limit_option
 def list_jobs(kiln: "Client", state: str | None, limit: int | None) -> None:
     """List jobs, newest first."""
-    found = kiln.jobs(state=state, limit=limit)
+    listed = kiln.jobs(state=state, limit=limit)
     if wants_json():
-        show({"jobs": list(map(job_document, found))})
+        show({"jobs": [job_document(job) for job in listed]})
     else:
-        show({}, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], map(_row, found), "There are no jobs."))
+        rows = [_list_row(job) for job in listed]
+        show({}, *table(["ID", "KIND", "MODEL", "STATE", "CREATED"], rows, "There are no jobs."))
 
 
-def _row(job: "Job") -> list[object]:
+def _list_row(job: "Job") -> list[object]:
     record = job.record
     kind = str(record.WhichOneof("work"))
-    model = record.training.name or record.sweep.training.name or getattr(record, kind).model
     if job.state == "SUCCEEDED":
         model = f"{job.result.model}:{job.result.version}"
+    elif kind == "training":
+        model = record.training.name
+    elif kind == "sweep":
+        model = record.sweep.training.name
+    else:
+        model = getattr(record, kind).model
     state = f"RUNNING {record.progress.fraction:.0%}" if job.state == "RUNNING" else job.state
     return [job.id, kind, model, state, local_time(record.create_time)]
 
@@ -111,7 +75,7 @@ def _row(job: "Job") -> list[object]:
 @client_command(jobs, "show")
 @click.argument("id")
 def show_job(kiln: "Client", id: str) -> None:
-    """Show a job, with the spec that it resolved to."""
+    """Show a job, including its spec with every default filled in."""
     show_record(job_document(kiln.job(id)))
 
 
@@ -127,12 +91,12 @@ def watch(kiln: "Client", id: str) -> None:
 def logs(kiln: "Client", id: str) -> None:
     """Print what has happened to a job so far."""
     events = list(kiln.job(id).events(follow=False))
-    lines = [
-        f"{local_time(event.time)}  {event.message or progress_text(event.progress, event.progress.metrics)}"
-        for event in events
-        if event.message or event.progress.metrics
-    ]
-    show({"events": list(map(plain, events))}, *lines)
+    lines = []
+    for event in events:
+        if event.message or event.progress.metrics:
+            text = event.message or progress_text(event.progress, event.progress.metrics)
+            lines.append(f"{local_time(event.time)}  {text}")
+    show({"events": [as_json(event) for event in events]}, *lines)
 
 
 @client_command(jobs)

@@ -1,4 +1,4 @@
-"""`train`, `sweep`, `presets` and `evaluate`."""
+"""The commands `train`, `sweep`, `presets` and `evaluate`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -6,29 +6,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netkiln.cli.command import ClientCommand, client_command, with_options
-from netkiln.cli.jobs import job_document, watch_to_end
+from netkiln.cli.jobs import watch_or_detach
+from netkiln.cli.options import (
+    beams_option,
+    detach_option,
+    encoding_option,
+    labels_option,
+    promote_option,
+    split_option,
+)
 from netkiln.cli.output import show, show_record, table
-from netkiln.cli.progress import uploading
+from netkiln.cli.progress import upload_progress
 
 if TYPE_CHECKING:
     from netkiln import Client, Job
-
-labels_option = click.option("--labels", metavar="FILE", help="Labels for an array's rows: IDX, .npy, or one a line.")
-split_option = click.option("--split", default="", metavar="PART", help="The part of DATA to use, if it has several.")
-encoding_option = click.option(
-    "--encoding", default="", metavar="NAME", help="The encoding of a text file, such as cp1251. Found if left out."
-)
-promote_option = click.option("--promote", is_flag=True, help="Make the new version the model's default.")
-beams_option = click.option("--beams", type=click.IntRange(1), default=1, help="For transduce: search with this many.")
-detach_option = click.option("--detach", is_flag=True, help="Print the job's id and do not wait.")
-
-
-def conclude(job: "Job", detach: bool) -> None:
-    if detach:
-        show(job_document(job), job.id)
-    else:
-        watch_to_end(job)
-
 
 _TRAINING_OPTIONS = [
     click.argument("data"),
@@ -48,21 +39,34 @@ _TRAINING_OPTIONS = [
 ]
 
 
-def _pairs(assignments: tuple[str, ...], option: str) -> dict[str, str]:
-    if wrong := [one for one in assignments if "=" not in one]:
-        raise click.BadParameter(f"write {wrong[0]!r} as KEY=VALUE.", param_hint=option)
-    return {key.strip(): value for key, _, value in (one.partition("=") for one in assignments)}
+def _parse_assignments(assignments: tuple[str, ...], option: str) -> dict[str, str]:
+    """Parses the KEY=VALUE arguments of `option`."""
+    values = {}
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise click.BadParameter(f"write {assignment!r} as KEY=VALUE.", param_hint=option)
+        key, _, value = assignment.partition("=")
+        values[key.strip()] = value
+    return values
 
 
-def _submit(call: Callable[..., "Job"], data: str, assignments: tuple[str, ...], detach: bool, **options: Any) -> None:
+def _submit(
+    create_job: Callable[..., "Job"], data: str, assignments: tuple[str, ...], detach: bool, **options: Any
+) -> None:
+    """Merges the options that set spec keys into the spec, and starts a training job or a sweep."""
     from netkiln.client.spec_files import merge_spec, parse_yaml
 
-    settings = {key: value for key in ("task", "target", "preset") if (value := options.pop(key))}
-    settings |= {key: parse_yaml(value, f"--set {key}={value}") for key, value in _pairs(assignments, "--set").items()}
+    settings = {}
+    for key in ("task", "target", "preset"):
+        value = options.pop(key)
+        if value:
+            settings[key] = value
+    for key, text in _parse_assignments(assignments, "--set").items():
+        settings[key] = parse_yaml(text, f"--set {key}={text}")
     options["spec"] = merge_spec(options["spec"], settings)
-    with uploading() as on_upload:
-        job = call(data, on_upload=on_upload, **options)
-    conclude(job, detach)
+    with upload_progress() as on_upload:
+        job = create_job(data, on_upload=on_upload, **options)
+    watch_or_detach(job, detach)
 
 
 @client_command()
@@ -78,15 +82,17 @@ def train(kiln: "Client", **options: Any) -> None:
 @client_command()
 @with_options(_TRAINING_OPTIONS)
 @click.option("--vary", multiple=True, metavar="KEY=A,B | KEY=LOW..HIGH", help="A spec key to search over.")
-@click.option("--trials", type=click.IntRange(1), help="Random combinations.  [default: all, or 12 with a range]")
-@click.option("--restarts", type=click.IntRange(1), help="Seeds for each combination.")
+@click.option(
+    "--trials", type=click.IntRange(1), help="Try this many random combinations.  [default: all, or 12 with a range]"
+)
+@click.option("--restarts", type=click.IntRange(1), help="Train each combination with this many seeds.")
 @click.option("--prune/--no-prune", default=True, help="Drop poor trials after a short run.  [default: prune]")
 def sweep(kiln: "Client", vary: tuple[str, ...], **options: Any) -> None:
     """Train variants of a model, and serve the best.
 
     Without --vary or --restarts, it searches over the learning rate and the weight decay.
     """
-    _submit(kiln.sweep, vary=_pairs(vary, "--vary"), **options)
+    _submit(kiln.sweep, vary=_parse_assignments(vary, "--vary"), **options)
 
 
 @click.command(cls=ClientCommand)
@@ -99,8 +105,9 @@ def presets(name: str | None) -> None:
     if name:
         show_record(TrainingSpec.parse({"preset": name}).model_dump(mode="json", exclude_unset=True))
     else:
-        found = [{"name": name, **preset} for name, preset in presets().items()]
-        show({"presets": found}, *table(["NAME", "WHAT"], ([one["name"], one["about"]] for one in found)))
+        listed = [{"name": name, **preset} for name, preset in presets().items()]
+        rows = [[preset["name"], preset["about"]] for preset in listed]
+        show({"presets": listed}, *table(["NAME", "WHAT"], rows))
 
 
 @client_command()
@@ -113,6 +120,6 @@ def presets(name: str | None) -> None:
 @detach_option
 def evaluate(kiln: "Client", detach: bool, **options: Any) -> None:
     """Score a model on labelled data."""
-    with uploading() as on_upload:
+    with upload_progress() as on_upload:
         job = kiln.evaluate(on_upload=on_upload, **options)
-    conclude(job, detach)
+    watch_or_detach(job, detach)

@@ -1,4 +1,4 @@
-"""The SDK without asyncio: the same coroutines, run to their end on a channel that blocks."""
+"""The SDK without asyncio. Each method runs its asynchronous counterpart to completion over a blocking channel."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
@@ -6,7 +6,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from netkiln.client.asynchronous import AsyncClient
 from netkiln.client.channels import BlockingChannel, File
-from netkiln.client.handles import AsyncJob, AsyncModel, JobFacts, ModelFacts
+from netkiln.client.jobs import AsyncJob, JobBase
+from netkiln.client.models import AsyncModel, ModelBase
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -14,9 +15,10 @@ Async = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
 Blocking = Callable[Concatenate[Any, P], T]
 
 
-def _run(pending: Any) -> Any:
+def _run(coroutine: Any) -> Any:
+    """Runs a coroutine without an event loop. On a blocking channel it never suspends, so one step finishes it."""
     try:
-        pending.send(None)
+        coroutine.send(None)
     except StopIteration as done:
         return done.value
     raise RuntimeError("A blocking call tried to wait for an event loop.")
@@ -33,14 +35,18 @@ def _blocking(method: Async[P, list[AsyncModel]]) -> "Blocking[P, list[Model]]":
 @overload
 def _blocking(method: Async[P, T]) -> Blocking[P, T]: ...
 def _blocking(method: Any) -> Any:
+    """Turns an asynchronous method into a blocking one, which calls it on `self._inner`."""
+
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
-        return _converted(_run(method(self._inner, *arguments, **options)))
+        return _with_blocking_handles(_run(method(self._inner, *arguments, **options)))
 
     return call
 
 
-def _iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Blocking[P, Iterator[T]]:
+def _blocking_iterator(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Blocking[P, Iterator[T]]:
+    """Turns a method that returns an asynchronous iterator into one that returns an ordinary iterator."""
+
     @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Iterator[T]:
         items: Any = method(self._inner, *arguments, **options)
@@ -53,25 +59,34 @@ def _iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Block
     return call  # type: ignore[return-value]
 
 
-def _converted(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(_converted, value))
-    return Job(value) if isinstance(value, AsyncJob) else Model(value) if isinstance(value, AsyncModel) else value
+def _with_blocking_handles(result: Any) -> Any:
+    """Replaces each AsyncJob or AsyncModel in a call's result with a Job or a Model."""
+    if type(result) is list:  # Not isinstance, because `Predictions` is a list too and must stay as it is.
+        return [_with_blocking_handles(item) for item in result]
+    if isinstance(result, AsyncJob):
+        return Job(result)
+    if isinstance(result, AsyncModel):
+        return Model(result)
+    return result
 
 
-class Model(ModelFacts):
+class Model(ModelBase):
+    """A model version. It has the methods of `AsyncModel`, in blocking form."""
+
     def __init__(self, inner: AsyncModel) -> None:
         self._inner = inner
         self.record = inner.record
 
     predict = _blocking(AsyncModel.predict)
-    stream = _iterating(AsyncModel.stream)
+    stream = _blocking_iterator(AsyncModel.stream)
     generate = _blocking(AsyncModel.generate)
-    predict_stream = _iterating(AsyncModel.predict_stream)
+    predict_stream = _blocking_iterator(AsyncModel.predict_stream)
     export = _blocking(AsyncModel.export)
 
 
-class Job(JobFacts):
+class Job(JobBase):
+    """A job. It has the methods of `AsyncJob`, in blocking form."""
+
     def __init__(self, inner: AsyncJob) -> None:
         self._inner = inner
 
@@ -83,11 +98,11 @@ class Job(JobFacts):
     cancel = _blocking(AsyncJob.cancel)
     resume = _blocking(AsyncJob.resume)
     delete = _blocking(AsyncJob.delete)
-    events = _iterating(AsyncJob.events)
+    events = _blocking_iterator(AsyncJob.events)
 
 
 class Client:
-    """`AsyncClient` without the awaiting. Threads may share one."""
+    """Has the arguments and methods of `AsyncClient`, in blocking form. Threads may share one client."""
 
     def __init__(
         self,
@@ -112,7 +127,7 @@ class Client:
     evaluate = _blocking(AsyncClient.evaluate)
     predict = _blocking(AsyncClient.predict)
     batch = _blocking(AsyncClient.batch)
-    predict_stream = _iterating(AsyncClient.predict_stream)
+    predict_stream = _blocking_iterator(AsyncClient.predict_stream)
     upload = _blocking(AsyncClient.upload)
     dataset = _blocking(AsyncClient.dataset)
     datasets = _blocking(AsyncClient.datasets)
@@ -126,7 +141,7 @@ class Client:
     roll_back = _blocking(AsyncClient.roll_back)
     import_model = _blocking(AsyncClient.import_model)
     quantise = _blocking(AsyncClient.quantise)
-    stream = _iterating(AsyncClient.stream)
+    stream = _blocking_iterator(AsyncClient.stream)
     generate = _blocking(AsyncClient.generate)
     create_key = _blocking(AsyncClient.create_key)
     keys = _blocking(AsyncClient.keys)
