@@ -45,10 +45,8 @@ def generate(kiln: "Client", model: str, prompt: str, file: Path | None, **setti
         }
         show(document)
     else:
-        write_stream(
-            kiln.stream(model, file or prompt, **settings),
-            prompt if sys.stdout.isatty() and kiln.model(model).record.manifest.task == "generate" else "",
-        )
+        shows_prompt = sys.stdout.isatty() and kiln.model(model).record.manifest.input_form == "prompt"
+        write_stream(kiln.stream(model, file or prompt, **settings), prompt if shows_prompt else "")
 
 
 def write_stream(replies: Iterable[Any], prompt: str) -> None:

@@ -94,12 +94,12 @@ def export(kiln: "Client", model: str, file: str) -> None:
     manifest = version.record.manifest
     part = _EXPORTS_BY_EXTENSION.get(Path(file).suffix.lower(), GRAPH_FILE)
     version.export(file, part)
-    if part == GRAPH_FILE and manifest.task == "transduce":
+    if part == GRAPH_FILE and manifest.HasField("target_vocabulary"):
         decoder_path = f"{file.removesuffix('.onnx')}.decoder.onnx"
         version.export(decoder_path, DECODER_FILE)
         note(f"That is the encoder. The decoder is in {decoder_path}.")
     warnings = []
-    if part == GRAPH_FILE and manifest.task and not manifest.HasField("image"):
+    if part == GRAPH_FILE and manifest.input_form not in ("tensors", "images"):
         message = (
             "The graph alone does not prepare its inputs. To move the model to another server, export a .kiln file."
         )

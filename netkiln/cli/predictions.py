@@ -69,17 +69,17 @@ def predict(
 def _read_inputs(manifest: Any, files: Sequence[Path], texts: Sequence[str], encoding: str) -> "Iterable[NamedInputs]":
     """Groups the command's files or texts into calls of `predict`, in the form that the model takes."""
     from netkiln.client.local_files import NamedInputs, read_inputs, read_text
-    from netkiln.protocol.manifests import reads_documents
+    from netkiln.protocol.manifests import InputForm, reads_documents, takes_texts
 
-    if texts and not manifest.HasField("vocabulary"):
+    if texts and not takes_texts(manifest):
         raise InvalidInput("WRONG_INPUTS", "This model does not take text. Give it files.")
     if texts:
         return [NamedInputs(names=list(texts), inputs=list(texts))]
-    if manifest.task == "generate":
+    if manifest.input_form == InputForm.PROMPT:
         return [NamedInputs([str(file)], read_text(file, encoding)) for file in files]
     if manifest.medium == "video":  # A folder or archive is one clip's frames.
         return [NamedInputs([str(file) for file in files], files)]
-    if reads_documents(manifest) and not manifest.medium:
+    if reads_documents(manifest):
         return [NamedInputs([str(file)], file) for file in files]
     input_names = [info.name for info in manifest.inputs]
     return read_inputs(files, input_names, audio=manifest.medium == "audio")

@@ -17,6 +17,7 @@ from netkiln.files.folders import is_image_name
 from netkiln.files.packing import pack_folder
 from netkiln.files.text import cell_text, without_surrogates
 from netkiln.protocol.limits import MAX_MESSAGE_BYTES
+from netkiln.protocol.manifests import InputForm, takes_texts
 from netkiln.protocol.tensors import Array, to_tensor
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.predictions_pb2 import PredictRequest, TableFile
@@ -135,8 +136,8 @@ def row_requests(rows: Sequence[Mapping[str, Any]], max_rows: int) -> Iterator[R
 def document_requests(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[RequestPart]:
     """Sends texts or table files. If the model takes text, a string is always a text and never a path."""
     items = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    if manifest.HasField("vocabulary") and all(isinstance(item, str) for item in items):
-        rows = 1 if manifest.task == "generate" else REQUEST_ROWS
+    if takes_texts(manifest) and all(isinstance(item, str) for item in items):
+        rows = 1 if manifest.input_form == InputForm.PROMPT else REQUEST_ROWS
         texts = [without_surrogates(str(item)) for item in items]
         for start in range(0, len(texts), rows):
             yield RequestPart(PredictRequest(texts=texts[start : start + rows]))

@@ -10,7 +10,7 @@ from netkiln.client.records import as_records, is_arrow
 from netkiln.client.results import Generation, Predictions
 from netkiln.errors import InvalidInput, NetkilnError
 from netkiln.files.text import without_surrogates
-from netkiln.protocol.manifests import reads_documents
+from netkiln.protocol.manifests import InputForm, reads_documents, takes_whole_table
 from netkiln.v1.models_pb2 import GetModelRequest, Manifest
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse, PredictRequest
 
@@ -62,18 +62,18 @@ async def build_requests(channel: Channel, model: str, inputs: Any, encoding: st
         if manifest.columns:
             inputs = [inputs]
 
-    # A forecast needs a whole series in one request, so its rows are never split.
+    # A long table is split into several requests, unless the model needs it whole.
     if is_arrow(inputs):
-        whole = (await _manifest(channel, model)).HasField("series")
+        whole = takes_whole_table(await _manifest(channel, model))
         return forms.arrow_requests(inputs, None if whole else forms.TABLE_ROWS)
     rows = as_records(inputs)
     if rows is not None:
-        whole = len(rows) <= forms.REQUEST_ROWS or (await _manifest(channel, model)).HasField("series")
+        whole = len(rows) <= forms.REQUEST_ROWS or takes_whole_table(await _manifest(channel, model))
         return forms.row_requests(rows, len(rows) if whole else forms.TABLE_ROWS)
 
     if forms.is_strings_or_paths(inputs):
         manifest = await _manifest(channel, model)
-        expects_table = bool(manifest.columns) and not manifest.medium
+        expects_table = bool(manifest.columns) and manifest.input_form != InputForm.MEDIA
         if reads_documents(manifest) or forms.are_tables(inputs, expects_table):
             return forms.document_requests(inputs, manifest, encoding)
 
@@ -83,7 +83,7 @@ async def build_requests(channel: Channel, model: str, inputs: Any, encoding: st
     max_rows = forms.rows_per_request(inputs)
     if max_rows:
         manifest = await _manifest(channel, model, refresh=True)
-        if manifest.unbatched_because or manifest.HasField("series"):
+        if manifest.unbatched_because or takes_whole_table(manifest):
             max_rows = None  # The rows depend on one another, so splitting them would change the answer.
     return forms.tensor_requests(inputs, max_rows)
 

@@ -7,6 +7,9 @@ import { field, filePicker, form, option } from "./parts.js";
 const submit = (text) => el("button", { class: "primary" }, text);
 const asImage = (content) => ({ images: [content] });
 
+/** Whether a model writes text token by token. */
+export const writes = (manifest) => manifest.state_shape.length > 0;
+
 function image({ image }, send) {
   const sendFile = (file) => send(() => ({ file, fields: asImage }));
   const pad = (image.drawing || image.channels === 1) && drawingPad(image, sendFile);
@@ -22,17 +25,18 @@ function image({ image }, send) {
   return el("div", { class: "stack" }, pad, filePicker("Choose or drop an image", choose), photo);
 }
 
-function media({ medium, task }, send) {
-  const fields = task === "transduce" ? (content) => ({ media: content }) : asImage;
+function media(manifest, send) {
+  const { medium } = manifest;
+  const fields = writes(manifest) ? (content) => ({ media: content }) : asImage;
   return filePicker(`Choose or drop a file: ${medium}`, (file) => send(() => ({ file, fields })));
 }
 
-const series = ({ columns }, send) =>
+const wholeTable = ({ columns }, send) =>
   filePicker(`Choose or drop a table of recent rows, with the columns ${columns.join(", ")}`, (file) =>
     send(() => ({ file, fields: (data) => ({ table: { name: file.name, data } }) })),
   );
 
-function prompt({ task }, send) {
+function prompt({ input_form }, send) {
   const text = el("textarea", { rows: 4 });
   const numbers = {
     max_tokens: el("input", { type: "number", min: 1, placeholder: "default" }),
@@ -53,7 +57,8 @@ function prompt({ task }, send) {
     field("Most tokens", numbers.max_tokens),
     field("Temperature", numbers.temperature),
   );
-  return form(() => send(given), field(task === "generate" ? "Prompt" : "Text", text), settings, submit("Generate"));
+  const label = input_form === "prompt" ? "Prompt" : "Text";
+  return form(() => send(given), field(label, text), settings, submit("Generate"));
 }
 
 function text(_, send) {
@@ -118,13 +123,10 @@ function tensors({ inputs }, send) {
   return form(() => send(given), fields, submit("Predict"));
 }
 
-function kindOf(manifest) {
-  if (manifest.medium) return media;
-  if (manifest.image) return image;
-  if (["generate", "transduce"].includes(manifest.task)) return prompt;
-  if (manifest.series) return series;
-  if (manifest.vocabulary) return text;
-  return manifest.table.length ? row : tensors;
-}
+// The controls for each input form of a manifest.
+const CONTROLS = { images: image, media, prompt, rows: row, tensors, texts: text, whole_table: wholeTable };
 
-export const inputFor = (manifest, send) => kindOf(manifest)(manifest, send);
+export function inputFor(manifest, send) {
+  const writesAboutText = manifest.input_form === "texts" && writes(manifest);
+  return (writesAboutText ? prompt : CONTROLS[manifest.input_form])(manifest, send);
+}

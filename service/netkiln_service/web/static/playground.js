@@ -4,7 +4,7 @@ import { answer } from "./answers.js";
 import { call, stream } from "./api.js";
 import { el, show } from "./dom.js";
 import { duration } from "./format.js";
-import { inputFor } from "./inputs.js";
+import { inputFor, writes } from "./inputs.js";
 import { card, note, problem, warnings } from "./parts.js";
 import { snippets } from "./snippets.js";
 
@@ -18,7 +18,7 @@ const base64 = (file) =>
   });
 
 export function playground(page, model, manifest) {
-  const method = ["generate", "transduce"].includes(manifest.task) ? "Generate" : "Predict";
+  const method = writes(manifest) ? "Generate" : "Predict";
   const output = el("div", { class: "stack answer", "aria-live": "polite" }, note("The answer will appear here."));
   const code = el("div", { class: "stack" }, note("The same call in Python and with grpcurl will appear here."));
   let running = new AbortController();
@@ -27,7 +27,7 @@ export function playground(page, model, manifest) {
     const text = el(
       "pre",
       { class: "generated" },
-      manifest.task === "generate" && el("span", { class: "note" }, request.prompt),
+      manifest.input_form === "prompt" && el("span", { class: "note" }, request.prompt),
     );
     const stop = el("button", { onclick: () => running.abort() }, "Stop");
     output.replaceChildren(text, stop);
