@@ -16,7 +16,7 @@ from benchmarks.serving.load import CLIENT_CORE, SERVER_CORE, on_cores
 from netkiln.specs import TrainingSpec
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.stepping import step_example
-from netkiln_workers.networks.rnn import LanguageModel
+from netkiln_workers.networks.language_model import LanguageModel
 from tests.support.processes import Server
 
 STREAMS = 64

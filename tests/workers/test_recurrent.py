@@ -9,7 +9,8 @@ from netkiln_core.runtime.sampling import Sampling
 from netkiln_core.runtime.stepping import Stepper, Stream
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import recurrent_cost
-from netkiln_workers.networks.rnn import LanguageModel, Stack
+from netkiln_workers.networks.language_model import LanguageModel
+from netkiln_workers.networks.rnn import Stack
 from netkiln_workers.recipes.language import Served
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, predict, served, stop_after, submit, train, weights_of, work_on

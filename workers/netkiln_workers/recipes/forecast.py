@@ -28,7 +28,7 @@ from netkiln_core.runtime.sessions import Session
 from netkiln_core.scoring.metrics import errors
 from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.networks.rnn import Forecaster
+from netkiln_workers.networks.forecaster import Forecaster
 from netkiln_workers.recipes.source_table import enter_table, evaluation_table, with_learnt_readings
 from netkiln_workers.recipes.targets import no_targets
 from netkiln_workers.tasks.forecast import Forecast

@@ -15,7 +15,8 @@ from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.networks.rnn import LanguageModel, state_shape
+from netkiln_workers.networks.language_model import LanguageModel
+from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.tasks.generate import Generate, per_character
 from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule

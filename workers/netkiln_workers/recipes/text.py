@@ -10,7 +10,7 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost
 from netkiln_workers.networks.counts import WithCounts
-from netkiln_workers.networks.rnn import TextReader
+from netkiln_workers.networks.text_reader import TextReader
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.source_table import enter_table, training_table
 from netkiln_workers.training.batches import Batch, RowBatches, resident, split_rows

@@ -1,0 +1,20 @@
+"""The network that predicts a text's next token."""
+
+from torch import Tensor, nn
+
+from netkiln.specs import Rnn
+from netkiln_workers.networks.rnn import Stack
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, spec: Rnn, tokens: int) -> None:
+        super().__init__()
+        assert spec.embedding
+        self.embedding = nn.Embedding(tokens, spec.embedding, padding_idx=0)
+        self.stack = Stack(spec, spec.embedding)
+        width = self.stack.width
+        self.scores = nn.Sequential(nn.LayerNorm(width), nn.Dropout(spec.dropout or 0), nn.Linear(width, tokens))
+
+    def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, state = self.stack.resume(self.embedding(tokens), state)
+        return self.scores(outputs), state
