@@ -16,7 +16,7 @@ from netkiln_workers.networks.factors import Factorisation
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.source_table import training_table
 from netkiln_workers.recipes.table import encoded, signature
-from netkiln_workers.tasks.regress import Rate
+from netkiln_workers.tasks.rate import Rate
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import check_memory

@@ -31,10 +31,12 @@ class Regress(Task):
 
     guessing_loss = 1.0
     head: _Unscale
+    clamps_outputs = False
+    """Whether predictions are kept within the range of the training targets."""
 
     def __init__(self, targets: Array, names: Sequence[str]) -> None:
         """`targets` are the training rows', as [rows, targets], with NaN for what is missing."""
-        self.head, self._names = _Unscale(targets, isinstance(self, Rate)), names
+        self.head, self._names = _Unscale(targets, self.clamps_outputs), names
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         wanted = ((targets - self.head.mean) / self.head.spread).float()
@@ -53,10 +55,3 @@ class Regress(Task):
 
     def result(self, outputs: Array, targets: Array) -> JobResult:
         return number_result(outputs, targets, self._names)
-
-
-class Rate(Regress):
-    """Answers stay within the ratings' range."""
-
-    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return super().losses(outputs[:, :1], targets) + outputs[:, 1]
