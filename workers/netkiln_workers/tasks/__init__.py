@@ -13,6 +13,8 @@ class Task(ABC):
     """The loss of a model that has learnt nothing."""
     head: nn.Module = nn.Identity()
     """Exported after the network, so that serving needs no task code."""
+    batch_axis = 0
+    """The axis of a batch's inputs and targets that counts its rows. Data-parallel training splits along it."""
 
     @abstractmethod
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

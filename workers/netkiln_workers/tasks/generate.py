@@ -17,6 +17,7 @@ def per_character(nats: float, characters: int) -> dict[str, float]:
 
 class Generate(Task):
     head = nn.LogSoftmax(dim=-1)
+    batch_axis = 1
 
     def __init__(self, spellings: list[bytes]) -> None:
         self.guessing_loss = math.log(len(spellings))

@@ -10,6 +10,8 @@ from netkiln_workers.tasks.generate import Generate, per_character
 class Transduce(Generate):
     """Targets are [rows, steps], padded with 0."""
 
+    batch_axis = 0
+
     def __init__(self, spellings: list[bytes], smoothing: float) -> None:
         super().__init__(spellings)
         self._smoothing = smoothing

@@ -68,7 +68,7 @@ class Trainer:
     def step(self) -> None:
         inputs, targets = self.batches.take(self.index)
         if self._ranks:  # Every process draws the same batch, and takes its share.
-            axis = int(self.spec.task == "generate")
+            axis = self.task.batch_axis
             inputs, targets = (one.chunk(self._ranks, axis)[distributed.get_rank()] for one in (inputs, targets))
         with torch.autocast(self.device.torch.type, torch.bfloat16, self._bf16, cache_enabled=False):
             outputs = self._forward(inputs)
