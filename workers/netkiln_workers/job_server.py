@@ -16,7 +16,16 @@ from netkiln_core.system.machine import keep_freed_memory
 from netkiln_workers import runner
 
 # What jobs would otherwise import on first use.
-_LAZY = ("torch._dynamo", "torch.onnx", "pyarrow.parquet", "pyarrow.csv", "chardet", "numpy.ma", "numpy.random")
+_LAZY = (
+    "torch._dynamo",
+    "torch.onnx",
+    "pyarrow.parquet",
+    "pyarrow.csv",
+    "chardet",
+    "numpy.ma",
+    "numpy.random",
+    "sklearn.metrics",
+)
 
 
 def serve(lines_fd: int) -> None:

@@ -1,6 +1,10 @@
-"""How good answers are. Each baseline is the best constant answer for the very rows that are scored."""
+"""Metrics for labels, numbers and texts. Each baseline is the best constant answer for the rows that are scored.
 
-from collections import Counter
+scikit-learn is imported inside the functions: only workers install it, and importing it takes over a second.
+Where a function works round it, tests/scoring/test_metrics.py shows what scikit-learn alone would do.
+"""
+
+import math
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -10,75 +14,141 @@ from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln_core.formats.labels import Labels, Matcher, check_some_known
 
+_MIN_PROBABILITY = 1e-15
+
 
 def label_metrics(outputs: Array, targets: Array) -> dict[str, float]:
-    """A target of -1 is a label that the model does not know: a mistake, but without a probability."""
-    known = np.flatnonzero(targets >= 0)
+    """Accuracy and log loss, from probabilities of [rows, classes] and each row's class number.
+
+    A target of -1 is a label that the model does not know. It counts as a mistake, and is left out of the log loss.
+    """
+    from sklearn import metrics
+
     return {
-        "accuracy": float(np.mean(outputs.argmax(axis=1) == targets)),
-        "log_loss": float(-np.log(outputs[known, targets[known]].clip(1e-15)).mean()) + 0.0,
+        "accuracy": float(metrics.accuracy_score(targets, outputs.argmax(axis=1))),
+        "log_loss": log_loss(outputs, targets),
     }
 
 
+def log_loss(outputs: Array, targets: Array, class_weights: Array | None = None) -> float:
+    """In nats, over the rows whose target is not -1. With `class_weights`, each row counts by its class's weight."""
+    rows = np.flatnonzero(targets >= 0)
+    row_weights = None if class_weights is None else class_weights[targets[rows]]
+    return _log_loss_of_true_class(outputs[rows, targets[rows]], row_weights)
+
+
+def _log_loss_of_true_class(probabilities: Array, row_weights: Array | None = None) -> float:
+    """Takes only the probability of each row's true class, which is 14 times as quick with 1,000 classes."""
+    from sklearn import metrics
+
+    # scikit-learn raises an error on NaN, but callers recognise a diverged model by its metrics not being finite.
+    if not len(probabilities) or np.isnan(probabilities).any():
+        return math.nan
+    # It also refuses values outside 0 to 1, which an imported model's scores may be.
+    clipped = probabilities.astype(np.float64).clip(_MIN_PROBABILITY, 1)
+    loss = metrics.log_loss(np.ones(len(clipped), int), clipped, labels=[0, 1], sample_weight=row_weights)
+    return float(loss) if loss > _MIN_PROBABILITY else 0.0  # It gives 2e-16 for perfect answers.
+
+
 def label_result(outputs: Array, labels: Labels, classes: Sequence[str]) -> JobResult:
-    known, targets = Matcher(classes), labels.codes_in(classes)
+    """The full report on a classifier: `label_metrics`, their baselines, ROC AUC, and the figures of each class."""
     check_some_known(labels.classes, "The data", classes, "the model")
-    unknown = {label: count for label, count in labels.counts().items() if count and known.position(label) < 0}
+    matcher = Matcher(classes)
+    unknown = {label: count for label, count in labels.counts().items() if count and matcher.position(label) < 0}
+    targets = labels.codes_in(classes)
     result = JobResult(rows=len(outputs), metrics=label_metrics(outputs, targets), unknown_labels=unknown)
+    _add_class_figures(result, outputs.argmax(axis=1), targets, classes)
 
-    given, scored = outputs.argmax(axis=1), targets >= 0
-    truths, guesses = (np.bincount(codes, minlength=len(classes)) for codes in (targets[scored], given))
-    confusion: list[dict[str, int]] = [{} for _ in classes]
-    for (truth, guess), count in Counter(zip(targets[scored].tolist(), given[scored].tolist(), strict=True)).items():
-        confusion[truth][classes[guess]] = count
-    for label, rows, times, row in zip(classes, truths.tolist(), guesses.tolist(), confusion, strict=True):
-        right = row.get(label, 0)
-        figures = {
-            "precision": right / (times or 1),
-            "recall": right / (rows or 1),
-            "f1": 2 * right / (rows + times or 1),
-        }
-        result.per_class.add(label=label, rows=rows, confusion=row, **figures)
+    is_known = targets >= 0
+    known_targets = targets[is_known]
+    class_counts = np.bincount(known_targets, minlength=len(classes))
+    result.metrics["baseline_accuracy"] = class_counts.max() / len(outputs)
+    result.metrics["baseline_log_loss"] = _log_loss_of_true_class(class_counts[known_targets] / len(known_targets))
 
-    shares = truths[present := np.flatnonzero(truths)] / truths.sum()
-    result.metrics.update(
-        baseline_accuracy=truths.max() / len(outputs), baseline_log_loss=-shares @ np.log(shares) + 0.0
-    )
+    # scikit-learn's multi-class AUC needs every class among the rows, and scores that add up to 1. So this averages
+    # its binary AUC, one class against the rest, over the classes that are present.
+    present = np.flatnonzero(class_counts)
     if len(present) > 1:
-        result.metrics["auc"] = fmean(_auc(outputs[scored, code], targets[scored] == code) for code in present)
+        result.metrics["auc"] = fmean(_binary_auc(outputs[is_known, code], known_targets == code) for code in present)
     return result
 
 
-def _auc(scores: Array, positive: Array) -> float:
-    """The chance that a row of the class scores above another row. A tie counts half."""
-    others = np.sort(scores[~positive])
-    below = sum(np.searchsorted(others, scores[positive], side).mean() for side in ("left", "right"))
-    return float(below / 2 / len(others))
+def _add_class_figures(result: JobResult, predicted: Array, targets: Array, classes: Sequence[str]) -> None:
+    """Adds each class's precision, recall, F1 and row of the confusion matrix."""
+    from sklearn import metrics
+
+    precision, recall, f1, support = metrics.precision_recall_fscore_support(
+        targets, predicted, labels=np.arange(len(classes)), zero_division=0
+    )
+    for code, label in enumerate(classes):
+        result.per_class.add(
+            label=label, rows=int(support[code]), precision=precision[code], recall=recall[code], f1=f1[code]
+        )
+
+    # The sparse form of the confusion matrix, since the dense one takes 800 MB for 10,000 classes. It has a row or a
+    # column only for each class that occurs.
+    confusion = metrics.cluster.contingency_matrix(targets, predicted, sparse=True).tocoo()
+    true_codes = np.unique(targets)[confusion.row].tolist()
+    predicted_codes = np.unique(predicted)[confusion.col].tolist()
+    for true_code, predicted_code, count in zip(true_codes, predicted_codes, confusion.data.tolist(), strict=True):
+        if true_code >= 0:
+            result.per_class[true_code].confusion[classes[predicted_code]] = count
+
+
+def _binary_auc(scores: Array, is_positive: Array) -> float:
+    from sklearn import metrics
+
+    # scikit-learn refuses the NaN of a diverged model, and the -inf of an imported model's log-probabilities.
+    return float(metrics.roc_auc_score(is_positive, np.nan_to_num(scores)))
 
 
 def errors(outputs: Array, targets: Array) -> dict[str, float]:
-    """Over the targets that are known. R² is the mean of each target's, along the last axis."""
-    outputs, targets = (one.reshape(-1, targets.shape[-1]) for one in np.broadcast_arrays(outputs, targets))
-    known = np.ma.masked_array(targets, np.isnan(targets))
-    misses = known - outputs
-    metrics = {"rmse": float(np.sqrt((misses * misses).mean())), "mae": float(np.abs(misses).mean())}
-    if (varies := known.var(axis=0).filled(0) > 0).any():
-        metrics["r2"] = float(1 - ((misses * misses).mean(axis=0)[varies] / known.var(axis=0)[varies]).mean())
-    return metrics
+    """RMSE, MAE and R². The last axis counts the target columns, and `outputs` are broadcast to `targets`.
+
+    A target of NaN is missing, and is left out. RMSE and MAE pool all the other values. R² is the mean of each
+    column's, and is absent if no column varies.
+    """
+    from sklearn import metrics
+
+    columns = targets.shape[-1]
+    outputs, targets = (array.reshape(-1, columns) for array in np.broadcast_arrays(outputs, targets))
+    is_known = ~np.isnan(targets)
+    known_targets = targets[is_known]
+    known_outputs = outputs[is_known]
+    # scikit-learn raises an error on these, but callers recognise a diverged model by its metrics not being finite.
+    if not (is_known.any() and np.isfinite(known_outputs).all() and np.isfinite(known_targets).all()):
+        return {"rmse": math.nan, "mae": math.nan}
+    found = {
+        "rmse": float(metrics.root_mean_squared_error(known_targets, known_outputs)),
+        "mae": float(metrics.mean_absolute_error(known_targets, known_outputs)),
+    }
+
+    # Column by column, since each has its own gaps, and scikit-learn would average in a constant column as 0 or 1.
+    r2_scores = []
+    for column, rows in enumerate(is_known.T):
+        if rows.any() and np.ptp(targets[rows, column]) > 0:
+            r2_scores.append(metrics.r2_score(targets[rows, column], outputs[rows, column]))
+    if r2_scores:
+        found["r2"] = fmean(r2_scores)
+    return found
 
 
 def number_result(outputs: Array, targets: Array, names: Sequence[str]) -> JobResult:
-    result, known = JobResult(rows=len(outputs), metrics=errors(outputs, targets)), np.ma.masked_invalid(targets)
+    """The full report on a regression: `errors`, their baselines and, with several targets, each one's `errors`."""
+    result = JobResult(rows=len(outputs), metrics=errors(outputs, targets))
+    known = np.ma.masked_invalid(targets)
     result.metrics["baseline_rmse"] = errors(known.mean(axis=0).filled(0), targets)["rmse"]
     result.metrics["baseline_mae"] = errors(np.ma.median(known, axis=0).filled(0), targets)["mae"]
-    for name, own, wanted in zip(names, outputs.T, targets.T, strict=True) if len(names) > 1 else ():
-        if not np.isnan(wanted).all():
-            result.metrics.update({f"{key}/{name}": one for key, one in errors(own[:, None], wanted[:, None]).items()})
+    if len(names) > 1:
+        for column, name in enumerate(names):
+            if not np.isnan(targets[:, column]).all():
+                for metric, value in errors(outputs[:, [column]], targets[:, [column]]).items():
+                    result.metrics[f"{metric}/{name}"] = value
     return result
 
 
 def text_metrics(texts: list[str], wanted: list[str]) -> dict[str, float]:
-    """BLEU and chrF run from 0 to 100, with sacrebleu's usual settings."""
+    """Compares `texts` with the references in `wanted`. BLEU and chrF run from 0 to 100, with sacrebleu's defaults."""
     import jiwer
     import sacrebleu
 
@@ -87,5 +157,5 @@ def text_metrics(texts: list[str], wanted: list[str]) -> dict[str, float]:
         "chrf": sacrebleu.CHRF().corpus_score(texts, [wanted]).score,
         "wer": jiwer.wer(wanted, texts),
         "cer": float(jiwer.cer(wanted, texts)),
-        "exact_match": fmean(ours.split() == theirs.split() for ours, theirs in zip(texts, wanted, strict=True)),
+        "exact_match": fmean(text.split() == reference.split() for text, reference in zip(texts, wanted, strict=True)),
     }
