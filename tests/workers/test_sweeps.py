@@ -11,7 +11,18 @@ from netkiln_workers.cache import Cache
 from netkiln_workers.jobs import sweep as sweeping
 from netkiln_workers.training import tuning
 from tests.support.checks import refused
-from tests.support.jobs import create, file_of, history, stop_after, submit, to_the_end, train, weights_of, work_on
+from tests.support.jobs import (
+    create,
+    file_of,
+    history,
+    predict,
+    stop_after,
+    submit,
+    to_the_end,
+    train,
+    weights_of,
+    work_on,
+)
 from tests.support.samples import customers, json_lines
 
 SPEC = {"network": {"hidden": [16]}, "epochs": 4, "device": "cpu", "precision": "fp32"}
@@ -68,6 +79,28 @@ def test_stacked_trials_each_keep_their_own_seed_rate_and_decay(store, monkeypat
     assert [len(store.jobs.parts(job.id)) for job in (stacked, alone)] == [1, 8]
     ours, theirs = ({one.number: one.metrics["log_loss"] for one in job.result.trials} for job in (stacked, alone))
     assert ours == pytest.approx(theirs, rel=1e-3) and len(set(ours.values())) == 8
+
+
+# A tenth of the rows are rare, and the input says nothing. Balanced weights call for a probability of a half.
+UNINFORMATIVE = json_lines([{"x": 1, "y": "rare" if n % 10 == 0 else "usual"} for n in range(100)])
+LOGISTIC = {"target": "y", "network": {"hidden": []}, "epochs": 15, "learning_rate": 0.1, "device": "cpu"}
+
+
+def test_a_sweep_with_class_weights_publishes_the_trial_that_is_best_under_them(store):
+    # The trial that learns nothing keeps the weights of a model that is right about the usual class.
+    train(store, UNINFORMATIVE, name="unweighted", spec=LOGISTIC)
+    spec = {**LOGISTIC, "start_from": "unweighted", "class_weights": "balanced"}
+    job = to_the_end(store, sweep(store, {"learning_rate": [1e-9, 0.1]}, UNINFORMATIVE, spec))
+    best, other = (trial.metrics for trial in job.result.trials)
+    assert best["weighted_log_loss"] < other["weighted_log_loss"]
+    assert best["log_loss"] > other["log_loss"] and best["accuracy"] <= other["accuracy"]
+    assert predict(store, job, x=[1])[0][0, 0] == pytest.approx(0.5, abs=0.1)
+
+
+def test_trials_with_different_class_weights_are_ranked_without_them(store):
+    job = to_the_end(store, sweep(store, {"class_weights": [{"rare": 1}, {"usual": 50}]}, UNINFORMATIVE, LOGISTIC))
+    best, other = (trial.metrics for trial in job.result.trials)
+    assert best["log_loss"] < other["log_loss"] and best["weighted_log_loss"] > other["weighted_log_loss"]
 
 
 def test_trials_of_other_shapes_run_apart_and_a_sweep_of_failures_fails(store):

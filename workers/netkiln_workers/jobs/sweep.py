@@ -1,7 +1,7 @@
 """A sweep. Its trials train in parts, in rounds: short runs of all, and then full runs of the best third."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 
 import torch
@@ -11,6 +11,7 @@ from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobResult, Sweep, Trial
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.planning.sweeps import Candidate, candidates_of, likeness
+from netkiln_core.scoring.ranking import validation_loss
 from netkiln_core.store import workers
 from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt
@@ -32,7 +33,7 @@ def run_sweep(attempt: Attempt, job: Job) -> None:
         return attempt.succeed(_run_trials(attempt, job, candidates))
     parts = attempt.with_retries(lambda: attempt.store.jobs.parts(job.id))
     latest = {trial.number: trial for part in parts for trial in part.result.trials}
-    board = sorted(latest.values(), key=_rank)
+    board = _leaderboard(latest.values(), candidates)
     if parts and board[0].error:
         raise FailedPrecondition("ALL_TRIALS_FAILED", f"Every trial failed. The first: {board[0].error}")
     if not (shares := [one for one in _shares(job.sweep, len(candidates)) if not parts or one > parts[-1].sweep.share]):
@@ -56,10 +57,16 @@ def _shares(work: Sweep, trials: int) -> list[float]:
     return [1 / 9, 1 / 3, 1] if trials >= 27 else [1 / 4, 1]
 
 
-def _rank(trial: Trial) -> tuple[float, ...]:
-    metrics = dict(trial.metrics)
-    validation_loss = next((metrics[name] for name in ("log_loss", "nats_per_char", "rmse") if name in metrics), 0)
-    return bool(trial.error), -trial.share, -metrics.get("accuracy", 0), validation_loss, trial.number
+def _leaderboard(trials: Iterable[Trial], candidates: Sequence[Candidate]) -> list[Trial]:
+    """Best first: the trials that trained for longest, by their validation loss. Failed trials come last."""
+    first_weights = candidates[0].spec.class_weights
+    same_weights = all(candidate.spec.class_weights == first_weights for candidate in candidates)
+
+    def rank(trial: Trial) -> tuple[bool, float, float, int]:
+        loss = math.inf if trial.error else validation_loss(trial.metrics, weighted=same_weights)
+        return bool(trial.error), -trial.share, loss, trial.number
+
+    return sorted(trials, key=rank)
 
 
 def _groups(attempt: Attempt, candidates: Sequence[Candidate], numbers: Sequence[int]) -> list[list[int]]:
@@ -87,7 +94,7 @@ def _run_trials(attempt: Attempt, job: Job, candidates: Sequence[Candidate]) -> 
     for number in work.numbers:
         result.trials.add(number=number, share=work.share, job=job.id).settings.update(candidates[number - 1].settings)
     try:
-        _train(attempt, job, [candidates[number - 1].spec for number in work.numbers], result)
+        _train(attempt, job, candidates, result)
     except NetkilnError as error:
         if error.reason not in _TRIAL_FAULTS:
             raise
@@ -96,8 +103,9 @@ def _run_trials(attempt: Attempt, job: Job, candidates: Sequence[Candidate]) -> 
     return result
 
 
-def _train(attempt: Attempt, job: Job, specs: Sequence[TrainingSpec], result: JobResult) -> None:
+def _train(attempt: Attempt, job: Job, candidates: Sequence[Candidate], result: JobResult) -> None:
     """In the last round, the part's best trial is exported to the part's folder."""
+    specs = [candidates[number - 1].spec for number in job.sweep.numbers]
     problem, members, device = set_up(attempt, job, job.sweep.training, specs, job.sweep.share)
     if not members[0].batches.validation_size:
         raise FailedPrecondition("NO_VALIDATION", "A sweep needs validation rows. Raise validation_fraction.")
@@ -113,7 +121,8 @@ def _train(attempt: Attempt, job: Job, specs: Sequence[TrainingSpec], result: Jo
             trial.metrics.update(metrics)
         else:
             trial.error = "Training diverged: the outputs are not finite."
-    best, (own, validated) = min(zip(result.trials, runs, strict=True), key=lambda pair: _rank(pair[0]))
+    best = _leaderboard(result.trials, candidates)[0]
+    own, validated = runs[list(job.sweep.numbers).index(best.number)]
     if job.sweep.share == 1 and not best.error:
         result.MergeFrom(validate(problem, validated, attempt))
         files = version_files(problem, own, validated, result) | {_MANIFEST: problem.manifest.SerializeToString()}

@@ -24,10 +24,6 @@ class Task(ABC):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         """Metrics, from what `kept` gave."""
 
-    @abstractmethod
-    def validation_loss(self, outputs: Array, targets: Array) -> float:
-        """What validation chooses by."""
-
     def result(self, outputs: Array, targets: Array) -> JobResult:
         """The full report, which may take longer."""
         return JobResult(metrics=self.score(outputs, targets))

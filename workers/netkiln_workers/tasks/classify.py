@@ -11,7 +11,8 @@ from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln_core.formats.labels import Labels, Matcher
-from netkiln_core.scoring.metrics import label_metrics, label_result
+from netkiln_core.scoring.metrics import label_metrics, label_result, log_loss
+from netkiln_core.scoring.ranking import WEIGHTED_LOG_LOSS
 from netkiln_workers.tasks import Task
 
 
@@ -67,19 +68,20 @@ class Classify(Task):
         return True
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        return label_metrics(outputs, targets)
+        return label_metrics(outputs, targets) | self._weighted_metrics(outputs, targets)
 
-    def validation_loss(self, outputs: Array, targets: Array) -> float:
-        losses = -np.log(outputs[np.arange(len(targets)), targets].clip(1e-15))
-        return float(
-            np.average(losses, weights=None if self._weights is None else self._weights.cpu().numpy()[targets])
-        )
+    def _weighted_metrics(self, outputs: Array, targets: Array) -> dict[str, float]:
+        if self._weights is None:
+            return {}
+        return {WEIGHTED_LOG_LOSS: log_loss(outputs, targets, self._weights.cpu().numpy())}
 
     def misses(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(outputs.argmax(axis=1) != targets, float)
 
     def result(self, outputs: Array, targets: Array) -> JobResult:
-        return label_result(outputs, Labels(self._classes, targets), self._classes)
+        result = label_result(outputs, Labels(self._classes, targets), self._classes)
+        result.metrics.update(self._weighted_metrics(outputs, targets))
+        return result
 
 
 class Perceive(Classify):

@@ -24,6 +24,3 @@ class Forecast(Task):
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
-
-    def validation_loss(self, outputs: Array, targets: Array) -> float:
-        return self.score(outputs, targets)["rmse"]

@@ -32,6 +32,3 @@ class Generate(Task):
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return per_character(-float(outputs.sum(dtype=float)), max(1, int(self._characters[targets].sum())))
-
-    def validation_loss(self, outputs: Array, targets: Array) -> float:
-        return self.score(outputs, targets)["nats_per_char"]

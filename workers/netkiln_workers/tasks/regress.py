@@ -45,9 +45,6 @@ class Regress(Task):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
 
-    def validation_loss(self, outputs: Array, targets: Array) -> float:
-        return float(np.mean(self.misses(outputs, targets) ** 2))
-
     def misses(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(
             np.linalg.norm(np.nan_to_num(targets - outputs, posinf=np.inf) / self.head.spread.cpu().numpy(), axis=1)

@@ -4,6 +4,7 @@ import math
 from functools import cache, partial
 
 from netkiln.errors import FailedPrecondition
+from netkiln_core.scoring.ranking import validation_loss
 from netkiln_workers.attempt import Attempt, Stopping
 from netkiln_workers.training.checkpoints import Checkpoints
 from netkiln_workers.training.graphs import capture
@@ -51,7 +52,7 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, judg
             progress.epoch, progress.epochs, progress.loss = epoch + 1, trainer.epochs, min(loss, 1e30)
             progress.metrics.update(trainer.task.score(*outputs) if outputs else {})
             attempt.later(partial(attempt.write, progress))
-            if outputs and trainer.patience and _is_stale(trainer, trainer.task.validation_loss(*outputs), epoch):
+            if outputs and trainer.patience and _is_stale(trainer, validation_loss(progress.metrics), epoch):
                 _check_loss(trainer, loss, last=True)
                 break
     if run + 1 < runs and first < trainer.steps:
@@ -62,11 +63,11 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, judg
         attempt.report(f"The weights of epoch {trainer.best['epoch'] + 1} did best on validation, and are kept.")
 
 
-def _is_stale(trainer: Trainer, score: float, epoch: int) -> bool:
+def _is_stale(trainer: Trainer, loss: float, epoch: int) -> bool:
     """Remembers the best weights, and says when it is time to stop looking for better ones."""
-    if not trainer.best or score < trainer.best["score"]:
+    if not trainer.best or loss < trainer.best["validation_loss"]:
         weights = {name: tensor.clone() for name, tensor in trainer.module.state_dict().items()}
-        trainer.best = {"score": score, "epoch": epoch, "weights": weights}
+        trainer.best = {"validation_loss": loss, "epoch": epoch, "weights": weights}
     return bool(epoch - trainer.best["epoch"] >= trainer.patience)
 
 

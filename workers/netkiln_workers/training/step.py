@@ -90,7 +90,8 @@ class Trainer:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.module.load_state_dict(state["module"])
-        self.best = state["best"]
+        # An older release's checkpoint scores its best epoch on another scale, which later epochs cannot be held to.
+        self.best = state["best"] if "validation_loss" in state["best"] else {}
         self._optimiser.restore(state["moments"])
         for own, saved in zip(self.state()["losses"], state["losses"], strict=True):
             own.copy_(saved)
