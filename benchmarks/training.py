@@ -1,6 +1,6 @@
 """Training speed beside Lightning, a DataLoader loop and the best stock PyTorch, on a GPU if there is one.
 
-python -m benchmarks.training [mlp] [lenet-5] [lstm] [sweep] [start] [streaming]
+python -m benchmarks.training [mlp] [lenet-5] [lstm] [sweep] [start] [streaming] [adamw]
 
 All train the same network on the same rows, with AdamW and batches of 128. Lightning is used if it is installed.
 """
@@ -17,8 +17,11 @@ import numpy as np
 import psutil
 import torch
 from torch import nn
+from torch.optim.adamw import adamw
 from torch.utils.data import DataLoader, TensorDataset
 
+from netkiln.specs import TrainingSpec
+from netkiln_workers.training.optimisers import Optimiser
 from tests.support.processes import Server
 
 DEVICE, BATCH, WINDOW, SECONDS = "cuda" if torch.cuda.is_available() else "cpu", 128, 64, 4
@@ -223,15 +226,52 @@ def streaming(home):
         peaks = None
 
 
+def compare_adamw():
+    """What calling PyTorch's private fused kernel gains over its public interfaces, in CPU time on one thread."""
+    torch.set_num_threads(1)
+    network = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
+    weights = list(network.parameters())
+    inputs, labels = torch.randn(32, 64), torch.randint(10, (32,))
+    ours = Optimiser(weights, [TrainingSpec(optimiser="adamw", learning_rate=1e-5, momentum=0.9, weight_decay=0.05)])
+    stock = torch.optim.AdamW(weights, torch.tensor(1e-5), fused=True)
+    moments = [[torch.zeros_like(one) for one in weights] for _ in range(2)]
+    counts = [torch.zeros(()) for _ in weights]
+    options = {"beta1": 0.9, "beta2": 0.99, "weight_decay": 0.05, "eps": 1e-8, "amsgrad": False, "maximize": False}
+    rate, full_rate = torch.tensor(1e-5), torch.ones(())
+
+    @torch.no_grad()
+    def with_function():
+        adamw(weights, [one.grad for one in weights], *moments, [], counts, fused=True, lr=rate, **options)
+        for one in weights:
+            one.grad = None
+
+    def with_class():
+        stock.step()
+        stock.zero_grad()
+
+    updates = {"netkiln": lambda: ours.step(full_rate), "adamw()": with_function, "AdamW": with_class}
+    step_us = {name: [] for name in updates}
+    for _ in range(30):
+        for name, update in updates.items():
+            start = time.process_time()
+            for _ in range(100):
+                nn.functional.cross_entropy(network(inputs), labels).backward()
+                update()
+            step_us[name].append((time.process_time() - start) / 100 * 1e6)
+    print("A small MLP's step:", ", ".join(f"{name} {np.median(times):.0f} µs" for name, times in step_us.items()))
+
+
 def main():
-    wanted = sys.argv[1:] or ["start", *SPECS, "sweep", "streaming"]
+    wanted = sys.argv[1:] or ["start", *SPECS, "sweep", "streaming", "adamw"]
     with TemporaryDirectory() as home:
         with Server(Path(home)) as server, server.client() as kiln:
             server.trainer()
-            for name in (name for name in wanted if name != "streaming"):
+            for name in (name for name in wanted if name not in ("streaming", "adamw")):
                 compare(kiln, name) if name in SPECS else globals()[name](kiln)
         if "streaming" in wanted:
             streaming(Path(home))
+    if "adamw" in wanted:
+        compare_adamw()
 
 
 if __name__ == "__main__":

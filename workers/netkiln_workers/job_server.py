@@ -12,12 +12,13 @@ import sys
 import traceback
 from importlib import import_module
 
+import torch
+
 from netkiln_core.system.machine import keep_freed_memory
 from netkiln_workers import runner
 
 # What jobs would otherwise import on first use.
-_LAZY = (
-    "torch._dynamo",
+_PRELOADED_MODULES = (
     "torch.onnx",
     "pyarrow.parquet",
     "pyarrow.csv",
@@ -26,6 +27,13 @@ _LAZY = (
     "numpy.random",
     "sklearn.metrics",
 )
+
+
+def _preload() -> None:
+    for name in _PRELOADED_MODULES:
+        import_module(name)
+    # Making the first optimiser imports PyTorch's compiler, which takes 1.4 s. It does not touch CUDA.
+    torch.optim.SGD([torch.zeros(1)])
 
 
 def serve(lines_fd: int) -> None:
@@ -54,7 +62,6 @@ def _work(lines_fd: int) -> None:
 
 if __name__ == "__main__":
     keep_freed_memory(512 << 20)
-    for name in _LAZY:
-        import_module(name)
+    _preload()
     gc.freeze()  # Or each job's first collection would copy every page that holds an object.
     serve(int(sys.argv[1]))

@@ -29,7 +29,7 @@ def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
     if spec.device != "cpu" and torch.cuda.is_available():
         kind, fast = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        kind, fast = "cpu", torch.cpu._is_avx512_bf16_supported()
+        kind, fast = "cpu", bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     # Of the recurrent networks, only an LSTM that writes text or reads media, on a CPU, is known to gain.
     is_lstm = not spec.network or spec.network.kind == "lstm"
     fast = fast and (

@@ -83,7 +83,11 @@ def _each(values: Tensor, like: Tensor) -> Tensor:
 
 
 class _AdamW:
-    """PyTorch's fused kernel, called directly: its optimiser class took a seventh of a small network's step."""
+    """AdamW by a direct call of PyTorch's fused kernel, which is private.
+
+    A small MLP's whole step takes 280 µs of CPU time this way, 310 µs with the public function `adamw` and 375 µs
+    with the class `AdamW` (torch 2.13; `python -m benchmarks.training adamw`). A test holds its results to the class's.
+    """
 
     def __init__(self, weights: list[Tensor], spec: TrainingSpec, rate: Tensor, decay: float) -> None:
         self._weights, self._rate, self._count = weights, rate, torch.zeros_like(rate)
