@@ -131,7 +131,7 @@ def test_decoded_images_are_kept_until_their_data_set_goes(store, monkeypatch):
 
 
 def test_what_tuning_chose_is_used_again(store, monkeypatch):
-    monkeypatch.setattr(tuning, "_FEWEST_STEPS", 0)
+    monkeypatch.setattr(tuning, "_MIN_STEPS", 0)
     spec = {"epochs": 1, "device": "cpu"}
     first = train(store, spec=spec)
     monkeypatch.delattr(tuning, "Trainer")
