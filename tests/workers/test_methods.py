@@ -107,7 +107,7 @@ def test_a_resumed_ensemble_equals_an_unbroken_one(store, network, method):
 
 def test_boosting_draws_mistakes_more_often_and_every_row_sometimes():
     batches = RowBatches(None, (np.arange(100), np.arange(0)), TrainingSpec(batch_size=10), torch.device("cpu"))
-    batches.emphasis = np.where(np.arange(100) < 10, 8.0, 1.0)
+    batches.sampling_weights = np.where(np.arange(100) < 10, 8.0, 1.0)
     counts = np.bincount(np.concatenate([batches.order(epoch, 10, 10) for epoch in range(40)]).ravel())
     assert counts[:10].mean() / counts[10:].mean() == pytest.approx(8, rel=0.05) and counts.min() > 0
 

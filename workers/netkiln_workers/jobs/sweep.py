@@ -111,7 +111,7 @@ def _train(attempt: Attempt, job: Job, candidates: Sequence[Candidate], result: 
         raise FailedPrecondition("NO_VALIDATION", "A sweep needs validation rows. Raise validation_fraction.")
     if len(specs) > 1:
         torch.manual_seed(problem.spec.seed)
-        fit(Trainer(members, problem.task, device), attempt, judged=False)
+        fit(Trainer(members, problem.task, device), attempt, validate=False)
         runs = [([member], [member]) for member in members]
     else:
         runs = [(members, train_members(members, problem, attempt, device))]

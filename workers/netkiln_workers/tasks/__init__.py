@@ -22,17 +22,17 @@ class Task(ABC):
 
     @abstractmethod
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        """Metrics, from what `kept` gave."""
+        """Metrics, from what `for_scoring` gave."""
 
     def result(self, outputs: Array, targets: Array) -> JobResult:
         """The full report, which may take longer."""
         return JobResult(metrics=self.score(outputs, targets))
 
-    def misses(self, outputs: Array, targets: Array) -> Array:
+    def row_errors(self, outputs: Array, targets: Array) -> Array:
         """For boosting: how wrong each row is."""
         raise NotImplementedError
 
-    def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """What `score` needs of a batch's targets and of the head's outputs."""
         return outputs, targets
 

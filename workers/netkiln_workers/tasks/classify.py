@@ -75,7 +75,7 @@ class Classify(Task):
             return {}
         return {WEIGHTED_LOG_LOSS: log_loss(outputs, targets, self._weights.cpu().numpy())}
 
-    def misses(self, outputs: Array, targets: Array) -> Array:
+    def row_errors(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(outputs.argmax(axis=1) != targets, float)
 
     def result(self, outputs: Array, targets: Array) -> JobResult:

@@ -19,7 +19,7 @@ class Forecast(Task):
         misses = (outputs - values.nan_to_num()) / spread
         return (torch.where(known, misses * misses, 0).sum() / known.sum()).float()
 
-    def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return outputs, targets[:, 1:]
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:

@@ -27,7 +27,7 @@ class Generate(Task):
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(outputs.float().flatten(0, 1), targets.flatten())
 
-    def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return torch.gather(outputs, 2, targets[..., None]).flatten(), targets.flatten()
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:

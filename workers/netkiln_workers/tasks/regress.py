@@ -45,7 +45,7 @@ class Regress(Task):
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
         return errors(outputs, targets)
 
-    def misses(self, outputs: Array, targets: Array) -> Array:
+    def row_errors(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(
             np.linalg.norm(np.nan_to_num(targets - outputs, posinf=np.inf) / self.head.spread.cpu().numpy(), axis=1)
         )

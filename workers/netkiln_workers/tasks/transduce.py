@@ -20,7 +20,7 @@ class Transduce(Generate):
         scores = outputs.transpose(0, 1).float().flatten(0, 1)  # As they lie in memory.
         return nn.functional.cross_entropy(scores, targets.T.flatten(), ignore_index=0, label_smoothing=self._smoothing)
 
-    def kept(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """If each token is the likeliest after the right ones, greedy decoding gives the whole text."""
         log_probabilities = (outputs.gather(2, targets[..., None])[..., 0] * (targets > 0)).sum(1)
         exact = ((outputs.argmax(2) == targets) | (targets == 0)).all(1)

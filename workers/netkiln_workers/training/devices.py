@@ -14,6 +14,7 @@ from netkiln_core.system.machine import free_memory_bytes
 class Device(NamedTuple):
     torch: torch.device
     bf16: bool
+    """Whether to train in mixed precision, with bf16."""
 
     @property
     def is_gpu(self) -> bool:
@@ -41,28 +42,35 @@ def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
 
 
 def warm_up() -> None:
-    """Pays the costs of first use while no job is waiting: the optimiser's imports, and CUDA's context."""
+    """Pays the costs of first use, such as creating CUDA's context, while no job is waiting."""
     device = choose_device(TrainingSpec())
     weights = torch.zeros(1, device=device.torch, requires_grad=True)
     weights.sum().backward()
     torch.optim.AdamW([weights], fused=True).step()
-    torch.backends.cudnn.benchmark = True  # A job's batches have few shapes.
+    # cuDNN then times its kernels once for each shape, which pays because a job's batches have few shapes.
+    torch.backends.cudnn.benchmark = True
 
 
 def join_ranks(rank: int, ranks: int, meeting: str, device: Device) -> None:
+    """Joins the process group of a data-parallel job. `meeting` is the path of its rendezvous file."""
     if ranks > 1:
-        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")  # They are all on this machine.
-        torch.distributed.init_process_group(
-            "nccl" if device.is_gpu else "gloo", f"file://{meeting}", rank=rank, world_size=ranks
-        )
+        # All the processes are on this machine, so they talk over the loopback interface.
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        backend = "nccl" if device.is_gpu else "gloo"
+        torch.distributed.init_process_group(backend, f"file://{meeting}", rank=rank, world_size=ranks)
 
 
 def free_bytes(device: Device) -> int:
-    return torch.cuda.mem_get_info()[0] if device.is_gpu else free_memory_bytes()
+    if device.is_gpu:
+        free, _total = torch.cuda.mem_get_info()
+        return free
+    return free_memory_bytes()
 
 
 def check_fits(data_bytes: int, room: int | None = None) -> None:
-    if data_bytes > (room := room or free_memory_bytes()):
+    """Refuses data that is larger than `room`, in bytes, which by default is the host's free memory."""
+    room = room or free_memory_bytes()
+    if data_bytes > room:
         raise OverLimit(
             "DATA_TOO_LARGE",
             f"The data takes {data_bytes / 1e9:.1f} GB, but the worker has {room / 1e9:.1f} GB free. Use less of it.",
@@ -70,17 +78,24 @@ def check_fits(data_bytes: int, room: int | None = None) -> None:
 
 
 def check_memory(spec: TrainingSpec, size: Cost, data_bytes: int, device: Device) -> None:
-    """An estimate on the low side, so that only what cannot work is refused. It spares the machine the attempt."""
+    """Refuses a job that cannot fit on the device, before it exhausts the machine's memory by trying.
+
+    The estimate is on the low side, so that no job is refused which could have run.
+    """
     assert spec.batch_size
-    size = size._replace(parameters=size.parameters * (spec.ensemble.size if spec.ensemble else 1))
-    check_size(size.parameters)
-    check_fits(data_bytes, room := free_bytes(device))
-    # A weight has a gradient and two moments beside it. An activation is kept, and has a gradient.
-    network_bytes = 16 * size.parameters + spec.batch_size * size.activations * (4 if device.bf16 else 8)
+    parameters = size.parameters * (spec.ensemble.size if spec.ensemble else 1)
+    check_size(parameters)
+    room = free_bytes(device)
+    check_fits(data_bytes, room)
+    # Each parameter comes with its gradient and Adam's two moments, all in fp32.
+    parameter_bytes = parameters * 4 * 4
+    # Each activation is kept for the backward pass, and has a gradient.
+    activation_bytes = spec.batch_size * size.activations * 2 * (2 if device.bf16 else 4)
+    network_bytes = parameter_bytes + activation_bytes
     if data_bytes + network_bytes > room:
         raise OverLimit(
             "NETWORK_TOO_LARGE",
-            f"The network is too large for the {device.torch.type}: with {size.parameters:,} weights and batches of "
+            f"The network is too large for the {device.torch.type}: with {parameters:,} weights and batches of "
             f"{spec.batch_size:,} it needs {network_bytes / 1e9:.1f} GB, and {(room - data_bytes) / 1e9:.1f} GB "
             "is free. Use a smaller network or batch_size.",
         )

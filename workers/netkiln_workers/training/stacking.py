@@ -1,6 +1,7 @@
-"""Several dense networks of one shape as one, whose every weight, input and output has a leading axis of members.
+"""Trains several dense networks of one shape as a single network, called a stack.
 
-A step then takes as many kernel launches as one member's would. The members stay independent.
+Each of a stack's weights, inputs and outputs has a leading axis that counts its members. A step then takes only as many
+kernel launches as one member's would, and the members stay independent of each other.
 """
 
 from collections.abc import Sequence
@@ -9,41 +10,50 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from netkiln.specs import TrainingSpec
+from netkiln.specs import Mlp, Perceptron, TrainingSpec
 from netkiln_workers.training.batches import Batch, RowBatches
 
 
 def can_stack(spec: TrainingSpec) -> bool:
-    return bool(spec.network and spec.network.kind in ("mlp", "perceptron"))
+    return isinstance(spec.network, Mlp | Perceptron)
 
 
 def stack(members: Sequence[nn.Module]) -> nn.Module:
-    """The members' weights become views of the stack's, so that each can be validated and exported alone."""
+    """Returns the stack. The members' weights become views of its own, so each can be validated and exported alone."""
     stacked = deepcopy(members[0])
-    for joint, *own in zip(stacked.parameters(), *(member.parameters() for member in members), strict=True):
-        joint.data = torch.stack([weights.data for weights in own])
-        for weights, view in zip(own, joint.data, strict=True):
-            weights.data = view
+    weights_by_member = [member.parameters() for member in members]
+    for stacked_weight, *member_weights in zip(stacked.parameters(), *weights_by_member, strict=True):
+        stacked_weight.data = torch.stack([weight.data for weight in member_weights])
+        for weight, view in zip(member_weights, stacked_weight.data, strict=True):
+            weight.data = view
     return stacked
 
 
 class StackedBatches:
-    """Each member has its own rows, in its own order."""
+    """The `Feed` of a stack, in which each member has its own rows in its own order.
+
+    Inputs are [members, rows, ...]. Targets are flat, with one member's after another's.
+    """
 
     def __init__(self, members: Sequence[RowBatches]) -> None:
-        self._members, self._each = members, max(one.size for one in members)
-        self.size, steps = len(members) * self._each, max(map(len, members))
-        self.rows = torch.empty(steps, len(members), self._each, dtype=torch.int64, device=members[0].device)
+        self._members = members
+        self._rows_per_member = max(member.size for member in members)
+        self.size = len(members) * self._rows_per_member
+        steps = max(len(member) for member in members)
+        shape = (steps, len(members), self._rows_per_member)
+        self.epoch_rows = torch.empty(shape, dtype=torch.int64, device=members[0].device)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.epoch_rows)
 
     def shuffle(self, epoch: int) -> None:
-        self.rows.copy_(torch.stack([one.order(epoch, len(self), self._each) for one in self._members], dim=1))
+        orders = [member.order(epoch, len(self), self._rows_per_member) for member in self._members]
+        self.epoch_rows.copy_(torch.stack(orders, dim=1))
 
     def load(self, index: int) -> tuple[int, ...]:
         return ()
 
     def take(self, index: Tensor) -> Batch:
-        inputs, targets = self._members[0].of_rows(self.rows.index_select(0, index).flatten())
+        rows = self.epoch_rows.index_select(0, index).flatten()
+        inputs, targets = self._members[0].fetch_augmented(rows)  # All members draw from the same data.
         return inputs.unflatten(0, (len(self._members), -1)), targets

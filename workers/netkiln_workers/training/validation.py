@@ -1,4 +1,4 @@
-"""Runs networks over rows without training them, in fp32, as the exported model runs."""
+"""Runs networks over rows without training them. It is done in fp32, as in the exported model."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -12,20 +12,27 @@ from netkiln_workers.training.step import Member
 
 
 @torch.no_grad()
-def outputs_of(runs: Iterable[tuple[nn.Module, Iterable[Batch]]], task: Task, beat: Callable[[], None]) -> list[Array]:
-    """What the task keeps of the outputs and of the targets."""
-    kept = []
+def predict(runs: Iterable[tuple[nn.Module, Iterable[Batch]]], task: Task, beat: Callable[[], None]) -> list[Array]:
+    """Runs each network on its batches. Returns the outputs and the targets of all of them, as `task.score` takes them.
+
+    The list is empty if there are no batches. `beat` is called after each batch, to show that the job is alive.
+    """
+    all_outputs = []
+    all_targets = []
     for module, batches in runs:
         module.eval()
         for inputs, targets in batches:
-            kept.append(task.kept(task.head(module(inputs)), targets))
+            outputs, targets = task.for_scoring(task.head(module(inputs)), targets)
+            all_outputs.append(outputs)
+            all_targets.append(targets)
             beat()
         module.train()
-    return [torch.cat(pieces).cpu().numpy() for pieces in zip(*kept, strict=True)]
+    if not all_outputs:
+        return []
+    return [torch.cat(all_outputs).cpu().numpy(), torch.cat(all_targets).cpu().numpy()]
 
 
 def held_out(members: Sequence[Member], task: Task, beat: Callable[[], None]) -> list[Array]:
-    """Each member on its own validation rows; nothing if there are none."""
-    return outputs_of(
-        [(one.module, one.batches.validation()) for one in members if one.batches.validation_size], task, beat
-    )
+    """`predict`, with each member on its own validation rows."""
+    runs = [(member.module, member.batches.validation()) for member in members if member.batches.validation_size]
+    return predict(runs, task, beat)

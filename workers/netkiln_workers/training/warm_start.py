@@ -1,4 +1,4 @@
-"""Starting from the weights of an earlier version."""
+"""Saves a version's weights, and starts a later job from them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,46 +17,66 @@ from netkiln_workers.training.problem import Problem
 
 
 def weights_file(members: Sequence[nn.Module], head: nn.Module) -> bytes:
-    """Names begin with the member's number, or with "head"."""
-    everything = nn.ModuleDict({**{str(n): member for n, member in enumerate(members)}, "head": head})
-    return safetensors.torch.save(
-        {name: one.cpu().contiguous().clone() for name, one in everything.state_dict().items()}
-    )
+    """A safetensors file, in which each tensor's name begins with its member's number or with "head"."""
+    modules = nn.ModuleDict({str(number): member for number, member in enumerate(members)} | {"head": head})
+    # Cloned because safetensors refuses tensors that share memory, as those of a stack's members do.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in modules.state_dict().items()}
+    return safetensors.torch.save(tensors)
 
 
 class Earlier(NamedTuple):
+    """The version that a job's `start_from` names."""
+
     name: str
     manifest: Manifest
     weights: dict[str, Tensor]
 
     @classmethod
     def read(cls, attempt: Attempt, name: str) -> "Earlier":
-        models, ref = attempt.store.models, ModelRef.parse(name)
+        models = attempt.store.models
+        ref = ModelRef.parse(name)
         content = attempt.with_retries(lambda: models.read(ref, WEIGHTS_FILE))
-        return cls(name, attempt.with_retries(lambda: models.get(ref)).manifest, safetensors.torch.load(content))
+        manifest = attempt.with_retries(lambda: models.get(ref)).manifest
+        return cls(name, manifest, safetensors.torch.load(content))
 
     @torch.no_grad()
     def load_into(self, members: Sequence[nn.Module], head: nn.Module, problem: Problem) -> str:
-        """Returns what was taken over. Modules that are marked `from_data` keep what the new data gave them."""
-        before = self.manifest
-        same_outputs = (before.classes, before.task) == (problem.manifest.classes, problem.spec.task) and (
-            bool(before.classes) or tuple(before.spec.target) == problem.spec.target
-        )
-        sources = max(1, before.spec.ensemble.size)
-        pairs = [(str(number % sources), member) for number, member in enumerate(members)]
-        for prefix, root in [*pairs, *[("head", head)] * same_outputs]:
-            for path, module in root.named_modules(prefix=prefix):
-                if not (getattr(module, "from_data", False) or (isinstance(module, Readout) and not same_outputs)):
-                    self._copy(path, module)
-        return f"Starting from the weights of {self.name}" + ("." if same_outputs else ", with a new output layer.")
+        """Copies the saved weights into new networks, and returns a sentence about it for the job's history.
 
-    def _copy(self, path: str, module: nn.Module) -> None:
-        for name in [name for name in module.state_dict() if "." not in name]:
-            own, saved = getattr(module, name), self.weights.get(f"{path}.{name}")
-            if isinstance(module, nn.Embedding) and saved is not None:  # New users and items come after the old.
-                own = own[: len(saved)]
-            if saved is None or saved.shape != own.shape:
+        The output layer and the head are copied only if the outputs mean the same as before. A module whose attribute
+        `from_data` is true holds statistics of the training data, so it keeps those of the new data.
+        """
+        same_outputs = self._has_same_outputs(problem)
+        # If the new ensemble is larger than the saved one, the saved members are used more than once.
+        saved_members = max(1, self.manifest.spec.ensemble.size)
+        roots = [(str(number % saved_members), member) for number, member in enumerate(members)]
+        if same_outputs:
+            roots.append(("head", head))
+        for prefix, root in roots:
+            for path, module in root.named_modules(prefix=prefix):
+                is_new_output_layer = isinstance(module, Readout) and not same_outputs
+                if not is_new_output_layer and not getattr(module, "from_data", False):
+                    self._copy_into(module, path)
+        if same_outputs:
+            return f"Starting from the weights of {self.name}."
+        return f"Starting from the weights of {self.name}, with a new output layer."
+
+    def _has_same_outputs(self, problem: Problem) -> bool:
+        if self.manifest.task != problem.spec.task or self.manifest.classes != problem.manifest.classes:
+            return False
+        # With the same classes, the name of the column that holds them does not matter.
+        return bool(self.manifest.classes) or tuple(self.manifest.spec.target) == problem.spec.target
+
+    def _copy_into(self, module: nn.Module, path: str) -> None:
+        """Copies the module's own parameters and buffers, and not those of its children."""
+        own_names = [name for name in module.state_dict() if "." not in name]
+        for name in own_names:
+            tensor = getattr(module, name)
+            saved = self.weights.get(f"{path}.{name}")
+            if isinstance(module, nn.Embedding) and saved is not None:
+                tensor = tensor[: len(saved)]  # An embedding table may have grown. Its new entries follow the old.
+            if saved is None or saved.shape != tensor.shape:
                 raise InvalidInput(
                     "BAD_SPEC", f"The network does not have the shape of {self.name}'s. Leave spec.network out."
                 )
-            own.copy_(saved)
+            tensor.copy_(saved)
