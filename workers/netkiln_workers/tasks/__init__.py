@@ -1,4 +1,4 @@
-"""Tasks say what a network's outputs mean."""
+"""A task says what a network's outputs mean: it has their loss, their metrics, and the head that makes them answers."""
 
 from abc import ABC, abstractmethod
 
@@ -10,32 +10,38 @@ from netkiln.v1.jobs_pb2 import JobResult
 
 class Task(ABC):
     guessing_loss: float
-    """The loss of a model that has learnt nothing."""
+    """The training loss of a model that has learnt nothing, by which a diverged run is recognised."""
     head: nn.Module = nn.Identity()
-    """Exported after the network, so that serving needs no task code."""
+    """Turns the network's raw outputs into answers. It is exported with the network, so serving needs no task code."""
     batch_axis = 0
     """The axis of a batch's inputs and targets that counts its rows. Data-parallel training splits along it."""
 
     @abstractmethod
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Their mean is the loss. Where networks can be stacked, there is one for each row."""
+        """Values whose mean is the training loss, from the network's raw outputs.
+
+        A task whose networks can be stacked must give one for each row, so that each member's mean can be taken.
+        """
+
+    def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Reduces the head's outputs and the targets of one batch to what the methods below need.
+
+        Those get the results of all batches, joined along the first axis.
+        """
+        return outputs, targets
 
     @abstractmethod
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        """Metrics, from what `for_scoring` gave."""
+        """The metrics that are reported after each epoch. `scoring.ranking` must be able to rank models by them."""
 
     def result(self, outputs: Array, targets: Array) -> JobResult:
-        """The full report, which may take longer."""
+        """The full report at the end of training, which may take longer than `score`."""
         return JobResult(metrics=self.score(outputs, targets))
 
     def row_errors(self, outputs: Array, targets: Array) -> Array:
-        """For boosting: how wrong each row is."""
+        """How wrong each row is, from 0 up. Only a task that supports boosting needs this."""
         raise NotImplementedError
 
-    def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """What `score` needs of a batch's targets and of the head's outputs."""
-        return outputs, targets
-
     def calibrate(self, outputs: Array, targets: Array) -> bool:
-        """May adjust the head once training is over, from its outputs on the validation rows. Says if it did."""
+        """May adjust the head after training, from its outputs on the validation rows. Returns whether it did."""
         return False

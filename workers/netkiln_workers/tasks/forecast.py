@@ -1,4 +1,4 @@
-"""The next values of a series."""
+"""Forecasting: the next values of a series."""
 
 import torch
 from torch import Tensor
@@ -9,15 +9,20 @@ from netkiln_workers.tasks import Task
 
 
 class Forecast(Task):
-    """Targets are [rows, 1 + horizon, targets]: first each series' spread, so that all count alike in the loss."""
+    """Outputs are [rows, horizon, target columns], and targets are [rows, 1 + horizon, target columns].
+
+    The targets' first step is the standard deviation of the row's series. Errors are divided by it, so that large and
+    small series count alike in the loss. The other steps are the values to come, with NaN where one is missing.
+    """
 
     guessing_loss = 1.0
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        spread, values = targets[:, :1], targets[:, 1:]
-        known = ~values.isnan()
-        misses = (outputs - values.nan_to_num()) / spread
-        return (torch.where(known, misses * misses, 0).sum() / known.sum()).float()
+        series_std, values = targets[:, :1], targets[:, 1:]
+        is_known = ~values.isnan()
+        scaled_errors = (outputs - values.nan_to_num()) / series_std
+        squared_errors = torch.where(is_known, scaled_errors * scaled_errors, 0)
+        return (squared_errors.sum() / is_known.sum()).float()
 
     def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return outputs, targets[:, 1:]

@@ -1,4 +1,4 @@
-"""A text for each row."""
+"""Sequence to sequence: a text for each row."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from netkiln_workers.tasks.generate import Generate, per_character
 
 
 class Transduce(Generate):
-    """Targets are [rows, steps], padded with 0."""
+    """Outputs are [rows, steps, vocabulary]. Targets are [rows, steps], padded with token 0."""
 
     batch_axis = 0
 
@@ -17,16 +17,22 @@ class Transduce(Generate):
         self._smoothing = smoothing
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        scores = outputs.transpose(0, 1).float().flatten(0, 1)  # As they lie in memory.
-        return nn.functional.cross_entropy(scores, targets.T.flatten(), ignore_index=0, label_smoothing=self._smoothing)
+        # The decoder's outputs lie in memory with the steps first, so flattening them in that order copies nothing.
+        logits = outputs.transpose(0, 1).float().flatten(0, 1)
+        return nn.functional.cross_entropy(logits, targets.T.flatten(), ignore_index=0, label_smoothing=self._smoothing)
 
     def for_scoring(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """If each token is the likeliest after the right ones, greedy decoding gives the whole text."""
-        log_probabilities = (outputs.gather(2, targets[..., None])[..., 0] * (targets > 0)).sum(1)
-        exact = ((outputs.argmax(2) == targets) | (targets == 0)).all(1)
-        characters = torch.from_numpy(self._characters[targets.cpu().numpy()]) * (targets > 0).cpu()
-        return torch.stack([log_probabilities, exact], dim=1), characters.sum(1)
+        """Returns [rows, 2] of each text's log-probability and whether it is an exact match; and its characters."""
+        is_token = targets > 0
+        token_log_probabilities = outputs.gather(2, targets[..., None])[..., 0]
+        log_probabilities = (token_log_probabilities * is_token).sum(1)
+        # If each true token is the likeliest after the true ones before it, greedy decoding writes exactly that text.
+        is_exact = ((outputs.argmax(2) == targets) | ~is_token).all(1)
+        characters = torch.from_numpy(self._characters_by_token[targets.cpu().numpy()]) * is_token.cpu()
+        return torch.stack([log_probabilities, is_exact], dim=1), characters.sum(1)
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        nats = -float(outputs[:, 0].sum(dtype=float))
-        return {"exact_match": float(outputs[:, 1].mean()), **per_character(nats, max(1, int(targets.sum())))}
+        log_probabilities, is_exact = outputs.T
+        nats = -float(log_probabilities.sum(dtype=float))
+        characters = int(targets.sum())
+        return {"exact_match": float(is_exact.mean()), **per_character(nats, max(1, characters))}
