@@ -13,7 +13,7 @@ from netkiln_core.runtime.sessions import Session
 
 PROMPT_CHUNK_TOKENS = 128
 MAX_BURST_STEPS = 96
-PADDING = -1e4  # In a memory's last channel, which is added to the scores of attention.
+PADDING_BIAS = -1e4  # In a memory's last channel, which is added to the scores of attention.
 
 
 class Stream:
@@ -39,7 +39,7 @@ Drawn = tuple[Stream, list[int], Sequence[Detail]]
 def memory_of(streams: Sequence[Stream]) -> Array:
     memories = [stream.memory for stream in streams if stream.memory is not None]
     joined = np.zeros((len(memories), max(map(len, memories)), memories[0].shape[1]), np.float32)
-    joined[..., -1] = PADDING
+    joined[..., -1] = PADDING_BIAS
     for target, memory in zip(joined, memories, strict=True):
         target[: len(memory)] = memory
     return joined

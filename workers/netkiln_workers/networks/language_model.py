@@ -8,6 +8,7 @@ from netkiln_workers.networks.rnn import Stack
 
 class LanguageModel(nn.Module):
     def __init__(self, spec: Rnn, tokens: int) -> None:
+        """`tokens` is the size of the vocabulary."""
         super().__init__()
         assert spec.embedding
         self.embedding = nn.Embedding(tokens, spec.embedding, padding_idx=0)
@@ -16,5 +17,6 @@ class LanguageModel(nn.Module):
         self.scores = nn.Sequential(nn.LayerNorm(width), nn.Dropout(spec.dropout or 0), nn.Linear(width, tokens))
 
     def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Reads [steps, rows] tokens from `state`. Returns [steps, rows, vocabulary] logits, and the next state."""
         outputs, state = self.stack.resume(self.embedding(tokens), state)
         return self.scores(outputs), state
