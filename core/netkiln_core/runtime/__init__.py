@@ -1,1 +1,1 @@
-"""Runs ONNX graphs without torch: sessions, and for models that write, tokens, stepping and sampling."""
+"""Runs ONNX graphs without torch: sessions and, for autoregressive models, tokens, stepping and sampling."""

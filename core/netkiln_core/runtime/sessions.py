@@ -1,4 +1,4 @@
-"""Runs ONNX graphs. Import this before anything else of onnxruntime's."""
+"""Runs ONNX graphs. Import this module before onnxruntime itself, since it turns onnxruntime's telemetry off."""
 
 import os
 import re
@@ -16,22 +16,26 @@ from netkiln.errors import FailedPrecondition, InvalidInput, NetkilnError, OverL
 from netkiln.protocol.tensors import Array
 from netkiln_core.system.machine import cpu_count
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is on by default, and this is read at import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported.
 with needs_extras("service,workers,cpu"):
     import onnxruntime
 
 Device = Literal["auto", "cpu", "cuda"]
 _CUDA = "CUDAExecutionProvider"
-# A ModelProto of just `graph { output { name: "embedding" } }`. Joined messages merge, so this needs no onnx package.
+# The serialised ModelProto `graph { output { name: "embedding" } }`. Protobuf merges messages that are concatenated, so
+# appending this to a model adds an output without the onnx package, which is slow to import.
 _EMBEDDING_OUTPUT = b"\x3a\x0d\x62\x0b\x0a\x09embedding"
+_OUT_OF_MEMORY = re.compile("bad_alloc|Failed to allocate|Cannot allocate memory")
+_MAX_BOUND_SHAPES = 32
 
 
 def with_embedding(graph: bytes) -> bytes:
-    """Makes an output of what a trained model's graph computes under that name."""
+    """The graph of a trained model, with its inner value named "embedding" as one more output."""
     return graph + _EMBEDDING_OUTPUT
 
 
 def has_cuda() -> bool:
+    """Whether this build of onnxruntime supports CUDA. There need not be a GPU."""
     return _CUDA in onnxruntime.get_available_providers()
 
 
@@ -44,16 +48,19 @@ def no_cuda() -> FailedPrecondition:
 
 
 class Session:
+    """A loaded graph. Its failures are raised as netkiln's errors."""
+
     def __init__(self, graph: bytes, device: Literal["cpu", "cuda"] = "cpu", threads: int | None = None) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or cpu_count()
         options.log_severity_level = 4  # Failures are raised; they need not be printed too.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Or idle threads burn a core.
-        options.add_session_config_entry("session.load_model_format", "ONNX")  # The one format that imports check.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Idle threads would burn a core.
+        # onnxruntime also reads a format of its own, which would get round the checks on imported models.
+        options.add_session_config_entry("session.load_model_format", "ONNX")
         providers: list[object] = ["CPUExecutionProvider"]
         if device == "cuda" and has_cuda():
             onnxruntime.preload_dlls()
-            # TF32 moves answers by 4e-4, and the default search for kernels stalls each new batch size.
+            # TF32 changes answers by about 4e-4, and the default search for kernels stalls on each new batch size.
             providers.insert(0, (_CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}))
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
@@ -61,19 +68,20 @@ class Session:
             if _lacks_memory(error):
                 raise OverLimit("OUT_OF_MEMORY", "There is too little memory to load the model.") from error
             raise FailedPrecondition("BAD_MODEL", f"onnxruntime cannot load the model: {_cause(error)}") from error
-        # A CUDA session that cannot start becomes a CPU session in silence.
+        # If CUDA cannot start, onnxruntime falls back to the CPU without raising an error.
         if device == "cuda" and _CUDA not in self._session.get_providers():
             raise no_cuda()
         self.device = device
         self._all_outputs = [output.name for output in self._session.get_outputs()]
         self._outputs = self._all_outputs[:-1] if graph.endswith(_EMBEDDING_OUTPUT) else self._all_outputs
-        ends = [*self._session.get_inputs(), *self._session.get_outputs()]
-        bound = device == "cuda" and all(end.type != "tensor(string)" for end in ends)
-        self._run = BoundRun(self._session, device) if bound else self._session.run
-        self._binding = self._session.io_binding() if bound else None
+        inputs_and_outputs = [*self._session.get_inputs(), *self._session.get_outputs()]
+        has_strings = any(value.type == "tensor(string)" for value in inputs_and_outputs)
+        uses_io_binding = device == "cuda" and not has_strings  # Strings cannot be bound to a device.
+        self._run = BoundRun(self._session, device) if uses_io_binding else self._session.run
+        self._binding = self._session.io_binding() if uses_io_binding else None
 
     def run(self, inputs: Mapping[str, Array], embedding: bool = False) -> list[Array]:
-        """An `embedding` comes last, and needs a graph from `with_embedding`."""
+        """The graph's outputs. With `embedding`, which needs a graph from `with_embedding`, that follows them."""
         try:
             outputs: list[Array] = self._run(self._all_outputs if embedding else self._outputs, inputs)
         except Exception as error:
@@ -82,14 +90,21 @@ class Session:
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
         return outputs
 
-    def step(self, tokens: Array, state: Any, more: Mapping[str, Array] = {}) -> Sequence[Any]:
-        """One step of a language model. On a GPU the state comes back as a handle, to pass in again or to `to_host`."""
+    def step(self, tokens: Array, state: Any, other_inputs: Mapping[str, Array] = {}) -> Sequence[Any]:
+        """One step of an autoregressive model. Returns the log-probabilities and the next state.
+
+        On a GPU the state stays there and comes back as a handle, to pass to the next step or to `to_host`.
+        """
         if not self._binding:
-            return self.run({"tokens": tokens, "state": state, **more})
-        binding = self._session.io_binding()  # A handle from get_outputs points into it, so each step has its own.
-        for name, array in {"tokens": tokens, **more}.items():
+            return self.run({"tokens": tokens, "state": state, **other_inputs})
+        # The state's handle points into the binding that made it, so each step needs a new binding.
+        binding = self._session.io_binding()
+        for name, array in {"tokens": tokens, **other_inputs}.items():
             binding.bind_cpu_input(name, array)
-        (binding.bind_cpu_input if isinstance(state, np.ndarray) else binding.bind_ortvalue_input)("state", state)
+        if isinstance(state, np.ndarray):
+            binding.bind_cpu_input("state", state)
+        else:
+            binding.bind_ortvalue_input("state", state)
         binding.bind_output(self._outputs[0], "cpu")
         binding.bind_output(self._outputs[1], self.device)
         self._session.run_with_iobinding(binding)
@@ -97,10 +112,11 @@ class Session:
         return log_probabilities.numpy(), state
 
     def to_host(self, state: Any) -> Array:
+        """A state from `step`, as an array."""
         return np.asarray(state if isinstance(state, np.ndarray) else state.numpy())
 
     def seconds(self, inputs: Mapping[str, Array], budget_s: float = 0.05) -> float:
-        """The median time of a run, after one to warm up."""
+        """The median time of a run. After one run to warm up, it repeats them for `budget_s`."""
         self.run(inputs)
         times: list[float] = []
         while sum(times) < budget_s:
@@ -111,51 +127,57 @@ class Session:
 
 
 class BoundRun:
-    """Runs with the inputs in buffers that stay on the device, one set for each recent shape."""
+    """Runs a session by I/O binding, with input buffers that stay on the device: one set for each recent shape."""
 
     def __init__(self, session: Any, device: str) -> None:
-        def bind(layout: Any) -> tuple[Any, list[Any]]:
-            binding, buffers = session.io_binding(), []
-            for name, shape, kind in layout:
-                buffers.append(onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(shape), kind, device, 0))
-                binding.bind_ortvalue_input(name, buffers[-1])
+        def bind(signature: Any) -> tuple[Any, list[Any]]:
+            binding = session.io_binding()
+            buffers = []
+            for name, shape, element_type in signature:
+                buffer = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(shape), element_type, device, 0)
+                binding.bind_ortvalue_input(name, buffer)
+                buffers.append(buffer)
             return binding, buffers
 
-        self._session, self._device, self._bind = session, device, lru_cache(32)(bind)
+        self._session = session
+        self._device = device
+        self._bind = lru_cache(_MAX_BOUND_SHAPES)(bind)
         self._lock = threading.Lock()
 
     def __call__(self, outputs: Sequence[str], inputs: Mapping[str, Array]) -> Any:
-        layout: Any = tuple((name, array.shape, array.dtype.type) for name, array in inputs.items())
+        signature: Any = tuple((name, array.shape, array.dtype.type) for name, array in inputs.items())
         with self._lock:
-            binding, buffers = self._bind(layout)
+            binding, buffers = self._bind(signature)
             for buffer, array in zip(buffers, inputs.values(), strict=True):
                 buffer.update_inplace(array)
+            # The outputs are bound anew for each run, since their shapes may depend on the inputs' values.
             binding.clear_binding_outputs()
-            for name in outputs:  # Anew each time, since an output's shape may depend on the values.
+            for name in outputs:
                 binding.bind_output(name, self._device)
             self._session.run_with_iobinding(binding)
             return binding.copy_outputs_to_cpu()
 
 
 def place(graph: bytes, device: Device, trials: Sequence[Mapping[str, Array]], threads: int | None = None) -> Session:
-    """With `auto`, wherever `trials` run faster: a small model loses more on the way to a GPU than it gains there."""
+    """Loads the graph on `device`. With `auto`, that is whichever device runs the inputs in `trials` faster.
+
+    For a small model that is often the CPU, since copying to a GPU takes longer than the GPU saves.
+    """
     if device != "auto":
         return Session(graph, device, threads)
-    sessions = [Session(graph, "cpu", threads)]
-    with suppress(NetkilnError):
-        if has_cuda():
-            sessions.insert(0, Session(graph, "cuda", threads))
-            return min(sessions, key=lambda session: sum(map(session.seconds, trials)))
-    return sessions[-1]
+    on_cpu = Session(graph, "cpu", threads)
+    if has_cuda():
+        with suppress(NetkilnError):  # If the GPU cannot load or run the graph, the CPU does.
+            on_gpu = Session(graph, "cuda", threads)
+            return min(on_gpu, on_cpu, key=lambda session: sum(map(session.seconds, trials)))
+    return on_cpu
 
 
 def _lacks_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or bool(
-        re.search("bad_alloc|Failed to allocate|Cannot allocate memory", str(error))
-    )
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def _cause(error: Exception) -> str:
-    """Without onnxruntime's status code, and the source lines of its build."""
+    """The error's message on one line, without onnxruntime's status code and the paths of its source files."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ ", "", str(error))
     return " ".join(text.split())[:600]
