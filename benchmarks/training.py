@@ -24,11 +24,14 @@ from netkiln.specs import TrainingSpec
 from netkiln_workers.training.optimisers import Optimiser
 from tests.support.processes import Server
 
-DEVICE, BATCH, WINDOW, SECONDS = "cuda" if torch.cuda.is_available() else "cpu", 128, 64, 4
-PLAIN = {"augmentation": {"rotate_degrees": 0, "scale": 0, "shift": 0}, "label_smoothing": 0}
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BATCH = 128
+WINDOW = 64
+SECONDS = 4  # For how long each peer is timed.
+NO_AUGMENTATION = {"augmentation": {"rotate_degrees": 0, "scale": 0, "shift": 0}, "label_smoothing": 0}
 SPECS = {
-    "mlp": {"network": {"hidden": [256]}, **PLAIN},
-    "lenet-5": {"preset": "lenet-5", **PLAIN},
+    "mlp": {"network": {"hidden": [256]}, **NO_AUGMENTATION},
+    "lenet-5": {"preset": "lenet-5", **NO_AUGMENTATION},
     "lstm": {
         "network": {"kind": "lstm", "hidden": 256, "layers": 2, "embedding": 32, "dropout": 0},
         "window": WINDOW,
@@ -42,7 +45,8 @@ EPOCHS = {"mlp": 16, "lenet-5": 5, "lstm": 3}
 class Lstm(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embedding, self.lstm = nn.Embedding(65, 32), nn.LSTM(32, 256, 2, batch_first=True)
+        self.embedding = nn.Embedding(65, 32)
+        self.lstm = nn.LSTM(32, 256, 2, batch_first=True)
         self.scores = nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 65))
 
     def forward(self, tokens):
@@ -66,19 +70,25 @@ def stock_network(name):
 
 
 def data_of(name):
-    """Speed does not depend on what the rows show."""
-    chance = np.random.default_rng(0)
+    """Random inputs and labels, since speed does not depend on what the rows show. The LSTM's text has no labels."""
+    rng = np.random.default_rng(0)
     if name == "lstm":
-        return chance.integers(1, 65, (2560, WINDOW + 1)), None
-    return chance.integers(0, 256, (60_000, 28, 28), np.uint8), chance.integers(10, size=60_000)
+        return rng.integers(1, 65, (2560, WINDOW + 1)), None
+    return rng.integers(0, 256, (60_000, 28, 28), np.uint8), rng.integers(10, size=60_000)
 
 
 def tensors_of(name):
-    x, y = (None if one is None else torch.from_numpy(one) for one in data_of(name))
-    return (x[:, :-1], x[:, 1:]) if y is None else (x[:, None] / 255, y)
+    inputs, labels = data_of(name)
+    inputs = torch.from_numpy(inputs)
+    if labels is None:
+        return inputs[:, :-1], inputs[:, 1:]
+    return inputs[:, None] / 255, torch.from_numpy(labels)
 
 
 def rate_of(network, optimiser, epoch):
+    """Samples a second, after five steps to warm up. `epoch` returns one epoch's batches."""
+    batches = (batch for _ in count() for batch in epoch())
+
     def run(steps):
         for x, y in islice(batches, steps):
             optimiser.zero_grad()
@@ -86,14 +96,13 @@ def rate_of(network, optimiser, epoch):
             optimiser.step()
         getattr(torch, DEVICE).synchronize()
 
-    batches = (batch for _ in count() for batch in epoch())
     run(5)
     start = time.monotonic()
-    for rounds in count(1):
+    steps = 0
+    while time.monotonic() - start <= SECONDS:
         run(5)
-        if (took := time.monotonic() - start) > SECONDS:
-            return rounds * 5 * BATCH / took
-    return None
+        steps += 5
+    return steps * BATCH / (time.monotonic() - start)
 
 
 def loader_of(name):
@@ -112,9 +121,9 @@ def best_stock(name):
     def epoch():
         return ((x[rows], y[rows]) for rows in torch.randperm(len(x), device=DEVICE).split(BATCH)[:-1])
 
-    networks = [
-        prepare(stock_network(name).to(DEVICE)) for prepare in [lambda one: one, *[torch.compile] * (DEVICE == "cuda")]
-    ]
+    networks = [stock_network(name).to(DEVICE)]
+    if DEVICE == "cuda":
+        networks.append(torch.compile(stock_network(name).to(DEVICE)))
     return max(rate_of(one, torch.optim.AdamW(one.parameters(), fused=True), epoch) for one in networks)
 
 
@@ -154,13 +163,15 @@ def seconds_of(event):
 
 
 def job_for(kiln, name, call="train", **more):
-    x, y = data_of(name)
-    with TemporaryDirectory() as folder:
-        if y is None:
-            (x := Path(folder, "text.txt")).write_text(
-                "".join(map(chr, data_of(name)[0].ravel() + 192)), encoding="utf-8"
-            )
-        data = {"data": kiln.upload(x), "labels": y if y is None else kiln.upload(y)}
+    """Uploads the data and submits a job, by the client's method `call`. `more` overrides the spec."""
+    inputs, labels = data_of(name)
+    if labels is None:
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "text.txt")
+            path.write_text("".join(map(chr, inputs.ravel() + 192)), encoding="utf-8")  # A letter for each token.
+            data = {"data": kiln.upload(path), "labels": None}
+    else:
+        data = {"data": kiln.upload(inputs), "labels": kiln.upload(labels)}
     epochs = EPOCHS[name] * (10 if DEVICE == "cuda" else 1)
     return getattr(kiln, call)(**data, name=name, **{**SPECS[name], "batch_size": BATCH, "epochs": epochs, **more})
 
@@ -168,7 +179,8 @@ def job_for(kiln, name, call="train", **more):
 def compare(kiln, name):
     """Our rate is that of a real job from the end of its first epoch, with its validation, checkpoints and events."""
     job = job_for(kiln, name)
-    events, spec = list(job.events()), job.record.resolved_spec
+    events = list(job.events())
+    spec = job.record.resolved_spec
     ends = [event for event in events if event.progress.metrics]
     rows = 58_000 if name != "lstm" else 2560
     ours = rows * (ends[-1].progress.epoch - ends[0].progress.epoch) / (seconds_of(ends[-1]) - seconds_of(ends[0]))
@@ -178,7 +190,8 @@ def compare(kiln, name):
         f"{spec.epochs} epochs served in {seconds_of(events[-1]) - seconds_of(events[0]):.1f} s"
     )
     for peer in (loader_loop, best_stock, with_lightning):
-        print(f"  {peer.__name__} {(theirs := peer(name)):,.0f}: {ours / theirs:.2f}x", flush=True)
+        theirs = peer(name)
+        print(f"  {peer.__name__} {theirs:,.0f}: {ours / theirs:.2f}x", flush=True)
 
 
 def sweep(kiln):
@@ -187,7 +200,8 @@ def sweep(kiln):
         job.finish()
         return time.monotonic() - start
 
-    rates, epochs = np.geomspace(1e-4, 1e-2, 32).tolist(), 30 if DEVICE == "cuda" else 2
+    rates = np.geomspace(1e-4, 1e-2, 32).tolist()
+    epochs = 30 if DEVICE == "cuda" else 2
     stacked = seconds(job_for(kiln, "mlp", "sweep", vary={"learning_rate": rates}, prune=False, epochs=epochs))
     in_turn = 8 * sum(seconds(job_for(kiln, "mlp", learning_rate=rate, epochs=epochs)) for rate in rates[:4])
     print(f"32 MLPs: {stacked:.1f} s as a sweep, and {in_turn:.1f} s in turn (timed on 4): {in_turn / stacked:.1f}x")
@@ -203,10 +217,13 @@ def start(kiln):
 
 
 def streaming(home):
-    budget_bytes, peaks = 100_000_000, []
+    """The training process's peak memory, with rows that fit in its budget and with ten times as many."""
+    budget_bytes = 100_000_000
+    peaks = []
+    finished = threading.Event()
 
     def watch():
-        while peaks is not None:
+        while not finished.is_set():
             with suppress(psutil.Error, AttributeError):
                 peaks.append(server.trainer().memory_info().rss)
             time.sleep(0.05)
@@ -223,7 +240,7 @@ def streaming(home):
                 f"{x.nbytes / 1e6:,.0f} MB of rows: {max(peaks) / 1e6:.0f} MB at the peak, "
                 f"{job.record.progress.samples_per_s:,.0f} samples/s"
             )
-        peaks = None
+        finished.set()
 
 
 def compare_adamw():
@@ -262,12 +279,20 @@ def compare_adamw():
 
 
 def main():
-    wanted = sys.argv[1:] or ["start", *SPECS, "sweep", "streaming", "adamw"]
+    known = ["start", *SPECS, "sweep", "streaming", "adamw"]
+    wanted = sys.argv[1:] or known
+    if unknown := set(wanted) - set(known):
+        sys.exit(f"There is no benchmark {min(unknown)!r}.\n\n{__doc__}")
     with TemporaryDirectory() as home:
         with Server(Path(home)) as server, server.client() as kiln:
             server.trainer()
-            for name in (name for name in wanted if name not in ("streaming", "adamw")):
-                compare(kiln, name) if name in SPECS else globals()[name](kiln)
+            for name in wanted:
+                if name in SPECS:
+                    compare(kiln, name)
+                elif name == "start":
+                    start(kiln)
+                elif name == "sweep":
+                    sweep(kiln)
         if "streaming" in wanted:
             streaming(Path(home))
     if "adamw" in wanted:

@@ -1,7 +1,7 @@
-"""Imports what jobs need once, which takes seconds, and then forks one process after another, each for one job.
+"""A fork server. It imports what jobs need once, which takes seconds, and then forks a process for each job in turn.
 
-It never touches CUDA or starts a thread itself, since neither survives a fork. Its lines to the supervisor are
-"pid N" for each new process and "exit N" for its end; between them, a job's beats are empty lines.
+It never touches CUDA or starts a thread itself, since neither survives a fork. The supervisor reads lines from it:
+"pid N" from each new process, an empty line for each of a job's heartbeats, and "exit N" when the process has ended.
 """
 
 import gc
@@ -11,6 +11,7 @@ import signal
 import sys
 import traceback
 from importlib import import_module
+from typing import NoReturn
 
 import torch
 
@@ -37,31 +38,39 @@ def _preload() -> None:
 
 
 def serve(lines_fd: int) -> None:
+    """Keeps one job process alive at a time, until the supervisor closes its end of `lines_fd`."""
     while True:
-        ended, alive = os.pipe()
-        if not (pid := os.fork()):
-            _work(lines_fd)
-        os.close(alive)
-        waiting = select.poll()
-        for fd in (ended, lines_fd):
-            waiting.register(fd, 0)  # Either wakes it by being closed at the far end.
-        if lines_fd in dict(waiting.poll()):
+        # Nothing is written to this pipe. The child holds its write end, so the pipe closes when the child exits.
+        child_exit_fd, held_by_child_fd = os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            _run_job_process(lines_fd)
+        os.close(held_by_child_fd)
+
+        poller = select.poll()
+        for fd in (child_exit_fd, lines_fd):
+            poller.register(fd, 0)  # With no events asked for, poll reports only that the other end was closed.
+        closed_fds = [fd for fd, _ in poller.poll()]
+        if lines_fd in closed_fds:  # The supervisor is gone, so end this process and its child.
             os.killpg(0, signal.SIGKILL)
-        os.close(ended)
-        os.write(lines_fd, b"exit %d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+        os.close(child_exit_fd)
+        _, status = os.waitpid(pid, 0)
+        os.write(lines_fd, b"exit %d\n" % os.waitstatus_to_exitcode(status))
 
 
-def _work(lines_fd: int) -> None:
+def _run_job_process(lines_fd: int) -> NoReturn:
     try:
         runner.main(lines_fd)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    os._exit(0)  # Everything is committed, and unloading torch takes a while.
+    os._exit(0)  # Skips Python's shutdown: the job's results are already stored, and unloading torch is slow.
 
 
 if __name__ == "__main__":
     keep_freed_memory(512 << 20)
     _preload()
-    gc.freeze()  # Or each job's first collection would copy every page that holds an object.
+    # Otherwise each child's first garbage collection would write to, and so copy, every page that holds an object.
+    gc.freeze()
     serve(int(sys.argv[1]))
