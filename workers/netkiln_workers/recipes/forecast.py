@@ -19,7 +19,7 @@ from netkiln_core.kinds.forecast.files import RECENT_FILE
 from netkiln_core.kinds.forecast.series import Series
 from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
 from netkiln_core.sizing.costs import recurrent_cost
-from netkiln_workers.networks.rnn import Forecaster
+from netkiln_workers.networks.forecaster import Forecaster
 from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches

@@ -11,7 +11,8 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
-from netkiln_workers.networks.rnn import LanguageModel, state_shape
+from netkiln_workers.networks.language_model import LanguageModel
+from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.tasks.generate import Generate
 from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
