@@ -11,7 +11,7 @@ from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.networks.language_model import LanguageModel
 from netkiln_workers.networks.rnn import Stack
-from netkiln_workers.recipes.language import Served
+from netkiln_workers.recipes.step_export import Served
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, predict, served, stop_after, submit, train, weights_of, work_on
 from tests.support.samples import json_lines, reviews, sales, story

@@ -12,9 +12,11 @@ from netkiln.v1.jobs_pb2 import Job, JobResult, Training
 from netkiln_core.planning.plans import plan
 from netkiln_core.planning.unused_columns import unused_column_warnings
 from netkiln_workers.attempt import Attempt
-from netkiln_workers.recipes import forecast, language, ratings, table, text
+from netkiln_workers.recipes import ratings, table, text
+from netkiln_workers.recipes.forecast import recipe as forecast
 from netkiln_workers.recipes.images import recipe as images
 from netkiln_workers.recipes.images.mistakes import mistakes_file
+from netkiln_workers.recipes.language import recipe as language
 from netkiln_workers.recipes.sequences import recipe as sequences
 from netkiln_workers.training.devices import Device, choose_device, join_ranks
 from netkiln_workers.training.ensembles import joined, new_members, together, train_members

@@ -23,9 +23,9 @@ from netkiln_core.sizing.costs import Cost, cost, recurrent_cost, total
 from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.recipes import targets as target_columns
-from netkiln_workers.recipes.language import Served, step_signature
 from netkiln_workers.recipes.sequences.media_files import decoded
 from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
+from netkiln_workers.recipes.step_export import Served, step_signature
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce
 from netkiln_workers.training.batches import Batch, RowBatches, split_rows

@@ -8,19 +8,13 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.specs.training import MAX_HORIZON
-from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.roles import describe_column
-from netkiln_core.formats.tables.table import Table
-from netkiln_core.formats.tables.times import share_of_times
-from netkiln_core.kinds.base.targets import no_targets
 from netkiln_core.kinds.forecast import series
 from netkiln_core.kinds.forecast.backtest import recent_file
 from netkiln_core.kinds.forecast.files import RECENT_FILE
-from netkiln_core.kinds.forecast.series import Series
-from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
 from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.networks.forecaster import Forecaster
-from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
+from netkiln_workers.recipes.forecast.table import find_series, table_with_readings
+from netkiln_workers.recipes.source_table import enter_table
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
@@ -31,8 +25,8 @@ from netkiln_workers.training.problem import Problem, TrainingContext
 
 def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     device, before = context.device, context.earlier
-    table = _with_readings(context, spec)
-    spec, manifest, found = _read(table, spec)
+    table = table_with_readings(context, spec)
+    spec, manifest, found = find_series(table, spec)
     enter_table(context, table, manifest)
     if before:
         manifest.series.periods[:] = before.series.periods
@@ -101,55 +95,6 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
         f"{len(split[0]):,} training and {len(split[1]):,} later validation rows from {table.name}",
         files=lambda _: {RECENT_FILE: recent_file(found, window)},
     )
-
-
-def _with_readings(context: TrainingContext, spec: TrainingSpec) -> Table:
-    table, names = context.data.table(), spec.time_column
-    is_dated = len(names) == 1 and share_of_times(table[names[0]], names[0]) > 0.5
-    roles = dict.fromkeys(spec.inputs, "number") | dict.fromkeys(names, "date" if is_dated else "number")
-    return with_learnt_readings(context, table, spec, roles)
-
-
-def _find_grid(table: Table, manifest: Manifest) -> None:
-    names = manifest.spec.time_column
-    is_dated = len(names) > 1 or any(table.reading(name).role == "date" for name in names)
-    manifest.series.unit = "seconds" if is_dated else "number" if names else "row"
-    if not (valued := series.has_target(table, manifest)).any():
-        raise no_targets(table, manifest.spec.target)
-    if not names:
-        manifest.series.step = 1
-        return
-    rows = {name: own[valued[own]] for name, own in series.rows_by_series(table, manifest).items() if valued[own].any()}
-    find_grid(Timeline.of(table, manifest), rows, manifest.series)
-
-
-def _read(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, list[Series]]:
-    """If times repeat and no series column is given, takes the first column that tells their rows apart."""
-    others = [name for name in table.names if name not in (*spec.target, *spec.time_column)]
-    described = [] if spec.series_column else [describe_column(table, name) for name in others]
-    candidates = [
-        one.name for one in described if (one.role != "number" or one.whole) and 1 < one.distinct <= len(table) / 3
-    ]
-    first_error = None
-    for column in [spec.series_column, *candidates]:
-        tried = spec.but(series_column=column, inputs=tuple(one for one in spec.inputs if one != column))
-        manifest = Manifest(spec=tried.to_message())
-        try:
-            _find_grid(table, manifest)
-            found = series.series_with_values(table, manifest)
-            # A column whose values merely differ by chance would cut the table into scraps.
-            if (
-                column == spec.series_column
-                or len(found)
-                <= 2 * np.unique(np.concatenate([one.steps for one in found]), return_counts=True)[1].mean()
-            ):
-                return tried, manifest, found
-        except InvalidInput as error:
-            if error.reason != "REPEATED_TIME":
-                raise
-            first_error = first_error or error
-    assert first_error
-    raise first_error
 
 
 def _levels(values: Array, least: Array | float = 1) -> Array:

@@ -1,89 +1,23 @@
 """Learning to continue a text."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from netkiln.protocol.tensors import Array
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
 from netkiln_workers.networks.language_model import LanguageModel
 from netkiln_workers.networks.rnn import state_shape
+from netkiln_workers.recipes.language.batches import VALIDATION_PASSAGE_TOKENS, Carrying, Lanes
+from netkiln_workers.recipes.step_export import Served, step_signature
 from netkiln_workers.tasks.generate import Generate
-from netkiln_workers.training.batches import Batch
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
-from netkiln_workers.training.export import Signature
 from netkiln_workers.training.problem import Problem, TrainingContext
 
 MAX_VALIDATION_CHARACTERS = 10_000
-_VALIDATION_LANE_TOKENS = 1000
 # An LSTM's arithmetic runs this much faster than the CNN's, by which the budget is set.
 _LSTM_SPEED = 1.6
-
-
-class Lanes:
-    """Each row of a batch reads on through its own stretch of the text, so that its state can carry over."""
-
-    def __init__(self, training: Array, validation: Array, spec: TrainingSpec, device: torch.device) -> None:
-        assert spec.batch_size and spec.window
-        self._tokens, self._validation = (torch.from_numpy(one).to(device) for one in (training, validation))
-        self._seed, self._window = spec.seed, spec.window
-        self.size, self.validation_size = spec.batch_size * spec.window, max(0, len(validation) - 1)
-        starts = torch.arange(spec.batch_size, device=device) * len(training) // spec.batch_size
-        self._places = starts + torch.arange(spec.window + 1, device=device)[:, None]
-        self._offset = torch.zeros(1, dtype=torch.int64, device=device)
-
-    def __len__(self) -> int:
-        return -(-len(self._tokens) // self.size)
-
-    def shuffle(self, epoch: int) -> None:
-        self._offset.fill_(int(np.random.default_rng([self._seed, epoch]).integers(len(self._tokens))))
-
-    def load(self, index: int) -> tuple[int, ...]:
-        return ()
-
-    def take(self, index: Tensor) -> Batch:
-        tokens = self._tokens[(self._places + (self._offset + index * self._window)) % len(self._tokens)]
-        return tokens[:-1], tokens[1:]
-
-    def validation(self) -> Iterator[Batch]:
-        lanes = -(-self.validation_size // _VALIDATION_LANE_TOKENS)
-        used = self.validation_size // lanes * lanes
-        inputs, targets = (self._validation[shift : used + shift].view(lanes, -1).T for shift in (0, 1))
-        return zip(inputs.split(8, dim=1), targets.split(8, dim=1), strict=True)
-
-
-class Carrying(nn.Module):
-    """In training, each step starts from the last one's state. The gradient stops there."""
-
-    from_data = True
-
-    def __init__(self, model: LanguageModel, lanes: int) -> None:
-        super().__init__()
-        self.model = model
-        self.state = nn.Buffer(torch.zeros(model.stack.state_shape).repeat(1, lanes, 1))
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        if not self.training:
-            return self.model(tokens, torch.zeros_like(self.state[:, :1]).repeat(1, tokens.shape[1], 1))[0]  # type: ignore[no-any-return]
-        scores, state = self.model(tokens, self.state.clone())
-        self.state.copy_(state.detach())
-        return scores  # type: ignore[no-any-return]
-
-
-class Served(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        scores, state = self.model(*inputs)
-        return scores.log_softmax(dim=2), state
 
 
 def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
@@ -126,21 +60,10 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     )
 
 
-def step_signature(tokens: Array, state_shape: Sequence[int]) -> Signature:
-    def example(rows: int, steps: int) -> dict[str, Array]:
-        rng = np.random.default_rng(rows)
-        places = rng.integers(len(tokens), size=rows) + np.arange(steps)[:, None]
-        state = rng.uniform(-0.5, 0.5, tuple(state_shape)).astype(np.float32).repeat(rows, axis=1)
-        return {"tokens": tokens[places % len(tokens)], "state": state}
-
-    by_step, by_row = {0: "steps", 1: "rows"}, {1: "rows"}
-    return Signature({"tokens": by_step, "state": by_row, "log_probabilities": by_step, "next_state": by_row}, example)
-
-
 def _split(text: str, fraction: float) -> tuple[str, str]:
     """Passages from all over are held out, not the end: a text's last chapter may be unlike any other."""
     held = min(int(len(text) * fraction), len(text) - 2)
-    passages = max(1, held // _VALIDATION_LANE_TOKENS)
+    passages = max(1, held // VALIDATION_PASSAGE_TOKENS)
     stride, length = len(text) // passages, held // passages
     starts = [number * stride + (stride - length) // 2 for number in range(passages)]
     between = zip([0, *(start + length for start in starts)], [*starts, len(text)], strict=True)
