@@ -11,7 +11,7 @@ from netkiln_core.kinds.base.kind import TrainingRequest
 from netkiln_core.kinds.base.pipeline import Pipeline
 from netkiln_core.kinds.registry import pipeline_of
 from netkiln_core.planning.plans import plan
-from netkiln_core.planning.sweeps import candidates_of, likeness
+from netkiln_core.planning.sweeps import candidates_of, stacking_key
 from netkiln_core.store import Store
 from netkiln_service.batch_admission import admit_batch
 
@@ -40,7 +40,7 @@ def _sweep(store: Store, work: Sweep) -> list[str]:
     if work.numbers or work.share or work.training.spec.devices > 1:
         raise InvalidInput("BAD_SPEC", "A sweep takes no numbers, share or devices: it spreads its own trials.")
     # Trials that differ only in such things as their seed pass or fail together, so one of each is checked.
-    distinct_specs = {likeness(candidate.spec): candidate.spec for candidate in candidates_of(work)}
+    distinct_specs = {stacking_key(candidate.spec): candidate.spec for candidate in candidates_of(work)}
     inputs: list[str] = []
     for spec in distinct_specs.values():
         inputs = _training(store, work.training, spec)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netkiln_core.runtime.continuation import Continuation
+from netkiln_core.runtime.detokeniser import Detokeniser
 from netkiln_core.runtime.sampling import Sampler, Sampling
 from netkiln_core.runtime.vocabulary import Tokens
 from tests.support.samples import story
@@ -38,7 +38,7 @@ def test_subwords_spell_any_text(text):
 
 @given(st.text("ab猫🐟", max_size=30), st.lists(st.text("ab猫", min_size=1, max_size=3), max_size=1), st.integers(1, 9))
 def test_text_is_the_same_however_its_tokens_are_grouped(text, stops, group):
-    tokens, continuation, found = SUBWORDS.encode(text).tolist(), Continuation(SUBWORDS.spellings, stops), ""
+    tokens, continuation, found = SUBWORDS.encode(text).tolist(), Detokeniser(SUBWORDS.spellings, stops), ""
     for start in range(0, len(tokens), group):
         if not continuation.stopped:
             found += continuation.add(tokens[start : start + group], start + group >= len(tokens))[0]

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics as library
 
 from netkiln_core.formats.labels import Labels
-from netkiln_core.scoring.metrics import errors, label_metrics, label_result, number_result
+from netkiln_core.scoring.metrics import label_metrics, label_result, number_result, regression_metrics
 
 pytestmark = pytest.mark.filterwarnings("error")
 CLASSES = ["a", "b", "c"]
@@ -54,9 +54,9 @@ def test_perfect_answers_have_no_loss():
 def test_missing_targets_are_left_out_and_a_constant_one_has_no_r2():
     targets = np.array([[1.0, 5], [2, 5], [3, 5]])
     outputs = np.array([[1.0, 6], [2, 5], [3, 5]])
-    assert (library.r2_score(targets, outputs), errors(outputs, targets)["r2"]) == (0.5, 1)
+    assert (library.r2_score(targets, outputs), regression_metrics(outputs, targets)["r2"]) == (0.5, 1)
     targets[1, 0] = np.nan
-    assert errors(outputs, targets) == pytest.approx({"rmse": 0.2**0.5, "mae": 0.2, "r2": 1})
+    assert regression_metrics(outputs, targets) == pytest.approx({"rmse": 0.2**0.5, "mae": 0.2, "r2": 1})
 
 
 def test_the_service_can_import_the_metrics_without_scikit_learn():

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from netkiln_core.scoring.metrics import errors
+from netkiln_core.scoring.metrics import regression_metrics
 from netkiln_core.scoring.ranking import validation_loss
 
 
@@ -23,7 +23,7 @@ def test_the_better_model_has_the_lower_loss(better, worse):
 
 def test_a_target_in_large_units_does_not_drown_out_the_others():
     targets = np.array([[0.0, 0], [1, 1000]])
-    near_on_both = errors(targets + np.array([0.01, 20]), targets)
-    lost_on_the_first = errors(targets + np.array([1, 10]), targets)
+    near_on_both = regression_metrics(targets + np.array([0.01, 20]), targets)
+    lost_on_the_first = regression_metrics(targets + np.array([1, 10]), targets)
     assert near_on_both["rmse"] > lost_on_the_first["rmse"]
     assert validation_loss(near_on_both) < validation_loss(lost_on_the_first)

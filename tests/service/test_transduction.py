@@ -85,7 +85,7 @@ def in_pytorch(home, name, front, source):
     whole.load_state_dict(weights_of(home, home.trained[name]))
     written = [end]
     while len(written) == 1 or written[-1] != end:
-        scores = whole(transducer.Given(torch.tensor(source(manifest))[None], torch.tensor([written])))
+        scores = whole(transducer.TeacherForcedInputs(torch.tensor(source(manifest))[None], torch.tensor([written])))
         written.append(int(scores[0, -1, 1:].argmax()) + 1)
     return b"".join(tokens.spellings[token] for token in written[1:-1]).decode().strip()
 
@@ -97,10 +97,15 @@ def test_served_text_is_pytorchs_alone_and_among_other_lengths(home, kiln):
         (
             "french",
             sentences,
-            lambda manifest: transducer.Words(len(Tokens(manifest.vocabulary)), 32),
+            lambda manifest: transducer.TokenFrontEnd(len(Tokens(manifest.vocabulary)), 32),
             lambda text: lambda manifest: Tokens(manifest.vocabulary).encode_each([text])[0],
         ),
-        ("tunes", clips, lambda _: transducer.Sound(BANDS, 32), lambda clip: lambda _: frames_of(clip, 8000, "")),
+        (
+            "tunes",
+            clips,
+            lambda _: transducer.AudioFrontEnd(BANDS, 32),
+            lambda clip: lambda _: frames_of(clip, 8000, ""),
+        ),
     ]:
         expected = [in_pytorch(home, name, front, source(one)) for one in inputs]
         assert [kiln.predict(name, [one])[0].text for one in inputs] == expected

@@ -10,8 +10,8 @@ from netkiln_core.runtime.stepping import Stepper, Stream
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.networks.language_model import LanguageModel
-from netkiln_workers.networks.rnn import Stack
-from netkiln_workers.recipes.step_export import Served
+from netkiln_workers.networks.rnn import RecurrentLayers
+from netkiln_workers.recipes.step_export import StepModel
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, predict, served, stop_after, submit, train, weights_of, work_on
 from tests.support.samples import json_lines, reviews, sales, story
@@ -38,7 +38,7 @@ def test_greedy_text_is_pytorchs_alone_and_among_others(store, cell):
     )
     manifest, session = served(store, job)
     tokens = Tokens(manifest.vocabulary)
-    model = Served(LanguageModel(TrainingSpec.parse(manifest.spec).network, len(tokens))).eval()
+    model = StepModel(LanguageModel(TrainingSpec.parse(manifest.spec).network, len(tokens))).eval()
     model.load_state_dict({name: one for name, one in weights_of(store, job).items() if name != "state"})
 
     def streams():
@@ -140,7 +140,9 @@ def test_padding_never_changes_an_answer(store, cell):
 @CELLS
 def test_recurrent_costs_are_pytorchs(cell):
     spec = Rnn(kind=cell, hidden=5, layers=3, bidirectional=True)
-    assert recurrent_cost(spec, 7, 1).parameters == sum(weights.numel() for weights in Stack(spec, 7).parameters())
+    assert recurrent_cost(spec, 7, 1).parameters == sum(
+        weights.numel() for weights in RecurrentLayers(spec, 7).parameters()
+    )
 
 
 def test_text_regression_reports_rows_without_a_target(store):

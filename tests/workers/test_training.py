@@ -12,7 +12,7 @@ from netkiln.v1.jobs_pb2 import Job
 from netkiln_core.runtime.sessions import Session
 from netkiln_workers.recipes.images.transforms import warp
 from netkiln_workers.training import export
-from netkiln_workers.training.batches import RowBatches, resident, split_rows
+from netkiln_workers.training.batches import RowBatches, split_rows
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, stop_after, submit, train, work_on
 from tests.support.samples import (
@@ -165,7 +165,10 @@ def test_each_epoch_shows_every_training_row_and_no_validation_row(codes, fracti
     assert sorted([*training, *validation]) == list(range(len(codes)))
     assert set(codes[training]) == set(codes)
     batches = RowBatches(
-        resident(np.arange(len(codes)), codes, CPU), (training, validation), TrainingSpec(batch_size=batch_size), CPU
+        fetch_from_device(np.arange(len(codes)), codes, CPU),
+        (training, validation),
+        TrainingSpec(batch_size=batch_size),
+        CPU,
     )
     batches.shuffle(3)
     taken = [batches.take(torch.tensor([step])) for step in range(len(batches))]

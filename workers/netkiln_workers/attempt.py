@@ -25,10 +25,10 @@ class Stopping(Exception):
 
 class Attempt:
     def __init__(
-        self, store: Store, lease: Lease, beats_fd: int, rank: int = 0, ranks: int = 1, meeting: str = ""
+        self, store: Store, lease: Lease, beats_fd: int, rank: int = 0, ranks: int = 1, rendezvous_path: str = ""
     ) -> None:
-        """Of several `ranks`, which find each other through the file `meeting`, only the first writes anything."""
-        self.rank, self.ranks, self.meeting = rank, ranks, meeting
+        """A data-parallel job has several `ranks`, which meet through a file. Only the first of them writes anything."""
+        self.rank, self.ranks, self.rendezvous_path = rank, ranks, rendezvous_path
         self._writer, self._pending = ThreadPoolExecutor(1), deque[Future[None]]()
         self.store = store
         self.lease = lease

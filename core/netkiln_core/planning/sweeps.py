@@ -95,7 +95,7 @@ def _draw_from_range(axis: Axis, rng: random.Random) -> float:
     return min(max(three_digits, axis.low), axis.high)
 
 
-def likeness(spec: TrainingSpec) -> str:
+def stacking_key(spec: TrainingSpec) -> str:
     """A key that is equal for trials that differ only in seed, learning rate and weight decay.
 
     Such trials need to be checked against the data only once, and may be trained as one stack.

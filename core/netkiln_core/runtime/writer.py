@@ -14,7 +14,7 @@ from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Vocabulary
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.runtime.beams import beam_search
-from netkiln_core.runtime.continuation import Continuation
+from netkiln_core.runtime.detokeniser import Detokeniser
 from netkiln_core.runtime.sampling import Sampling
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.runtime.stepping import Stepper, Stream, step_example
@@ -122,8 +122,8 @@ class Writer:
             return Stream(self._prompt_tokens(start), *settings)
         return Stream(np.array([self._end_token]), *settings, start)
 
-    def continuation(self, request: GenerateRequest) -> Continuation:
-        return Continuation(self.spellings, request.stop[:], spaced=self.has_encoder)
+    def detokeniser(self, request: GenerateRequest) -> Detokeniser:
+        return Detokeniser(self.spellings, request.stop[:], spaced=self.has_encoder)
 
     def _prompt_tokens(self, prompt: str) -> Array:
         if len(prompt) > MAX_PROMPT_CHARACTERS:
@@ -142,9 +142,9 @@ class Writer:
         streams = [self.stream(start, request) for start in starts]
         if request.beams > 1:
             best = beam_search(stepper, streams, request.beams, tick)
-            return [self.continuation(request).add(tokens, True)[0] for tokens in best]
+            return [self.detokeniser(request).add(tokens, True)[0] for tokens in best]
 
-        continuations = {stream: self.continuation(request) for stream in streams}
+        detokenisers = {stream: self.detokeniser(request) for stream in streams}
         texts = dict.fromkeys(streams, "")
         stepper.read_prompts(streams, math.inf)
         steps_with_finished = count(1)
@@ -158,9 +158,9 @@ class Writer:
         while live:
             tick()
             for stream, tokens, _ in stepper.burst(live, goes_on):
-                text, _ = continuations[stream].add(tokens, stream.position >= stream.max_tokens)
+                text, _ = detokenisers[stream].add(tokens, stream.position >= stream.max_tokens)
                 texts[stream] += text
-            live = [one for one in live if one.position < one.max_tokens and not continuations[one].stopped]
+            live = [one for one in live if one.position < one.max_tokens and not detokenisers[one].stopped]
         return list(texts.values())
 
 

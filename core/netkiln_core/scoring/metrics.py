@@ -102,7 +102,7 @@ def _binary_auc(scores: Array, is_positive: Array) -> float:
     return float(metrics.roc_auc_score(is_positive, np.nan_to_num(scores)))
 
 
-def errors(outputs: Array, targets: Array) -> dict[str, float]:
+def regression_metrics(outputs: Array, targets: Array) -> dict[str, float]:
     """RMSE, MAE and R². The last axis counts the target columns, and `outputs` are broadcast to `targets`.
 
     A target of NaN is missing, and is left out. RMSE and MAE pool all the other values. R² is the mean of each
@@ -135,14 +135,14 @@ def errors(outputs: Array, targets: Array) -> dict[str, float]:
 
 def number_result(outputs: Array, targets: Array, names: Sequence[str]) -> JobResult:
     """The full report on a regression: `errors`, their baselines and, with several targets, each one's `errors`."""
-    result = JobResult(rows=len(outputs), metrics=errors(outputs, targets))
+    result = JobResult(rows=len(outputs), metrics=regression_metrics(outputs, targets))
     known = np.ma.masked_invalid(targets)
-    result.metrics["baseline_rmse"] = errors(known.mean(axis=0).filled(0), targets)["rmse"]
-    result.metrics["baseline_mae"] = errors(np.ma.median(known, axis=0).filled(0), targets)["mae"]
+    result.metrics["baseline_rmse"] = regression_metrics(known.mean(axis=0).filled(0), targets)["rmse"]
+    result.metrics["baseline_mae"] = regression_metrics(np.ma.median(known, axis=0).filled(0), targets)["mae"]
     if len(names) > 1:
         for column, name in enumerate(names):
             if not np.isnan(targets[:, column]).all():
-                for metric, value in errors(outputs[:, [column]], targets[:, [column]]).items():
+                for metric, value in regression_metrics(outputs[:, [column]], targets[:, [column]]).items():
                     result.metrics[f"{metric}/{name}"] = value
     return result
 

@@ -74,7 +74,7 @@ class Generator:
             return
         if len(self._readers) >= self._max_streams:
             raise overloaded()
-        continuation = self._writer.continuation(request)
+        detokeniser = self._writer.detokeniser(request)
         unsent_warnings = self._model.pipeline.prompt_warnings(request.prompt)
         reader = self._readers[stream] = _Reader()
         self._wake()
@@ -85,13 +85,13 @@ class Generator:
             while not finished:
                 tokens, details = await self._take(reader)
                 started = started or monotonic()
-                text, count_before_stop = continuation.add(tokens, reader.finished)
+                text, count_before_stop = detokeniser.add(tokens, reader.finished)
                 reply = GenerateResponse(model=self._ref.name, version=self._ref.version, text=text)
                 if details:
                     self._describe(reply, tokens[:count_before_stop], details)
-                finished = continuation.stopped or reader.finished
+                finished = detokeniser.stopped or reader.finished
                 if finished:
-                    reply.finish_reason = reply.STOP if continuation.stopped or stream.ended else reply.LENGTH
+                    reply.finish_reason = reply.STOP if detokeniser.stopped or stream.ended else reply.LENGTH
                     self._observer.answered([arrived], started, monotonic())
                     self._readers.pop(stream, None)
                 if finished or text or details:

@@ -8,7 +8,7 @@ from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.kinds.base.pieces import Piece
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.predictor import Predictor, load_model
-from netkiln_workers.training.progress import Pace
+from netkiln_workers.training.progress import ProgressMeter
 
 
 def evaluate(attempt: Attempt, job: Job) -> None:
@@ -26,7 +26,7 @@ def evaluate(attempt: Attempt, job: Job) -> None:
 
 def with_progress(attempt: Attempt, pieces: Iterable[Piece], row_count: int) -> Iterator[Piece]:
     """Gives the same pieces, and reports now and then how many rows are done."""
-    pace = Pace(row_count)
+    pace = ProgressMeter(row_count)
     done = 0
     for piece in pieces:
         yield piece

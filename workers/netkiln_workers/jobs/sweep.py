@@ -15,7 +15,7 @@ from netkiln.errors import FailedPrecondition, NetkilnError
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import CreateJobRequest, Job, JobResult, Sweep, Trial
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.planning.sweeps import Candidate, candidates_of, likeness
+from netkiln_core.planning.sweeps import Candidate, candidates_of, stacking_key
 from netkiln_core.scoring.ranking import validation_loss
 from netkiln_core.store import workers
 from netkiln_core.store.history import job_folder
@@ -112,7 +112,7 @@ def _groups(attempt: Attempt, candidates: Sequence[Candidate], numbers: Sequence
     stackable: dict[str | int, list[int]] = {}
     for number in numbers:
         spec = candidates[number - 1].spec
-        key = likeness(spec) if _can_share_a_stack(spec) else number
+        key = stacking_key(spec) if _can_share_a_stack(spec) else number
         stackable.setdefault(key, []).append(number)
 
     def count_slots() -> int:

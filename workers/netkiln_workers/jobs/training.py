@@ -19,13 +19,13 @@ from netkiln_workers.recipes.images.mistakes import mistakes_file
 from netkiln_workers.recipes.language import recipe as language
 from netkiln_workers.recipes.sequences import recipe as sequences
 from netkiln_workers.training.devices import Device, choose_device, join_ranks
-from netkiln_workers.training.ensembles import joined, new_members, together, train_members
+from netkiln_workers.training.ensembles import averaged, new_members, train_members, training_groups
 from netkiln_workers.training.export import export
 from netkiln_workers.training.problem import Problem, TrainingContext
 from netkiln_workers.training.step import Member
-from netkiln_workers.training.tuning import tuned
-from netkiln_workers.training.validation import held_out
-from netkiln_workers.training.warm_start import Earlier, weights_file
+from netkiln_workers.training.tuning import autotune
+from netkiln_workers.training.validation import validation_outputs
+from netkiln_workers.training.warm_start import WarmStart, weights_file
 
 PROBLEMS = {
     "language": language.prepare,
@@ -62,7 +62,7 @@ def train(attempt: Attempt, job: Job) -> None:
 
 def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingSpec], share: float = 1) -> SetUp:
     """Several `specs` are a sweep's, which differ only in what a stack allows. They train for `share` of the epochs."""
-    earlier = Earlier.read(attempt, work.spec.start_from) if work.spec.start_from else None
+    earlier = WarmStart.read(attempt, work.spec.start_from) if work.spec.start_from else None
     before = earlier and earlier.manifest
     data = attempt.data(work)
     # All of a sweep's trials share one split.
@@ -83,19 +83,19 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
         for one in specs
     ]
     members, manifest = [member for trial in trials for member in new_members(problem, trial)], problem.manifest
-    manifest.parameters = sum(weights.numel() for weights in joined(members).parameters()) // len(specs)
+    manifest.parameters = sum(weights.numel() for weights in averaged(members).parameters()) // len(specs)
     if earlier:
         attempt.report(earlier.load_into([one.module for one in members], problem.task.head, problem))
     choices = {"step": "graph" if device.is_gpu and attempt.ranks == 1 and asked.step != "plain" else "plain"}
     if resolved and resolved.device == device.torch.type:
         choices |= resolved.model_dump(include={"layout", "precision", "threads"})
     else:
-        choices |= tuned(problem, together(members, problem.spec)[0], asked, device, attempt)
+        choices |= autotune(problem, training_groups(members, problem.spec)[0], asked, device, attempt)
     problem.spec = problem.spec.but(**choices)
     members = [one._replace(spec=one.spec.but(**choices)) for one in members]
     if not attempt.rank:
         attempt.with_retries(lambda: attempt.lease.report(_summary(problem, members), problem.spec.to_message()))
-    join_ranks(attempt.rank, attempt.ranks, attempt.meeting, device)
+    join_ranks(attempt.rank, attempt.ranks, attempt.rendezvous_path, device)
     return SetUp(problem, members, device)
 
 
@@ -115,8 +115,8 @@ def _summary(problem: Problem, members: Sequence[Member]) -> str:
 def validate(problem: Problem, validated: Sequence[Member], attempt: Attempt) -> JobResult:
     """It also calibrates the task's head to these networks."""
     task, result = problem.task, JobResult()
-    if found := held_out(validated, task, attempt.beat):
-        result = task.result(*(held_out(validated, task, attempt.beat) if task.calibrate(*found) else found))
+    if found := validation_outputs(validated, task, attempt.beat):
+        result = task.result(*(validation_outputs(validated, task, attempt.beat) if task.calibrate(*found) else found))
     result.rows = sum(one.batches.validation_size for one in validated)
     return result
 
@@ -125,7 +125,7 @@ def version_files(
     problem: Problem, members: Sequence[Member], validated: Sequence[Member], result: JobResult
 ) -> dict[str, bytes]:
     """It also completes the manifest."""
-    head, manifest, network = problem.task.head, problem.manifest, joined(members)
+    head, manifest, network = problem.task.head, problem.manifest, averaged(members)
     manifest.task = problem.spec.task or ""
     manifest.spec.CopyFrom(members[0].spec.to_message())
     manifest.metrics.update(result.metrics)

@@ -179,7 +179,7 @@ class RowEmbedding(nn.Module):
             start = end
         self.one_hot = _OneHot(one_hot_counts) if one_hot_counts else None
 
-    def anew(self) -> "RowEmbedding":
+    def reinitialised(self) -> "RowEmbedding":
         """A copy with the same statistics of the data, and new random weights of the same scale."""
         copy = deepcopy(self)
         for weights in copy.parameters():

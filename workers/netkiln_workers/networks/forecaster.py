@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from netkiln.specs import Rnn
 from netkiln_workers.networks.parts import output_layers
-from netkiln_workers.networks.rnn import Stack
+from netkiln_workers.networks.rnn import RecurrentLayers
 
 
 class Forecaster(nn.Module):
@@ -34,7 +34,7 @@ class Forecaster(nn.Module):
         self.horizon = horizon
         self.levels = nn.Buffer(levels)
         # Besides the columns, each step has a flag for each value that is known, and each target's level.
-        self.stack = Stack(spec, columns + values + targets)
+        self.stack = RecurrentLayers(spec, columns + values + targets)
         self.scores = output_layers(self.stack.width, horizon * targets, spec.dropout or 0)
         # `linear` is the autoregression. Most of a forecast is linear in the past, which an RNN is slow to learn.
         self.linear = nn.Linear(window, horizon)

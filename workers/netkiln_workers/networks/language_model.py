@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from netkiln.specs import Rnn
-from netkiln_workers.networks.rnn import Stack
+from netkiln_workers.networks.rnn import RecurrentLayers
 
 
 class LanguageModel(nn.Module):
@@ -12,7 +12,7 @@ class LanguageModel(nn.Module):
         super().__init__()
         assert spec.embedding
         self.embedding = nn.Embedding(tokens, spec.embedding, padding_idx=0)
-        self.stack = Stack(spec, spec.embedding)
+        self.stack = RecurrentLayers(spec, spec.embedding)
         width = self.stack.width
         self.scores = nn.Sequential(nn.LayerNorm(width), nn.Dropout(spec.dropout or 0), nn.Linear(width, tokens))
 

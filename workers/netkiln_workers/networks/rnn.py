@@ -15,7 +15,7 @@ def state_shape(spec: Rnn) -> tuple[int, int, int]:
     return spec.layers * vectors_per_layer, 1, spec.hidden
 
 
-class Stack(nn.Module):
+class RecurrentLayers(nn.Module):
     """Recurrent layers, one on top of another, with `width` output features.
 
     Each layer and direction is a module of its own. That lets a backward layer start at each row's own last step, so

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from netkiln.specs import Rnn
 from netkiln_workers.networks.parts import output_layers
-from netkiln_workers.networks.rnn import Stack
+from netkiln_workers.networks.rnn import RecurrentLayers
 
 
 class TextReader(nn.Module):
@@ -18,7 +18,7 @@ class TextReader(nn.Module):
         dropout = spec.dropout or 0
         self.embedding = nn.Embedding(tokens, spec.embedding, padding_idx=0)
         self.embedding.weight.data *= 0.1  # A rare token's vector barely moves in training, so it should start near 0.
-        self.stack = Stack(spec, spec.embedding)
+        self.stack = RecurrentLayers(spec, spec.embedding)
         self.drop_tokens = nn.Dropout1d(dropout / 2)
         self.drop_features = nn.Dropout(dropout / 2)
         self.scores = output_layers(2 * self.stack.width, outputs, dropout)

@@ -1,7 +1,7 @@
 """Networks for sequences of words, sound or pictures: an encoder, and then a decoder that writes text or a classifier.
 
-The encoder begins with a front end for its medium: `Words`, `Sound` or `Pictures`. Each of those returns features of
-[rows, steps, width], and each row's number of steps before its padding.
+The encoder begins with a front end for its medium: `TokenFrontEnd`, `AudioFrontEnd` or `ImageFrontEnd`. Each of
+those returns features of [rows, steps, width], and each row's number of steps before its padding.
 """
 
 import math
@@ -15,7 +15,7 @@ from netkiln_core.runtime.stepping import PADDING_BIAS
 from netkiln_core.sizing.layouts import Shape, sized_layers
 from netkiln_workers.networks.cnn import feature_layers
 from netkiln_workers.networks.parts import Dropout, LastHidden, Readout, output_layers
-from netkiln_workers.networks.rnn import Stack, state_shape
+from netkiln_workers.networks.rnn import RecurrentLayers, state_shape
 
 
 def _lengths(is_present: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def _length_mask(lengths: Tensor, steps: int) -> Tensor:
     return (torch.arange(steps, device=lengths.device) < lengths[:, None])[..., None]
 
 
-class Words(nn.Module):
+class TokenFrontEnd(nn.Module):
     """The front end for [rows, steps] tokens, padded with 0."""
 
     def __init__(self, tokens: int, width: int) -> None:
@@ -41,7 +41,7 @@ class Words(nn.Module):
         return self.embedding(tokens), _lengths(tokens > 0)
 
 
-class Sound(nn.Module):
+class AudioFrontEnd(nn.Module):
     """The front end for spectrograms of [rows, frames, bands]. Their values are above 0, and padding is 0.
 
     It has three convolutions, each of which halves the number of frames.
@@ -78,7 +78,7 @@ def _augment_spectrograms(frames: Tensor) -> Tensor:
     return augmented
 
 
-class Pictures(nn.Module):
+class ImageFrontEnd(nn.Module):
     """The front end for [rows, frames, channels, height, width]. Pixels run from 1 to 256, and padding is 0.
 
     A CNN reads each frame. A video's steps are its frames, and an image's are the columns of its last feature map.
@@ -112,13 +112,13 @@ class Encoder(nn.Module):
     The memory's last channel is an additive attention mask: 0 for a real step and `PADDING_BIAS` for padding.
     """
 
-    def __init__(self, front: Words | Sound | Pictures, spec: Rnn) -> None:
+    def __init__(self, front: TokenFrontEnd | AudioFrontEnd | ImageFrontEnd, spec: Rnn) -> None:
         super().__init__()
         assert spec.hidden
         self.front = front
         self.dropout = Dropout(spec.dropout or 0)
         self.hidden: nn.Module = LastHidden()
-        self.stack = Stack(spec.but(hidden=spec.hidden // 2, layers=1, bidirectional=True), front.width)
+        self.stack = RecurrentLayers(spec.but(hidden=spec.hidden // 2, layers=1, bidirectional=True), front.width)
         self.shortcut = nn.Linear(front.width, spec.hidden)
         self.norm = nn.LayerNorm(spec.hidden)
 
@@ -150,7 +150,7 @@ class Decoder(nn.Module):
         self.state_shape = state_shape(spec)
         self.attention_scale = 3 / math.sqrt(hidden)
         self.embedding = nn.Embedding(tokens, spec.embedding)
-        self.stacks = nn.ModuleList(Stack(one_layer, width) for width in input_widths)
+        self.stacks = nn.ModuleList(RecurrentLayers(one_layer, width) for width in input_widths)
         self.queries = nn.ModuleList(nn.Linear(hidden, hidden) for _ in self.stacks)
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in self.stacks)
         self.dropout = Dropout(spec.dropout or 0)
@@ -166,7 +166,7 @@ class Decoder(nn.Module):
         vectors_per_layer = self.state_shape[0] // len(self.stacks)
         next_states = []
         for number, (stack, query, norm) in enumerate(zip(self.stacks, self.queries, self.norms, strict=True)):
-            assert isinstance(stack, Stack)
+            assert isinstance(stack, RecurrentLayers)
             layer_state = state[number * vectors_per_layer : (number + 1) * vectors_per_layer]
             outputs, next_state = stack.resume(self.dropout(steps), layer_state)
             next_states.append(next_state)
@@ -181,16 +181,16 @@ class Decoder(nn.Module):
         return logits, torch.cat(next_states)
 
 
-class Given(NamedTuple):
+class TeacherForcedInputs(NamedTuple):
     """The inputs for teacher forcing: what the encoder reads, and the true tokens before each step."""
 
     source: Tensor
     tokens: Tensor
 
-    def chunk(self, count: int, axis: int) -> list["Given"]:
+    def chunk(self, count: int, axis: int) -> list["TeacherForcedInputs"]:
         """Splits the rows as `Tensor.chunk` does, for data-parallel training."""
         parts = zip(self.source.chunk(count, axis), self.tokens.chunk(count, axis), strict=True)
-        return [Given(source, tokens) for source, tokens in parts]
+        return [TeacherForcedInputs(source, tokens) for source, tokens in parts]
 
 
 class Transducer(nn.Module):
@@ -201,7 +201,7 @@ class Transducer(nn.Module):
         self.encoder = encoder
         self.decoder = decoder
 
-    def forward(self, given: Given) -> Tensor:
+    def forward(self, given: TeacherForcedInputs) -> Tensor:
         """Returns logits of [rows, steps, vocabulary]."""
         vectors, _, hidden = self.decoder.state_shape
         state = torch.zeros(vectors, len(given.tokens), hidden, device=given.tokens.device)

@@ -21,7 +21,7 @@ def with_learnt_readings(context: TrainingContext, table: Table, spec: TrainingS
     return learn_readings(table, parsed, context.earlier.readings if context.earlier else ())
 
 
-def enter_table(context: TrainingContext, table: Table, manifest: Manifest) -> None:
+def record_table(context: TrainingContext, table: Table, manifest: Manifest) -> None:
     """Once all its columns have been read: records how, and warns of what that came across."""
     manifest.columns.extend(table.names)
     manifest.headerless = not table.has_header

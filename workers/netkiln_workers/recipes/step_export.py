@@ -9,7 +9,7 @@ from netkiln.protocol.tensors import Array
 from netkiln_workers.training.export import Signature
 
 
-class Served(nn.Module):
+class StepModel(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model

@@ -17,7 +17,7 @@ from netkiln_core.sizing.costs import Cost, cost, total
 from netkiln_workers.networks import build_network
 from netkiln_workers.networks.columns import RowEmbedding
 from netkiln_workers.recipes import targets as target_columns
-from netkiln_workers.recipes.source_table import enter_table, training_table
+from netkiln_workers.recipes.source_table import record_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -47,7 +47,9 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     check_memory(spec, size, 0, device)
 
     def build() -> nn.Module:
-        return nn.Sequential(OrderedDict(columns=stem.anew(), network=build_network(network, (stem.width,), outputs)))
+        return nn.Sequential(
+            OrderedDict(columns=stem.reinitialised(), network=build_network(network, (stem.width,), outputs))
+        )
 
     groups = target_columns.strata(targets)
     split = split_rows(groups, spec.validation_fraction or 0, spec.seed)
@@ -75,7 +77,7 @@ def _columns(context: TrainingContext, table: Table, spec: TrainingSpec) -> list
 def encoded(context: TrainingContext, table: Table, columns: list[InputColumn]) -> tuple[Array, Manifest]:
     rows, errors = RowEncoder(columns, warns=bool(context.earlier)).encode(table)
     refuse_bad_rows(table.name, errors, "A column's role is guessed from most of its cells, unless roles sets it.")
-    enter_table(context, table, manifest := Manifest(table=columns))
+    record_table(context, table, manifest := Manifest(table=columns))
     places = {name: place for place, name in enumerate(table.names)}
     for column in sorted(columns, key=lambda column: places[column.name]):
         manifest.inputs.add(name=column.name, datatype="FP64" if column.role == "number" else "BYTES", shape=[-1])

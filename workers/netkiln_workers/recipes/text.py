@@ -9,11 +9,11 @@ from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost
-from netkiln_workers.networks.counts import WithCounts
+from netkiln_workers.networks.naive_bayes import WithNaiveBayes
 from netkiln_workers.networks.text_reader import TextReader
 from netkiln_workers.recipes import targets as target_columns
-from netkiln_workers.recipes.source_table import enter_table, training_table
-from netkiln_workers.training.batches import Batch, RowBatches, resident, split_rows
+from netkiln_workers.recipes.source_table import record_table, training_table
+from netkiln_workers.training.batches import Batch, RowBatches, fetch_from_device, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, some_rows
@@ -45,7 +45,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     assert isinstance(network, Rnn)
     check_memory(spec, size, tokens.nbytes, device)
 
-    enter_table(context, table, manifest := Manifest(vocabulary=vocabulary.vocabulary))
+    record_table(context, table, manifest := Manifest(vocabulary=vocabulary.vocabulary))
     manifest.inputs.add(name=column, datatype="BYTES", shape=[-1])
     task = target_columns.task_for(targets, split[0], spec, manifest)
 
@@ -53,11 +53,11 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
         reader = TextReader(network, len(vocabulary), outputs)
         if not manifest.classes:
             return reader
-        return WithCounts(
+        return WithNaiveBayes(
             reader, torch.from_numpy(tokens[split[0]]), torch.from_numpy(codes[split[0]]), len(vocabulary), outputs
         )
 
-    whole = resident(tokens, target_columns.as_array(targets), device.torch)
+    whole = fetch_from_device(tokens, target_columns.as_array(targets), device.torch)
 
     def trimmed(rows: Tensor, steps: int) -> Batch:
         inputs, wanted = whole(rows)
@@ -76,7 +76,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
             lambda rows, steps: {"tokens": np.pad(some_rows(tokens, rows), [(0, 0), (0, steps)])[:, :steps].copy()},
         ),
         target_columns.summary(targets, spec, f"the text in {column!r}", split, table.name),
-        finish=lambda module: _weigh_counts(module, batches) if isinstance(module, WithCounts) else None,
+        finish=lambda module: _weigh_counts(module, batches) if isinstance(module, WithNaiveBayes) else None,
     )
 
 
@@ -92,13 +92,15 @@ def _resolved(spec: TrainingSpec, lengths: Array, vocabulary: int, device: Devic
 
 
 @torch.no_grad()
-def _weigh_counts(module: WithCounts, batches: RowBatches) -> None:
+def _weigh_counts(module: WithNaiveBayes, batches: RowBatches) -> None:
     """Takes the weight that does best on validation, at the best sharpness. Too few rows to tell give it 1."""
     module.trust.fill_(1)
     if batches.validation_size < 1000:
         return
     module.eval()
-    parts = [(module.network(tokens), module.counted(tokens), labels) for tokens, labels in batches.validation()]
+    parts = [
+        (module.network(tokens), module.naive_bayes_logits(tokens), labels) for tokens, labels in batches.validation()
+    ]
     scores, counted, labels = map(torch.cat, zip(*parts, strict=True))
     doubt = 1 / (len(labels) + 2)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from netkiln.protocol.tensors import Array
-from netkiln_core.scoring.metrics import errors
+from netkiln_core.scoring.metrics import regression_metrics
 from netkiln_workers.tasks import Task
 
 
@@ -28,4 +28,4 @@ class Forecast(Task):
         return outputs, targets[:, 1:]
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        return errors(outputs, targets)
+        return regression_metrics(outputs, targets)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
-from netkiln_core.scoring.metrics import errors, number_result
+from netkiln_core.scoring.metrics import number_result, regression_metrics
 from netkiln_workers.tasks import Task
 
 
@@ -52,7 +52,7 @@ class Regress(Task):
         return (squared_errors * is_known).mean(1)
 
     def score(self, outputs: Array, targets: Array) -> dict[str, float]:
-        return errors(outputs, targets)
+        return regression_metrics(outputs, targets)
 
     def result(self, outputs: Array, targets: Array) -> JobResult:
         return number_result(outputs, targets, self._names)

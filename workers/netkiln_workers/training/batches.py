@@ -182,7 +182,7 @@ class RowBatches:
         )
 
 
-def resident(inputs: Array, targets: Array, device: torch.device) -> Callable[[Tensor], Batch]:
+def fetch_from_device(inputs: Array, targets: Array, device: torch.device) -> Callable[[Tensor], Batch]:
     """Puts all rows on the device, and returns the function that fetches some of them by number."""
     all_inputs = torch.from_numpy(inputs).to(device)
     all_targets = torch.from_numpy(targets).to(device)

@@ -51,13 +51,13 @@ def warm_up() -> None:
     torch.backends.cudnn.benchmark = True
 
 
-def join_ranks(rank: int, ranks: int, meeting: str, device: Device) -> None:
-    """Joins the process group of a data-parallel job. `meeting` is the path of its rendezvous file."""
+def join_ranks(rank: int, ranks: int, rendezvous_path: str, device: Device) -> None:
+    """Joins the process group of a data-parallel job. Its processes meet through the file at `rendezvous_path`."""
     if ranks > 1:
         # All the processes are on this machine, so they talk over the loopback interface.
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         backend = "nccl" if device.is_gpu else "gloo"
-        torch.distributed.init_process_group(backend, f"file://{meeting}", rank=rank, world_size=ranks)
+        torch.distributed.init_process_group(backend, f"file://{rendezvous_path}", rank=rank, world_size=ranks)
 
 
 def free_bytes(device: Device) -> int:

@@ -32,7 +32,7 @@ class Averaged(nn.ModuleList):
         return torch.stack([member(inputs) for member in self]).mean(0)
 
 
-def joined(members: Sequence[Member]) -> nn.Module:
+def averaged(members: Sequence[Member]) -> nn.Module:
     """The members' networks as one module."""
     if len(members) == 1:
         return members[0].module
@@ -57,7 +57,7 @@ def new_members(problem: Problem, spec: TrainingSpec) -> list[Member]:
     return members
 
 
-def together(members: Sequence[Member], spec: TrainingSpec) -> list[Sequence[Member]]:
+def training_groups(members: Sequence[Member], spec: TrainingSpec) -> list[Sequence[Member]]:
     """Groups the members that train at the same time: all in one stack, or else each alone."""
     is_boosting = spec.ensemble is not None and spec.ensemble.method == "boosting"
     if can_stack(spec) and not is_boosting:
@@ -72,20 +72,22 @@ def train_members(members: Sequence[Member], problem: Problem, attempt: Attempt,
     """
     spec = problem.spec
     method = spec.ensemble.method if spec.ensemble else None
-    groups = together(members, spec)
+    groups = training_groups(members, spec)
     for number, group in enumerate(groups):
         if method == "boosting" and number > 0:
             batches = group[0].batches
             assert isinstance(batches, RowBatches)
             torch.manual_seed(spec.seed + number)  # Finding the errors draws random augmentations.
-            batches.sampling_weights = _boosting_weights(joined(members[:number]), batches, problem.task, attempt.beat)
+            batches.sampling_weights = _boosting_weights(
+                averaged(members[:number]), batches, problem.task, attempt.beat
+            )
         torch.manual_seed(spec.seed + number)
         fit(Trainer(group, problem.task, device), attempt, run=number, runs=len(groups))
         for member in group:
             problem.finish(member.module)
     if method == "folds":
         return list(members)
-    return [members[0]._replace(module=joined(members))]
+    return [members[0]._replace(module=averaged(members))]
 
 
 def _boosting_weights(trained: nn.Module, batches: RowBatches, task: Task, beat: Callable[[], None]) -> Array:

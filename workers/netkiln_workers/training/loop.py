@@ -9,9 +9,9 @@ from netkiln_core.scoring.ranking import validation_loss
 from netkiln_workers.attempt import Attempt, Stopping
 from netkiln_workers.training.checkpoints import Checkpoints
 from netkiln_workers.training.graphs import capture
-from netkiln_workers.training.progress import Pace
+from netkiln_workers.training.progress import ProgressMeter
 from netkiln_workers.training.step import BestEpoch, Trainer
-from netkiln_workers.training.validation import held_out
+from netkiln_workers.training.validation import validation_outputs
 
 # A run of more epochs than this validates only after every few of them.
 MAX_VALIDATIONS = 200
@@ -29,7 +29,7 @@ def fit(trainer: Trainer, attempt: Attempt, run: int = 0, runs: int = 1, *, vali
     checkpoints = Checkpoints(attempt, run)
     first_step = _resume(trainer, checkpoints, attempt)
     earlier_runs_steps = run * trainer.steps
-    pace = Pace(runs * trainer.steps * batches.size, (earlier_runs_steps + first_step) * batches.size)
+    pace = ProgressMeter(runs * trainer.steps * batches.size, (earlier_runs_steps + first_step) * batches.size)
     epochs_per_validation = math.ceil(trainer.epochs / MAX_VALIDATIONS)
     is_leader = attempt.rank == 0  # In data-parallel training, only one process saves, validates and reports.
 
@@ -110,7 +110,7 @@ def _epoch_loss(trainer: Trainer, steps_done: int, *, of_best_member: bool) -> f
 
 def _validation_metrics(trainer: Trainer, attempt: Attempt) -> dict[str, float]:
     """Empty if there are no validation rows."""
-    outputs_and_targets = held_out(trainer.members, trainer.task, attempt.beat)
+    outputs_and_targets = validation_outputs(trainer.members, trainer.task, attempt.beat)
     return trainer.task.score(*outputs_and_targets) if outputs_and_targets else {}
 
 

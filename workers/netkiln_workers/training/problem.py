@@ -13,7 +13,7 @@ from netkiln_core.kinds.base.job_data import JobData
 from netkiln_core.system.machine import free_memory_bytes
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.tasks import Task
-from netkiln_workers.training.batches import Batch, Batches, resident
+from netkiln_workers.training.batches import Batch, Batches, fetch_from_device
 from netkiln_workers.training.devices import Device, free_bytes
 from netkiln_workers.training.export import Signature
 from netkiln_workers.training.streaming import RowFile, Rows, Streamed
@@ -52,6 +52,8 @@ def placed(inputs: Rows, targets: Array, context: TrainingContext) -> Callable[[
     """Gives the function that fetches rows: from the device if they fit there, and otherwise from where they are."""
     room = min(free_bytes(context.device), free_memory_bytes()) // 2
     if inputs.nbytes <= (context.attempt.store.settings.data_memory_bytes or room):
-        return resident(inputs.whole() if isinstance(inputs, RowFile) else inputs, targets, context.device.torch)
+        return fetch_from_device(
+            inputs.whole() if isinstance(inputs, RowFile) else inputs, targets, context.device.torch
+        )
     context.attempt.report(f"The rows take {inputs.nbytes / 1e6:,.0f} MB, so they are streamed to the device.")
     return Streamed(inputs, targets, context.device.torch)

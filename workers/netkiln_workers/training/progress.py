@@ -8,7 +8,7 @@ _MIN_REPORT_INTERVAL_S = 0.5
 _MAX_REPORT_INTERVAL_S = 10
 
 
-class Pace:
+class ProgressMeter:
     def __init__(self, samples: int, already_done: int = 0) -> None:
         """The work is `samples` in all. Those `already_done` by an earlier attempt do not count towards the speed."""
         self._total = samples

@@ -48,7 +48,9 @@ Options = dict[str, list[Any]]
 """The values to try for each of those keys. The first is the default."""
 
 
-def tuned(problem: Problem, members: Sequence[Member], asked: TrainingSpec, device: Device, attempt: Attempt) -> Choice:
+def autotune(
+    problem: Problem, members: Sequence[Member], asked: TrainingSpec, device: Device, attempt: Attempt
+) -> Choice:
     """The fastest settings for `members`, which train together. What the user's spec `asked` for is kept."""
     spec = problem.spec
     options = _options(spec, asked, device)

@@ -32,7 +32,7 @@ def predict(runs: Iterable[tuple[nn.Module, Iterable[Batch]]], task: Task, beat:
     return [torch.cat(all_outputs).cpu().numpy(), torch.cat(all_targets).cpu().numpy()]
 
 
-def held_out(members: Sequence[Member], task: Task, beat: Callable[[], None]) -> list[Array]:
+def validation_outputs(members: Sequence[Member], task: Task, beat: Callable[[], None]) -> list[Array]:
     """`predict`, with each member on its own validation rows."""
     runs = [(member.module, member.batches.validation()) for member in members if member.batches.validation_size]
     return predict(runs, task, beat)

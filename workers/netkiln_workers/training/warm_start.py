@@ -24,7 +24,7 @@ def weights_file(members: Sequence[nn.Module], head: nn.Module) -> bytes:
     return safetensors.torch.save(tensors)
 
 
-class Earlier(NamedTuple):
+class WarmStart(NamedTuple):
     """The version that a job's `start_from` names."""
 
     name: str
@@ -32,7 +32,7 @@ class Earlier(NamedTuple):
     weights: dict[str, Tensor]
 
     @classmethod
-    def read(cls, attempt: Attempt, name: str) -> "Earlier":
+    def read(cls, attempt: Attempt, name: str) -> "WarmStart":
         models = attempt.store.models
         ref = ModelRef.parse(name)
         content = attempt.with_retries(lambda: models.read(ref, WEIGHTS_FILE))

@@ -18,7 +18,7 @@ from netkiln_core.kinds.forecast import series
 from netkiln_core.kinds.forecast.files import RECENT_FILE
 from netkiln_core.kinds.forecast.series import Series
 from netkiln_core.kinds.forecast.time_texts import time_texts
-from netkiln_core.scoring.metrics import errors
+from netkiln_core.scoring.metrics import regression_metrics
 
 _PIECE_ROWS = 256
 
@@ -54,8 +54,8 @@ def backtest(version: Version, data: JobData) -> EvaluationSet:
         targets = laid_out.grid[:, : len(spec.target)]
         truths = targets[origins[:, None] + np.arange(spec.horizon)]
         last_values = _carried_forward(targets)[origins - 1, None]
-        metrics = errors(predicted.first_output(), truths)
-        metrics["last_value_rmse"] = errors(last_values, truths)["rmse"]
+        metrics = regression_metrics(predicted.first_output(), truths)
+        metrics["last_value_rmse"] = regression_metrics(last_values, truths)["rmse"]
         return JobResult(rows=len(origins), metrics=metrics)
 
     return EvaluationSet(len(origins), in_pieces(range(len(origins)), _PIECE_ROWS, encode), score)

@@ -14,7 +14,7 @@ from netkiln_core.kinds.forecast.files import RECENT_FILE
 from netkiln_core.sizing.costs import recurrent_cost
 from netkiln_workers.networks.forecaster import Forecaster
 from netkiln_workers.recipes.forecast.table import find_series, table_with_readings
-from netkiln_workers.recipes.source_table import enter_table
+from netkiln_workers.recipes.source_table import record_table
 from netkiln_workers.tasks.forecast import Forecast
 from netkiln_workers.training.batches import Batch, RowBatches
 from netkiln_workers.training.defaults import with_schedule
@@ -27,7 +27,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     device, before = context.device, context.earlier
     table = table_with_readings(context, spec)
     spec, manifest, found = find_series(table, spec)
-    enter_table(context, table, manifest)
+    record_table(context, table, manifest)
     if before:
         manifest.series.periods[:] = before.series.periods
     targets, values = len(spec.target), found[0].values.shape[1]

@@ -18,7 +18,7 @@ from netkiln_workers.networks import build_network
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.images.image_sets import ImageSet, load_image_set, measured
 from netkiln_workers.recipes.images.transforms import Standardise, warp
-from netkiln_workers.recipes.source_table import enter_table, training_table
+from netkiln_workers.recipes.source_table import record_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -72,7 +72,7 @@ def _from_table(context: TrainingContext, spec: TrainingSpec, manifest: Manifest
     assert isinstance(labels, Labels)
     pixels, errors = number_rows(table, spec.inputs)
     refuse_bad_rows(table.name, errors)
-    enter_table(context, table, manifest)
+    record_table(context, table, manifest)
     shape = image_arrays.flat_shape(len(spec.inputs), spec.image_shape or "", table.name)
     images = np.ascontiguousarray(image_arrays.as_nchw(pixels[known], shape, table.name), np.float32)
     return measured(images, labels, *image_arrays.value_range(images, table.name)), table.name

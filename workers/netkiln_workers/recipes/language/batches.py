@@ -14,7 +14,7 @@ from netkiln_workers.training.batches import Batch
 VALIDATION_PASSAGE_TOKENS = 1000
 
 
-class Lanes:
+class TextLanes:
     """Each row of a batch reads on through its own stretch of the text, so that its state can carry over."""
 
     def __init__(self, training: Array, validation: Array, spec: TrainingSpec, device: torch.device) -> None:
@@ -46,7 +46,7 @@ class Lanes:
         return zip(inputs.split(8, dim=1), targets.split(8, dim=1), strict=True)
 
 
-class Carrying(nn.Module):
+class StatefulTraining(nn.Module):
     """In training, each step starts from the last one's state. The gradient stops there."""
 
     from_data = True

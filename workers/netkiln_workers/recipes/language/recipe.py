@@ -8,8 +8,8 @@ from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
 from netkiln_workers.networks.language_model import LanguageModel
 from netkiln_workers.networks.rnn import state_shape
-from netkiln_workers.recipes.language.batches import VALIDATION_PASSAGE_TOKENS, Carrying, Lanes
-from netkiln_workers.recipes.step_export import Served, step_signature
+from netkiln_workers.recipes.language.batches import VALIDATION_PASSAGE_TOKENS, StatefulTraining, TextLanes
+from netkiln_workers.recipes.step_export import StepModel, step_signature
 from netkiln_workers.tasks.generate import Generate
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
@@ -49,14 +49,14 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 
     return Problem(
         spec,
-        lambda: Carrying(LanguageModel(network, len(tokens)), lanes // attempt.ranks),
+        lambda: StatefulTraining(LanguageModel(network, len(tokens)), lanes // attempt.ranks),
         Generate(tokens.spellings),
-        Lanes(training, validation, spec, device.torch),
+        TextLanes(training, validation, spec, device.torch),
         manifest,
         step_signature(training, shape),
         f"{len(seen):,} training and {len(held_out):,} validation characters from {source.name}, "
         f"in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
-        served=lambda trained: Served(trained.get_submodule("model")),
+        served=lambda trained: StepModel(trained.get_submodule("model")),
     )
 
 

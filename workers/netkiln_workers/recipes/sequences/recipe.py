@@ -24,8 +24,8 @@ from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.recipes import targets as target_columns
 from netkiln_workers.recipes.sequences.media_files import decoded
-from netkiln_workers.recipes.source_table import enter_table, with_learnt_readings
-from netkiln_workers.recipes.step_export import Served, step_signature
+from netkiln_workers.recipes.source_table import record_table, with_learnt_readings
+from netkiln_workers.recipes.step_export import StepModel, step_signature
 from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce
 from netkiln_workers.training.batches import Batch, RowBatches, split_rows
@@ -77,7 +77,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
         source, targets = held[0].padded(rows, steps), held[1].padded(rows, words)
         if not writes:
             return source, targets[:, 0]
-        return parts.Given(source, nn.functional.pad(targets[:, :-1], (1, 0), value=outputs - 1)), targets
+        return parts.TeacherForcedInputs(source, nn.functional.pad(targets[:, :-1], (1, 0), value=outputs - 1)), targets
 
     what = f"{listing(spec.target) or 'labels'} from {manifest.medium or 'the text'}"
     return Problem(
@@ -115,7 +115,7 @@ def _read(context: TrainingContext, spec: TrainingSpec) -> tuple[Table, list[Arr
         manifest.vocabulary.CopyFrom(tokens.vocabulary)
     if spec.target:
         table = with_learnt_readings(context, table, spec, {})
-        enter_table(context, table, manifest)
+        record_table(context, table, manifest)
     return table, sources, manifest, spec
 
 
@@ -168,10 +168,10 @@ def _cnn(manifest: Manifest, on_gpu: bool) -> Cnn:
 def _front(network: Rnn, manifest: Manifest, on_gpu: bool) -> Any:
     width = network.embedding or 0
     if not manifest.medium:
-        return parts.Words(len(Tokens(manifest.vocabulary)), width)
+        return parts.TokenFrontEnd(len(Tokens(manifest.vocabulary)), width)
     if manifest.medium == "audio":
-        return parts.Sound(*step_shape(manifest), width)  # type: ignore[call-arg]
-    return parts.Pictures(_cnn(manifest, on_gpu), step_shape(manifest), width, manifest.medium == "video")
+        return parts.AudioFrontEnd(*step_shape(manifest), width)  # type: ignore[call-arg]
+    return parts.ImageFrontEnd(_cnn(manifest, on_gpu), step_shape(manifest), width, manifest.medium == "video")
 
 
 def _resolved(
@@ -227,4 +227,4 @@ def _decoder_file(trained: nn.Module, tokens: Array, manifest: Manifest) -> dict
         return {**step_example(rows, min(steps, 9)), "memory": memory}
 
     signature = Signature({**axes, "memory": {0: "rows", 1: "places"}}, example)
-    return {DECODER_FILE: export(Served(trained.get_submodule("decoder")), signature, Manifest())[GRAPH_FILE]}
+    return {DECODER_FILE: export(StepModel(trained.get_submodule("decoder")), signature, Manifest())[GRAPH_FILE]}

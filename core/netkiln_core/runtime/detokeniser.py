@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class Continuation:
+class Detokeniser:
     def __init__(self, spellings: Sequence[bytes], stops: Sequence[str], spaced: bool = False) -> None:
         """`spellings` are the bytes of each token. If `spaced`, the first token's leading space is dropped."""
         self.stopped = False

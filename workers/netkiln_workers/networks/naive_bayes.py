@@ -13,7 +13,7 @@ _MAX_BIGRAM_WEIGHTS = 1 << 19
 _COUNTING_BATCH_ROWS = 4096
 
 
-class WithCounts(nn.Module):
+class WithNaiveBayes(nn.Module):
     from_data = True  # A warm start counts the new data, and does not copy the old counts.
 
     def __init__(self, network: nn.Module, tokens: Tensor, labels: Tensor, vocabulary: int, classes: int) -> None:
@@ -54,7 +54,7 @@ class WithCounts(nn.Module):
         bigrams = (buckets + self.vocabulary) * (second > 0)
         return torch.cat([tokens, bigrams], dim=1)
 
-    def counted(self, tokens: Tensor) -> Tensor:
+    def naive_bayes_logits(self, tokens: Tensor) -> Tensor:
         """The logits of naive Bayes, divided by the root of the length, since a text's tokens are not independent."""
         logits = self.evidence[self._ngrams(tokens)].sum(1)
         lengths = (tokens > 0).sum(1, keepdim=True)
@@ -64,4 +64,4 @@ class WithCounts(nn.Module):
         logits: Tensor = self.network(tokens)
         if self.training:  # Naive Bayes has memorised these very rows, and would leave the network nothing to learn.
             return logits
-        return logits + self.trust * self.counted(tokens)
+        return logits + self.trust * self.naive_bayes_logits(tokens)
