@@ -12,7 +12,7 @@ from netkiln.v1.jobs_pb2 import Job
 from netkiln_core.runtime.sessions import Session
 from netkiln_workers.recipes.images.transforms import warp
 from netkiln_workers.training import export
-from netkiln_workers.training.batches import RowBatches, split_rows
+from netkiln_workers.training.batches import RowBatches, fetch_from_device, split_rows
 from tests.support.checks import refused
 from tests.support.jobs import evaluate, file_of, stop_after, submit, train, work_on
 from tests.support.samples import (

@@ -1,5 +1,6 @@
 """The labelled images that a job names. Submission checks them from descriptions alone; the worker then loads them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -24,7 +25,9 @@ from netkiln_core.formats.media import image_arrays, image_files
 # Larger image files are scaled down to this, unless image_shape says otherwise.
 DEFAULT_MAX_SIDE = 64
 
+# Opens a stored data set by its id.
 Open = Callable[[str], BinaryIO]
+# The rows, and their labels if they have any.
 Loaded = tuple[Array, Labels | None]
 
 
@@ -39,6 +42,7 @@ class Selection:
     def of(
         cls, dataset: Dataset, labels: Dataset | None, split: str, roles: Sequence[str], unlabelled: bool = False
     ) -> "Selection":
+        """`split` names a part, or else `roles` choose one. If `unlabelled`, images without labels will do."""
         part = choose_part(dataset, split, roles)
         if part.element_type == "cell" and not part.labels_only:
             raise InvalidInput("BAD_DATA", f"{dataset.name} is text or a table, where arrays or images are needed.")
@@ -71,29 +75,33 @@ class Selection:
     def __str__(self) -> str:
         return f"{self.dataset.name} (part {self.part.name!r})" if self.part.name else self.dataset.name
 
-    def image_shape(self, asked: str | None) -> tuple[int, int, int]:
-        """The channels, height and width that a network trained on these images takes."""
-        stored = tuple(self.part.row_shape)
-        if asked:
-            if self.has_files:
-                height, width, *given = map(int, asked.split("x"))
-                return (given or stored)[0], height, width
-            shape = image_arrays.flat_shape(int(np.prod(stored)), asked, self.dataset.name)
-            image_arrays.check_fit(stored, shape, self.dataset.name)
-            return shape
-        if not self.has_files:
-            return image_arrays.infer_shape(stored, self.dataset.name)
-        scale = min(1, DEFAULT_MAX_SIDE / max(stored[1:]))
-        return stored[0], max(1, round(stored[1] * scale)), max(1, round(stored[2] * scale))
+    def image_shape(self, asked: str | None) -> image_arrays.Chw:
+        """The shape that a network trained on these images takes. `asked` is the spec's image_shape."""
+        stored, name = tuple(self.part.row_shape), self.dataset.name
+        if self.has_files:
+            channels, height, width = stored
+            if asked:
+                return image_arrays.parse_image_shape(asked, default_channels=channels)
+            scale = min(1, DEFAULT_MAX_SIDE / max(height, width))
+            return channels, max(1, round(height * scale)), max(1, round(width * scale))
+        if not asked:
+            return image_arrays.infer_shape(stored, name)
+        shape = image_arrays.flat_shape(math.prod(stored), asked, name)
+        image_arrays.check_fit(stored, shape, name)
+        return shape
 
     def load_images(self, open: Open, format: ImageFormat, max_bytes: int, tick: Callable[[], None]) -> Loaded:
-        """`tick` marks progress."""
-        decoded_type = "float32" if self.part.deep_range or format.deep_files else "uint8"
-        shape = self.part.rows, *image_arrays.shape_in(format)
-        images = np.empty(shape, decoded_type if self.has_files else self.part.element_type)
+        """All of them in memory. `tick` is called as it goes."""
+        if not self.has_files:
+            element_type = self.part.element_type
+        elif self.part.deep_range or format.deep_files:
+            element_type = "float32"
+        else:
+            element_type = "uint8"
+        images = np.empty((self.part.rows, *image_arrays.shape_in(format)), element_type)
 
-        def put(row: int, some: Array) -> None:
-            images[row : row + len(some)] = some
+        def put(first_row: int, some: Array) -> None:
+            images[first_row : first_row + len(some)] = some
             tick()
 
         return images, self.decode(open, format, max_bytes, put)
@@ -101,7 +109,10 @@ class Selection:
     def decode(
         self, open: Open, format: ImageFormat, max_bytes: int, put: Callable[[int, Array], None]
     ) -> Labels | None:
-        """Hands `put` a row's number and some NCHW images. Arrays keep their units; files become 0 to 255."""
+        """Calls `put` with a row's number and the NCHW images that start there, and returns the labels.
+
+        Arrays keep their units, and the pixels of files run from 0 to 255.
+        """
         with open(self.dataset.id) as file, open_source(file, self.dataset.name, max_bytes) as source:
             if isinstance(source, FolderSource):
                 paths = classes_by_part(source.name, (member.path for member in source.members()))[self.part.name]
@@ -110,9 +121,10 @@ class Selection:
                     put(positions[path], image_files.decode(content, format, repr(path))[None])
                 return folder_labels(source.name, paths)
             stored, rows = self._stored(source), self.part.rows
-            step = max(1, 4 * CHUNK_BYTES * rows // stored.size_bytes)
-            for number, block in enumerate(stored.blocks(0, rows, step)):
-                put(number * step, image_arrays.as_nchw(block, image_arrays.shape_in(format), self.dataset.name))
+            block_rows = max(1, 4 * CHUNK_BYTES * rows // stored.size_bytes)
+            for number, block in enumerate(stored.blocks(0, rows, block_rows)):
+                images = image_arrays.as_nchw(block, image_arrays.shape_in(format), self.dataset.name)
+                put(number * block_rows, images)
         return self._labels(open, max_bytes)
 
     def load_array(self, open: Open, max_bytes: int) -> Loaded:

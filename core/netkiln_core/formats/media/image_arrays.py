@@ -9,8 +9,10 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ImageFormat
 
+# Channels, height and width.
 Chw = tuple[int, int, int]
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # How much red, green and blue count in grey.
+# The usual values of black and white.
 _USUAL_RANGES = [(0, 1), (-1, 1), (0, 255), (0, 65535)]
 # Beyond this many times the training range, the input is in other units, such as 0 to 255 for a model of 0 to 1.
 _FAR = 8
@@ -21,7 +23,7 @@ def shape_in(format: ImageFormat) -> Chw:
 
 
 def infer_shape(row_shape: tuple[int, ...], name: str) -> Chw:
-    """Of three axes, the shorter of the first and last is the channels."""
+    """The shape of stored images. Of three axes, the channels are the first or the last, whichever is shorter."""
     match row_shape:
         case (height, width):
             return 1, height, width
@@ -34,18 +36,25 @@ def infer_shape(row_shape: tuple[int, ...], name: str) -> Chw:
     raise InvalidInput("WRONG_SHAPE", f"{name} has rows of shape {list(row_shape)}, which are not images.")
 
 
-def flat_shape(size: int, asked: str, name: str) -> Chw:
-    """`asked` is an image_shape, for rows of `size` numbers."""
-    height, width, *channels = map(int, asked.split("x"))
-    shape = channels[0] if channels else max(1, size // (height * width)), height, width
+def parse_image_shape(text: str, default_channels: int) -> Chw:
+    """From a spec's image_shape, which is HEIGHTxWIDTH or HEIGHTxWIDTHxCHANNELS."""
+    height, width, *channels = map(int, text.split("x"))
+    return channels[0] if channels else default_channels, height, width
+
+
+def flat_shape(size: int, image_shape: str, name: str) -> Chw:
+    """For flat rows of `size` numbers. If `image_shape` does not say how many channels there are, the size does."""
+    _, height, width = parse_image_shape(image_shape, default_channels=1)
+    shape = parse_image_shape(image_shape, default_channels=max(1, size // (height * width)))
     check_fit((size,), shape, name)
     return shape
 
 
 def fits(row_shape: tuple[int, ...], shape: Chw) -> bool:
     channels, height, width = shape
-    grey = channels == 1 and row_shape == (height, width)
-    return grey or row_shape in (shape, (height, width, channels), (channels * height * width,))
+    is_grey_without_channel_axis = channels == 1 and row_shape == (height, width)
+    channels_last, flat = (height, width, channels), (channels * height * width,)
+    return is_grey_without_channel_axis or row_shape in (shape, channels_last, flat)
 
 
 def check_fit(row_shape: tuple[int, ...], shape: Chw, name: str) -> None:
@@ -58,7 +67,7 @@ def check_fit(row_shape: tuple[int, ...], shape: Chw, name: str) -> None:
 
 
 def as_nchw(array: Array, shape: Chw, name: str) -> Array:
-    """Flat rows have their channels last, as image_shape is written."""
+    """Brings images to [rows, channels, height, width]. Flat rows have their channels last, as image_shape does."""
     check_fit(array.shape[1:], shape, name)
     if array.dtype.kind not in "biuf":
         raise InvalidInput("BAD_DATA", f"There is text in {name}, not pixels.")
@@ -68,6 +77,7 @@ def as_nchw(array: Array, shape: Chw, name: str) -> Array:
 
 
 def extremes(images: Array, name: str, first_row: int = 0) -> tuple[float, float]:
+    """The least and the greatest value. It refuses any that is not finite."""
     low, high = float(images.min()), float(images.max())
     if not math.isfinite(high - low):
         row = int(np.isfinite(images).reshape(len(images), -1).all(axis=1).argmin())
@@ -81,7 +91,7 @@ def value_range(images: Array, name: str) -> tuple[float, float]:
     for black, white in _USUAL_RANGES:
         if black <= low and high <= white and high - low > (white - black) / 2:
             return black, white
-    return low, high if high > low else low + 1
+    return (low, high) if high > low else (low, low + 1)
 
 
 def file_format(shape: Sequence[int], deep_range: Sequence[float]) -> ImageFormat:
