@@ -27,7 +27,7 @@ class Attempt:
     def __init__(
         self, store: Store, lease: Lease, beats_fd: int, rank: int = 0, ranks: int = 1, rendezvous_path: str = ""
     ) -> None:
-        """A data-parallel job has several `ranks`, which meet through a file. Only the first of them writes anything."""
+        """A data-parallel job has several `ranks`, which meet through a file. Only the first writes anything."""
         self.rank, self.ranks, self.rendezvous_path = rank, ranks, rendezvous_path
         self._writer, self._pending = ThreadPoolExecutor(1), deque[Future[None]]()
         self.store = store

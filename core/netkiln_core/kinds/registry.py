@@ -1,5 +1,7 @@
 """The kinds of model. Only this module knows them all."""
 
+from importlib.metadata import entry_points
+
 from netkiln.errors import FailedPrecondition
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.kinds.base.kind import Kind
@@ -13,8 +15,10 @@ from netkiln_core.kinds.sequences.kind import SequencesKind
 from netkiln_core.kinds.table.kind import TableKind
 from netkiln_core.kinds.text.kind import TextKind
 
-# A training job goes to the first kind that claims it, so the more particular kinds come first.
+# A training job goes to the first kind that claims it, so the more particular kinds come first. Another
+# installed package adds a kind with an entry point that names its class.
 KINDS: tuple[Kind, ...] = (
+    *(entry.load()() for entry in entry_points(group="netkiln.kinds")),
     ForecastKind(),
     LanguageKind(),
     RatingsKind(),

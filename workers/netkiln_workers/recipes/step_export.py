@@ -10,6 +10,8 @@ from netkiln_workers.training.export import Signature
 
 
 class StepModel(nn.Module):
+    """Gives the log-probabilities of the next token, and the next state."""
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -20,6 +22,8 @@ class StepModel(nn.Module):
 
 
 def step_signature(tokens: Array, state_shape: Sequence[int]) -> Signature:
+    """Its examples are stretches of `tokens`, each from a random state."""
+
     def example(rows: int, steps: int) -> dict[str, Array]:
         rng = np.random.default_rng(rows)
         places = rng.integers(len(tokens), size=rows) + np.arange(steps)[:, None]

@@ -1,4 +1,4 @@
-"""A table's target columns, as labels or as numbers, and the task that they make."""
+"""Training on labels or numbers: their spelling, their split, and the task that they make."""
 
 import numpy as np
 
@@ -17,17 +17,18 @@ from netkiln_workers.tasks.regress import Regress
 
 
 def training_targets(attempt: Attempt, table: Table, spec: TrainingSpec) -> tuple[Targets, Array]:
-    """As `read_targets`, with one spelling for each label. Class folders come as a table with the column label."""
-    targets, known = read_targets(attempt, table, names := spec.target or ["label"], spec.task)
+    """The targets of the rows that have any, with one spelling for each label, and a flag for each row that does."""
+    names = spec.target or ["label"]  # Class folders come as a table with this column.
+    targets, has_target = read_targets(attempt, table, names, spec.task)
     if isinstance(targets, Labels) and (spellings := other_spellings(targets.counts())):
         note_spellings(table, names[0], spellings)
         attempt.warn_of(table.findings.warnings())
         targets = targets.respelt(spellings)
-    return targets, known
+    return targets, has_target
 
 
 def strata(targets: Targets) -> Array:
-    """Groups that a split keeps in proportion."""
+    """For each row, the group whose share a split should keep: its class, or for numbers one group for all."""
     return targets.codes if isinstance(targets, Labels) else np.zeros(len(targets), np.int64)
 
 
@@ -39,11 +40,11 @@ def output_count(targets: Targets) -> int:
     return len(targets.classes) if isinstance(targets, Labels) else targets.shape[1]
 
 
-def task_for(targets: Targets, training: Array, spec: TrainingSpec, manifest: Manifest) -> Task:
-    """Also enters the model's output in `manifest`."""
+def task_for(targets: Targets, training_rows: Array, spec: TrainingSpec, manifest: Manifest) -> Task:
+    """Also adds the model's output, and any classes, to `manifest`."""
     if not isinstance(targets, Labels):
         manifest.outputs.add(name="values", datatype="FP64", shape=[-1, targets.shape[1]])
-        return Regress(targets[training], spec.target)
+        return Regress(targets[training_rows], spec.target)
     if len(targets.classes) < 2:
         raise InvalidInput("ONE_CLASS", f"Every row has the label {listing(targets.classes)}. A classifier needs two.")
     manifest.classes.extend(targets.classes)
@@ -52,10 +53,13 @@ def task_for(targets: Targets, training: Array, spec: TrainingSpec, manifest: Ma
 
 
 def summary(targets: Targets, spec: TrainingSpec, inputs: str, split: tuple[Array, Array], source: object) -> str:
+    """For the job's log, as in "2 classes of 'churned' from 4 columns; 400 rows in 8 folds from train.csv"."""
     what = [f"{len(targets.classes):,} classes"] if isinstance(targets, Labels) else []
-    what += [listing(spec.target)] if spec.target else []
+    if spec.target:
+        what.append(listing(spec.target))
+    training_rows, validation_rows = map(len, split)
     if spec.ensemble and spec.ensemble.method == "folds" and spec.ensemble.size > 1:
-        rows = f"{len(split[0]) + len(split[1]):,} rows in {spec.ensemble.size} folds"
+        rows = f"{training_rows + validation_rows:,} rows in {spec.ensemble.size} folds"
     else:
-        rows = f"{len(split[0]):,} training and {len(split[1]):,} validation rows"
+        rows = f"{training_rows:,} training and {validation_rows:,} validation rows"
     return f"{' of '.join(what)} from {inputs}; {rows} from {source}"

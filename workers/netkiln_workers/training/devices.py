@@ -1,6 +1,7 @@
 """The device that a job trains on: which it is, what it is fast at, and what fits on it."""
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -21,30 +22,29 @@ class Device(NamedTuple):
         return self.torch.type == "cuda"
 
 
-def choose_device(spec: TrainingSpec, problem: str = "images") -> Device:
-    if spec.device == "cuda" and not torch.cuda.is_available():
+def choose_device(spec: TrainingSpec, gains_from_bf16: Callable[[TrainingSpec, str], bool]) -> Device:
+    """`gains_from_bf16` is the recipe's, and decides unless the spec sets the precision."""
+    has_gpu = torch.cuda.is_available()
+    if spec.device == "cuda" and not has_gpu:
         raise FailedPrecondition(
             "NO_CUDA", "The spec asks for cuda, but this worker's PyTorch finds no GPU. Set device to auto or cpu."
         )
-    # Without instructions for it, bf16 is emulated, and slower than fp32.
-    if spec.device != "cpu" and torch.cuda.is_available():
-        kind, fast = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        kind, fast = "cpu", bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    # Of the recurrent networks, only an LSTM that writes text or reads media, on a CPU, is known to gain.
-    is_lstm = not spec.network or spec.network.kind == "lstm"
-    fast = fast and (
-        problem == "images"
-        or (problem == "table" and not spec.network)
-        or (problem in ("language", "sequences") and is_lstm and kind == "cpu")
-    )
-    return Device(torch.device(kind), fast if spec.precision == "auto" else spec.precision == "bf16")
+    device = torch.device("cuda" if has_gpu and spec.device != "cpu" else "cpu")
+    if spec.precision != "auto":
+        return Device(device, bf16=spec.precision == "bf16")
+    return Device(device, bf16=has_bf16_instructions(device) and gains_from_bf16(spec, device.type))
+
+
+def has_bf16_instructions(device: torch.device) -> bool:
+    """Without them bf16 is emulated, and slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def warm_up() -> None:
     """Pays the costs of first use, such as creating CUDA's context, while no job is waiting."""
-    device = choose_device(TrainingSpec())
-    weights = torch.zeros(1, device=device.torch, requires_grad=True)
+    weights = torch.zeros(1, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
     weights.sum().backward()
     torch.optim.AdamW([weights], fused=True).step()
     # cuDNN then times its kernels once for each shape, which pays because a job's batches have few shapes.

@@ -1,5 +1,7 @@
 """Finds the series in a training table."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from netkiln.errors import InvalidInput
@@ -12,54 +14,80 @@ from netkiln_core.kinds.base.targets import no_targets
 from netkiln_core.kinds.forecast import series
 from netkiln_core.kinds.forecast.series import Series
 from netkiln_core.kinds.forecast.time_grid import Timeline, find_grid
-from netkiln_workers.recipes.source_table import with_learnt_readings
+from netkiln_workers.recipes.source_table import target_roles, with_learnt_readings
 from netkiln_workers.training.problem import TrainingContext
 
 
+class FoundSeries(NamedTuple):
+    spec: TrainingSpec
+    """With the series column, if one was found."""
+    manifest: Manifest
+    """With the grid of times."""
+    series: list[Series]
+
+
 def table_with_readings(context: TrainingContext, spec: TrainingSpec) -> Table:
-    table, names = context.data.table(), spec.time_column
-    is_dated = len(names) == 1 and share_of_times(table[names[0]], names[0]) > 0.5
-    roles = dict.fromkeys(spec.inputs, "number") | dict.fromkeys(names, "date" if is_dated else "number")
-    return with_learnt_readings(context, table, spec, roles)
+    table, time_columns = context.data.table(), spec.time_column
+    is_dated = len(time_columns) == 1 and share_of_times(table[time_columns[0]], time_columns[0]) > 0.5
+    roles = dict.fromkeys(spec.inputs, "number")
+    roles |= dict.fromkeys(time_columns, "date" if is_dated else "number")
+    return with_learnt_readings(context, table, roles | target_roles(spec))
 
 
-def _find_grid(table: Table, manifest: Manifest) -> None:
-    names = manifest.spec.time_column
-    is_dated = len(names) > 1 or any(table.reading(name).role == "date" for name in names)
-    manifest.series.unit = "seconds" if is_dated else "number" if names else "row"
-    if not (valued := series.has_target(table, manifest)).any():
-        raise no_targets(table, manifest.spec.target)
-    if not names:
-        manifest.series.step = 1
-        return
-    rows = {name: own[valued[own]] for name, own in series.rows_by_series(table, manifest).items() if valued[own].any()}
-    find_grid(Timeline.of(table, manifest), rows, manifest.series)
-
-
-def find_series(table: Table, spec: TrainingSpec) -> tuple[TrainingSpec, Manifest, list[Series]]:
-    """If times repeat and no series column is given, takes the first column that tells their rows apart."""
-    others = [name for name in table.names if name not in (*spec.target, *spec.time_column)]
-    described = [] if spec.series_column else [describe_column(table, name) for name in others]
-    candidates = [
-        one.name for one in described if (one.role != "number" or one.whole) and 1 < one.distinct <= len(table) / 3
-    ]
-    first_error = None
-    for column in [spec.series_column, *candidates]:
-        tried = spec.but(series_column=column, inputs=tuple(one for one in spec.inputs if one != column))
-        manifest = Manifest(spec=tried.to_message())
+def find_series(table: Table, spec: TrainingSpec) -> FoundSeries:
+    """If times repeat and no series column is given, it takes the first column that tells their rows apart."""
+    try:
+        return _with_series_column(table, spec, spec.series_column)
+    except InvalidInput as error:
+        if error.reason != "REPEATED_TIME" or spec.series_column:
+            raise
+        repeated_time = error
+    for column in _possible_series_columns(table, spec):
         try:
-            _find_grid(table, manifest)
-            found = series.series_with_values(table, manifest)
-            # A column whose values merely differ by chance would cut the table into scraps.
-            if (
-                column == spec.series_column
-                or len(found)
-                <= 2 * np.unique(np.concatenate([one.steps for one in found]), return_counts=True)[1].mean()
-            ):
-                return tried, manifest, found
+            found = _with_series_column(table, spec, column)
         except InvalidInput as error:
             if error.reason != "REPEATED_TIME":
                 raise
-            first_error = first_error or error
-    assert first_error
-    raise first_error
+            continue
+        if _run_side_by_side(found.series):
+            return found
+    raise repeated_time
+
+
+def _possible_series_columns(table: Table, spec: TrainingSpec) -> list[str]:
+    """Those that hold names or whole numbers, each of which occurs in a few rows at least."""
+    others = [describe_column(table, name) for name in table.names if name not in (*spec.target, *spec.time_column)]
+    return [
+        column.name
+        for column in others
+        if (column.role != "number" or column.whole) and 1 < column.distinct <= len(table) / 3
+    ]
+
+
+def _run_side_by_side(all_series: list[Series]) -> bool:
+    """Whether an average time has half the series or more. A column that differs by chance cuts a table into scraps."""
+    _, series_at_each_step = np.unique(np.concatenate([one.steps for one in all_series]), return_counts=True)
+    return bool(series_at_each_step.mean() >= len(all_series) / 2)
+
+
+def _with_series_column(table: Table, spec: TrainingSpec, column: str | None) -> FoundSeries:
+    spec = spec.but(series_column=column, inputs=tuple(name for name in spec.inputs if name != column))
+    manifest = Manifest(spec=spec.to_message())
+    _find_grid(table, manifest)
+    return FoundSeries(spec, manifest, series.series_with_values(table, manifest))
+
+
+def _find_grid(table: Table, manifest: Manifest) -> None:
+    has_value = series.has_target(table, manifest)
+    if not has_value.any():
+        raise no_targets(table, manifest.spec.target)
+    time_columns = manifest.spec.time_column
+    if not time_columns:
+        manifest.series.unit = "row"
+        manifest.series.step = 1
+        return
+    is_dated = len(time_columns) > 1 or table.reading(time_columns[0]).role == "date"
+    manifest.series.unit = "seconds" if is_dated else "number"
+    rows_with_value = {name: rows[has_value[rows]] for name, rows in series.rows_by_series(table, manifest).items()}
+    not_empty = {name: rows for name, rows in rows_with_value.items() if len(rows)}
+    find_grid(Timeline.of(table, manifest), not_empty, manifest.series)

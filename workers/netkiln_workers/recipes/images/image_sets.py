@@ -12,13 +12,15 @@ from netkiln.v1.models_pb2 import ImageFormat
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.media import drawings, image_arrays
 from netkiln_core.formats.selection import Selection
+from netkiln_core.kinds.base.job_data import JobData
 from netkiln_core.sizing.layouts import Shape
-from netkiln_workers.attempt import Attempt
 from netkiln_workers.cache import Cache
+from netkiln_workers.training.problem import TrainingContext
 from netkiln_workers.training.streaming import RowFile, Rows
 
-_CACHE_FORMAT = 2
-_SAMPLE_NUMBERS = 1 << 22
+_CACHE_FORMAT = 3
+# Statistics come from a sample of about this many pixel values.
+_SAMPLE_VALUES = 1 << 22
 _FEWEST_ROWS_TO_PROBE = 10_000
 
 
@@ -26,7 +28,7 @@ class ImageSet(NamedTuple):
     images: Rows
     labels: Labels
     format: ImageFormat
-    difficulty: float
+    neighbour_error: float
     """How often an image's nearest neighbour has another label; 0 if there are too few to tell."""
 
 
@@ -41,8 +43,8 @@ def measured(images: Rows, labels: Labels, black: float, white: float) -> ImageS
 
 
 def sample(images: Rows, rows: Array) -> Array:
-    """Enough rows for statistics, from all over the file."""
-    count = min(len(rows), 1500, max(64, _SAMPLE_NUMBERS // int(np.prod(images.shape[1:]))))
+    """Enough of these `rows` for statistics, from all over the file."""
+    count = min(len(rows), 1500, max(64, _SAMPLE_VALUES // int(np.prod(images.shape[1:]))))
     return np.asarray(images[np.random.default_rng(0).choice(rows, count, replace=False)], np.float32)
 
 
@@ -56,35 +58,51 @@ def _neighbour_error(images: Rows, codes: Array) -> float:
     return float(np.mean(codes[rows[:2000]] != codes[rows[2000:]][nearest]))
 
 
-def load_image_set(attempt: Attempt, selection: Selection, shape: Shape) -> ImageSet:
-    format = image_arrays.file_format(shape, selection.part.deep_range)
-    as_bytes = not format.deep_files if selection.has_files else np.dtype(selection.part.element_type) == np.uint8
-    whole_shape, dtype = (selection.part.rows, *shape), "uint8" if as_bytes else "float32"
-    store, name = attempt.store, selection.dataset.name
+def load_image_set(context: TrainingContext, selection: Selection, shape: Shape) -> ImageSet:
+    """The images stay on disk, in the worker's cache."""
+    attempt = context.attempt
+    decoding = image_arrays.file_format(shape, selection.part.deep_range)
+    are_bytes = not decoding.deep_files if selection.has_files else np.dtype(selection.part.element_type) == np.uint8
+    dtype = "uint8" if are_bytes else "float32"
+
+    def images_in(folder: Path) -> RowFile:
+        return RowFile(folder / "images", (selection.part.rows, *shape), dtype)
 
     def write(folder: Path) -> None:
-        extremes: list[float] = []
-        with (folder / "images").open("wb") as file:
+        labels, black, white = _decode_to_file(context.data, selection, decoding, dtype, folder / "images")
+        _, _, format, neighbour_error = measured(images_in(folder), labels, black, white)
+        format.deep_files = decoding.deep_files
+        np.savez(folder / "facts", classes=labels.classes, codes=labels.codes, neighbour_error=neighbour_error)
+        (folder / "format").write_bytes(format.SerializeToString())
 
-            def put(row: int, images: Array) -> None:
-                attempt.tick()
-                images = image_arrays.to_units(images, format) if format.deep_files else images
-                file.seek(row * (images := np.ascontiguousarray(images, dtype))[0].nbytes)
-                file.write(images.data)
-                if not selection.has_files:
-                    extremes.extend(image_arrays.extremes(images, name, row))
-
-            labels = selection.decode(store.datasets.open, format, store.settings.max_data_bytes, put)
-        assert labels
-        black, white = image_arrays.value_range(np.array(extremes), name) if extremes else (format.black, format.white)
-        found = measured(RowFile(folder / "images", whole_shape, dtype), labels, black, white)
-        found.format.deep_files = format.deep_files
-        np.savez(folder / "facts", classes=labels.classes, codes=labels.codes, difficulty=found.difficulty)
-        (folder / "format").write_bytes(found.format.SerializeToString())
-
-    how = _CACHE_FORMAT, selection.label_dataset.id, selection.part.name, shape
-    folder = attempt.with_retries(lambda: Cache(store).folder(selection.dataset.id, how, write))
+    key = _CACHE_FORMAT, selection.label_dataset.id, selection.part.name, shape
+    folder = attempt.with_retries(lambda: Cache(attempt.store).folder(selection.dataset.id, key, write))
+    format = ImageFormat.FromString((folder / "format").read_bytes())
     with np.load(folder / "facts.npz") as facts:
-        labels, difficulty = Labels(facts["classes"].tolist(), facts["codes"]), float(facts["difficulty"])
-    measured_format = ImageFormat.FromString((folder / "format").read_bytes())
-    return ImageSet(RowFile(folder / "images", whole_shape, dtype), labels, measured_format, difficulty)
+        labels = Labels(facts["classes"].tolist(), facts["codes"])
+        return ImageSet(images_in(folder), labels, format, float(facts["neighbour_error"]))
+
+
+def _decode_to_file(
+    data: JobData, selection: Selection, format: ImageFormat, dtype: str, path: Path
+) -> tuple[Labels, float, float]:
+    """Returns the labels, and the values of black and white."""
+    name = selection.dataset.name
+    extremes: list[float] = []
+    with path.open("wb") as file:
+
+        def put(first_row: int, images: Array) -> None:
+            data.job.tick()
+            if format.deep_files:
+                images = image_arrays.to_units(images, format)
+            images = np.ascontiguousarray(images, dtype)
+            file.seek(first_row * images[0].nbytes)
+            file.write(images.data)
+            if not selection.has_files:
+                extremes.extend(image_arrays.extremes(images, name, first_row))
+
+        labels = selection.decode(data.open_dataset, format, data.max_bytes, put)
+    assert labels
+    if selection.has_files:
+        return labels, format.black, format.white
+    return labels, *image_arrays.value_range(np.array(extremes), name)

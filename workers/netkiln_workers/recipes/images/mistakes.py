@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
-from operator import itemgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,25 +16,33 @@ from netkiln_workers.training.step import Member
 MAX_MISTAKES = 24
 
 
+class _WrongRow(NamedTuple):
+    probability_of_truth: float
+    image: Tensor
+    label: int
+    probabilities: Tensor
+
+
 @torch.no_grad()
 def mistakes_file(validated: Sequence[Member], task: Task, manifest: Manifest) -> dict[str, bytes]:
-    if not (manifest.HasField("image") and manifest.classes):
-        return {}
-    details, classes, format = ModelDetails(), manifest.classes, manifest.image
-    for _, image, label, chances in nsmallest(MAX_MISTAKES, _wrong_rows(validated, task), itemgetter(0)):
+    details = ModelDetails()
+    classes, format = manifest.classes, manifest.image
+    for row in nsmallest(MAX_MISTAKES, _wrong_rows(validated, task), key=lambda row: row.probability_of_truth):
         details.mistakes.add(
-            png=thumbnail(image.float().cpu().numpy(), format.black, format.white),
-            label=classes[label],
-            predicted=classes[int(chances.argmax())],
-            probability=float(chances.max()),
+            png=thumbnail(row.image.float().cpu().numpy(), format.black, format.white),
+            label=classes[row.label],
+            predicted=classes[int(row.probabilities.argmax())],
+            probability=float(row.probabilities.max()),
         )
     return {MISTAKES_FILE: details.SerializeToString()}
 
 
-def _wrong_rows(validated: Sequence[Member], task: Task) -> Iterator[tuple[float, Tensor, int, Tensor]]:
-    """The probability of the true label, the image, that label, and every label's probability."""
-    for member in filter(lambda one: one.batches.validation_size, validated):
+def _wrong_rows(validated: Sequence[Member], task: Task) -> Iterator[_WrongRow]:
+    for member in validated:
+        if not member.batches.validation_size:
+            continue
         for images, labels in member.batches.validation():
-            chances, truths = task.head(member.module.eval()(images)).cpu(), labels.cpu()
-            for row in (chances.argmax(dim=1) != truths).nonzero().flatten().tolist():
-                yield float(chances[row, truths[row]]), images[row].clone(), int(truths[row]), chances[row]
+            probabilities = task.head(member.module.eval()(images)).cpu()
+            for row in (probabilities.argmax(dim=1) != labels.cpu()).nonzero().flatten().tolist():
+                label = int(labels[row])
+                yield _WrongRow(float(probabilities[row, label]), images[row].clone(), label, probabilities[row])

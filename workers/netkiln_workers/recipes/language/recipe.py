@@ -4,18 +4,20 @@ import numpy as np
 
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, recurrent_cost, total
 from netkiln_workers.networks.language_model import LanguageModel
 from netkiln_workers.networks.rnn import state_shape
 from netkiln_workers.recipes.language.batches import VALIDATION_PASSAGE_TOKENS, StatefulTraining, TextLanes
 from netkiln_workers.recipes.step_export import StepModel, step_signature
+from netkiln_workers.recipes.vocabularies import SubwordRule, learn_vocabulary
 from netkiln_workers.tasks.generate import Generate
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
-from netkiln_workers.training.problem import Problem, TrainingContext
+from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, is_lstm_on_cpu
 
 MAX_VALIDATION_CHARACTERS = 10_000
+_FEWEST_CHARACTERS_TO_VALIDATE = 2000
+_SUBWORDS = SubwordRule(characters_per_subword=1000, least=300, most=8000, normalises=False)
 # An LSTM's arithmetic runs this much faster than the CNN's, by which the budget is set.
 _LSTM_SPEED = 1.6
 
@@ -24,55 +26,57 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     attempt, data, device, earlier = context
     source = data.document()
     text = source.text
-    spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)) * (len(text) >= 2000))
+    if len(text) < _FEWEST_CHARACTERS_TO_VALIDATE:
+        spec = spec.filled(validation_fraction=0.0)
+    spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)))
     spec = spec.filled(tokens="subwords" if spec.vocabulary_size else "characters")
-    seen, held_out = _split(text, spec.validation_fraction or 0)
-    if earlier:
-        tokens = Tokens(earlier.vocabulary)
-    elif spec.tokens == "characters":
-        tokens = Tokens.of_characters([text])
-    else:
-        spec = spec.filled(vocabulary_size=int(np.clip(len(text) // 1000, 300, 8000)))
-        tokens = Tokens.of_subwords([seen], spec.vocabulary_size or 0, fold=False)
-    training, validation = tokens.encode(seen), tokens.encode(held_out)
-    tokens.vocabulary.start = int(tokens.encode("\n")[0]) if "\n" in text else int(np.bincount(training).argmax())
-    spec, size = _resolved(spec, len(training), len(tokens), device)
+    training_text, validation_text = _split(text, spec.validation_fraction or 0)
+
+    earlier_vocabulary = earlier.vocabulary if earlier else None
+    tokens, size_limit = learn_vocabulary([training_text], spec, _SUBWORDS, earlier_vocabulary, validation_text)
+    training, validation = tokens.encode(training_text), tokens.encode(validation_text)
+    # An empty prompt is continued as a new line would be, or else from the commonest token.
+    tokens.vocabulary.start = int(tokens.encode("\n")[0] if "\n" in text else np.bincount(training).argmax())
+    spec, size = _resolved(spec.filled(vocabulary_size=size_limit), len(training), len(tokens), device)
     network, lanes = spec.network, spec.batch_size
     assert isinstance(network, Rnn) and lanes
     check_memory(spec, size, training.nbytes, device)
 
     shape = state_shape(network)
-    manifest = Manifest(vocabulary=tokens.vocabulary, state_shape=shape, embedding_size=shape[2])
+    manifest = Manifest(vocabulary=tokens.vocabulary, state_shape=shape, embedding_size=shape[-1])
     manifest.unbatched_because = "its streams are batched step by step"
     manifest.inputs.add(name="text_input", datatype="BYTES", shape=[1])
     manifest.outputs.add(name="text_output", datatype="BYTES", shape=[1])
-
     return Problem(
-        spec,
-        lambda: StatefulTraining(LanguageModel(network, len(tokens)), lanes // attempt.ranks),
-        Generate(tokens.spellings),
-        TextLanes(training, validation, spec, device.torch),
-        manifest,
-        step_signature(training, shape),
-        f"{len(seen):,} training and {len(held_out):,} validation characters from {source.name}, "
-        f"in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
+        spec=spec,
+        build=lambda: StatefulTraining(LanguageModel(network, len(tokens)), lanes // attempt.ranks),
+        task=Generate(tokens.spellings),
+        batches=TextLanes(training, validation, spec, device.torch),
+        manifest=manifest,
+        signature=step_signature(training, shape),
+        summary=f"{len(training_text):,} training and {len(validation_text):,} validation characters from "
+        f"{source.name}, in a vocabulary of {len(tokens) - 1:,} {spec.tokens}",
         served=lambda trained: StepModel(trained.get_submodule("model")),
     )
 
 
-def _split(text: str, fraction: float) -> tuple[str, str]:
-    """Passages from all over are held out, not the end: a text's last chapter may be unlike any other."""
-    held = min(int(len(text) * fraction), len(text) - 2)
-    passages = max(1, held // VALIDATION_PASSAGE_TOKENS)
-    stride, length = len(text) // passages, held // passages
-    starts = [number * stride + (stride - length) // 2 for number in range(passages)]
-    between = zip([0, *(start + length for start in starts)], [*starts, len(text)], strict=True)
-    return "".join(text[start:stop] for start, stop in between), "".join(
-        text[start : start + length] for start in starts
-    )
+def _split(text: str, validation_fraction: float) -> tuple[str, str]:
+    """The training and the validation text. Passages from all over are held out, as the end may be unlike the rest."""
+    held_out = min(int(len(text) * validation_fraction), len(text) - 2)
+    passages = max(1, held_out // VALIDATION_PASSAGE_TOKENS)
+    stride, length = len(text) // passages, held_out // passages
+    training_parts, validation_parts = [], []
+    last_end = 0
+    for number in range(passages):
+        start = number * stride + (stride - length) // 2
+        training_parts.append(text[last_end:start])
+        validation_parts.append(text[start : start + length])
+        last_end = start + length
+    return "".join(training_parts) + text[last_end:], "".join(validation_parts)
 
 
 def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) -> tuple[TrainingSpec, Cost]:
+    """`length` is that of the training text, in tokens."""
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
     large = device.is_gpu and length > 300_000
@@ -83,16 +87,26 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
         bidirectional=False,
     )
     window = spec.window or (64 if large else 16)
-    size, hidden = recurrent_cost(network, network.embedding or 0, window), network.hidden or 0
-    ends = Cost(vocabulary * (hidden + (network.embedding or 0)), window * vocabulary * hidden, window * vocabulary)
-    size = total(size, ends)
     spec = spec.filled(window=window, clip_norm=1.0, patience=10)
-    rows, work, rate = (
+    size = _window_cost(network, window, vocabulary)
+    spec = with_schedule(
+        spec,
         max(1, length // window),
         size.multiplications / _LSTM_SPEED,
-        2e-3 if network.kind == "rnn" else 1e-2,
+        device,
+        epochs=(1, 30),
+        adam_rate=2e-3 if network.kind == "rnn" else 1e-2,
+        adam_decay=0.15,
     )
-    spec = with_schedule(spec, rows, work, device, epochs=(1, 30), adam_rate=rate, adam_decay=0.15)
     # Text that is read many times gets learnt by heart.
     network = network.filled(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
     return spec.but(network=network), size
+
+
+def _window_cost(network: Rnn, window: int, vocabulary: int) -> Cost:
+    hidden, embedding = network.hidden or 0, network.embedding or 0
+    embedding_and_output = Cost(vocabulary * (hidden + embedding), window * vocabulary * hidden, window * vocabulary)
+    return total(recurrent_cost(network, embedding, window), embedding_and_output)
+
+
+RECIPE = Recipe(prepare, gains_from_bf16=is_lstm_on_cpu)

@@ -1,230 +1,205 @@
 """Writing a text for each text, sound, image or video; and classifying the last three."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.errors import InvalidInput, listing
-from netkiln.files.splits import TRAINING
+from netkiln.errors import listing
 from netkiln.protocol.tensors import Array
-from netkiln.protocol.version_files import DECODER_FILE, GRAPH_FILE
+from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.sequences.media import padded, step_shape
-from netkiln_core.kinds.sequences.media_rows import media_rows
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.sizing.costs import Cost, cost, recurrent_cost, total
-from netkiln_workers.networks import transducer as parts
 from netkiln_workers.networks.rnn import state_shape
+from netkiln_workers.networks.transducer import (
+    AudioFrontEnd,
+    Decoder,
+    Encoder,
+    ImageFrontEnd,
+    Recogniser,
+    TeacherForcedInputs,
+    TokenFrontEnd,
+    Transducer,
+)
 from netkiln_workers.recipes import targets as target_columns
-from netkiln_workers.recipes.sequences.media_files import decoded
-from netkiln_workers.recipes.source_table import record_table, with_learnt_readings
+from netkiln_workers.recipes.cnn_sizes import default_channels
+from netkiln_workers.recipes.sequences.examples import RaggedRows, Sources, read_sources, read_target_texts
 from netkiln_workers.recipes.step_export import StepModel, step_signature
-from netkiln_workers.tasks import Task
 from netkiln_workers.tasks.transduce import Transduce
 from netkiln_workers.training.batches import Batch, RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
-from netkiln_workers.training.devices import check_memory
+from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, export
-from netkiln_workers.training.problem import Problem, TrainingContext
+from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, is_lstm_on_cpu
 
-MAX_TARGET_TOKENS = 512
+_MAX_VALIDATION_ROWS = 1000
 _WORK = 12  # Times the usual budget, since a decoder has much more to learn than a classifier.
+# The export's examples are kept short where each step is costly.
+_MOST_EXAMPLE_STEPS = 9
 
 
 def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
-    table, sources, manifest, spec = _read(context, spec)
-    writes, device = spec.task == "transduce", context.device
-    task: Task
-    if writes:
-        texts = table[spec.target[0]].to_pylist()
-        sources, tokens, wanted = _with_texts(context, spec, sources, texts, manifest)
-        groups, outputs = np.zeros(len(sources), np.int64), len(tokens) + 1
-    else:
-        labels, known = target_columns.training_targets(context.attempt, table, spec)
-        sources, groups = [one for one, flag in zip(sources, known, strict=True) if flag], target_columns.strata(labels)
-        wanted, outputs = list(groups[:, None]), target_columns.output_count(labels)
-    lengths = np.array([list(map(len, sources)), list(map(len, wanted))]).T
-    spec, size = _resolved(spec, manifest, lengths, outputs, context)
-    network, split = spec.network, split_rows(groups, spec.validation_fraction or 0, spec.seed)
-    assert isinstance(network, Rnn)
-    check_memory(spec, size, sum(one.nbytes for one in sources), device)
+    sources = read_sources(context, spec)
+    manifest = sources.manifest
     manifest.inputs.add(name=manifest.medium or "text_input", datatype="BYTES", shape=[-1])
-    if writes:
-        task = Transduce([*tokens.spellings, b""], spec.label_smoothing or 0)
-        manifest.outputs.add(name="text_output", datatype="BYTES", shape=[-1])
-        manifest.state_shape.extend(state_shape(network))
-        manifest.max_tokens = int(2 * lengths[:, 1].max() + 8)
-    else:
-        task = target_columns.task_for(labels, split[0], spec, manifest)
-    held = [_Ragged(one, device.torch) for one in (sources, wanted)]
+    return _writer(context, sources) if spec.task == "transduce" else _classifier(context, sources)
 
-    def build() -> nn.Module:
-        encoder = parts.Encoder(_front(network, manifest, device.is_gpu), network)
-        return (
-            parts.Transducer(encoder, parts.Decoder(network, outputs))
-            if writes
-            else parts.Recogniser(encoder, network, outputs)
-        )
 
-    def fetch(rows: Tensor, steps: int, words: int) -> Batch:
-        source, targets = held[0].padded(rows, steps), held[1].padded(rows, words)
-        if not writes:
-            return source, targets[:, 0]
-        return parts.TeacherForcedInputs(source, nn.functional.pad(targets[:, :-1], (1, 0), value=outputs - 1)), targets
+def _writer(context: TrainingContext, sources: Sources) -> Problem:
+    table, all_steps, manifest, spec = sources
+    device = context.device
+    vocabulary, rows, texts = read_target_texts(context, spec, table)
+    steps = [all_steps[row] for row in rows]
+    end_token = len(vocabulary)
+    outputs = end_token + 1
+    lengths = np.array([(len(source), len(text)) for source, text in zip(steps, texts, strict=True)])
+    spec, network = _resolved(spec, manifest, steps, lengths, outputs, device)
+    split = split_rows(np.zeros(len(steps), np.int64), spec.validation_fraction or 0, spec.seed)
 
-    what = f"{listing(spec.target) or 'labels'} from {manifest.medium or 'the text'}"
+    manifest.target_vocabulary.CopyFrom(vocabulary.vocabulary)
+    manifest.outputs.add(name="text_output", datatype="BYTES", shape=[-1])
+    manifest.state_shape.extend(state_shape(network))
+    manifest.max_tokens = 2 * max(map(len, texts)) + 8
+    source_rows, text_rows = RaggedRows(steps, device.torch), RaggedRows(texts, device.torch)
+
+    def fetch(rows: Tensor, source_length: int, text_length: int) -> Batch:
+        targets = text_rows.padded(rows, text_length)
+        # The decoder reads each token before the one that it should write. The end token starts a text too.
+        tokens_before = nn.functional.pad(targets[:, :-1], (1, 0), value=end_token)
+        return TeacherForcedInputs(source_rows.padded(rows, source_length), tokens_before), targets
+
     return Problem(
-        spec,
-        build,
-        task,
-        RowBatches(fetch, split, spec, device.torch, lengths=lengths),
-        manifest,
-        _signature(sources, manifest, "memory" if writes else "probabilities"),
-        f"{what}; {len(split[0]):,} training and {len(split[1]):,} validation rows from {table.name}",
-        served=lambda trained: trained.get_submodule("encoder") if writes else None,
-        files=lambda trained: _decoder_file(trained, np.concatenate(wanted), manifest) if writes else {},
+        spec=spec,
+        build=lambda: Transducer(_encoder(network, manifest, device), Decoder(network, outputs)),
+        task=Transduce([*vocabulary.spellings, b""], spec.label_smoothing or 0),
+        batches=RowBatches(fetch, split, spec, device.torch, lengths=lengths),
+        manifest=manifest,
+        signature=_signature(steps, manifest, {"memory": {0: "rows", 1: "places"}}),
+        summary=_summary(sources, split),
+        served=lambda trained: trained.get_submodule("encoder"),
+        files=lambda trained: {DECODER_FILE: _decoder_graph(trained, np.concatenate(texts), manifest.state_shape)},
     )
 
 
-def _read(context: TrainingContext, spec: TrainingSpec) -> tuple[Table, list[Array], Manifest, TrainingSpec]:
-    """The rows that can be used, and each one's input as steps."""
-    attempt, data, _, earlier = context
-    manifest = Manifest()
-    if data.is_folder:
-        if earlier:
-            manifest = Manifest(
-                medium=earlier.medium, frame=earlier.frame, sample_rate=earlier.sample_rate, spec=earlier.spec
-            )
-        with media_rows(data, TRAINING, bool(spec.target)) as rows:
-            found, table = decoded(attempt, rows, spec, manifest), rows.table
-        kept, spec = sorted(found), spec.filled(window=manifest.spec.window or None)
-        table = replace(table, columns=[one.take(kept) for one in table.columns])
-        sources = [found[row] for row in kept]
-    else:
-        table, spec = data.table(), spec.filled(window=128)
-        texts = table[spec.inputs[0]].to_pylist()
-        tokens = Tokens(earlier.vocabulary) if earlier else _vocabulary(texts, spec, fold=True)
-        sources = [one[: spec.window] if len(one) else np.zeros(1, np.int64) for one in tokens.encode_each(texts)]
-        manifest.vocabulary.CopyFrom(tokens.vocabulary)
-    if spec.target:
-        table = with_learnt_readings(context, table, spec, {})
-        record_table(context, table, manifest)
-    return table, sources, manifest, spec
+def _classifier(context: TrainingContext, sources: Sources) -> Problem:
+    table, all_steps, manifest, spec = sources
+    device = context.device
+    labels, has_label = target_columns.training_targets(context.attempt, table, spec)
+    codes, classes = target_columns.strata(labels), target_columns.output_count(labels)
+    steps = list(compress(all_steps, has_label))
+    lengths = np.array([(len(source), 1) for source in steps])  # A label counts as a text of one token.
+    spec, network = _resolved(spec, manifest, steps, lengths, classes, device)
+    split = training_rows, _ = split_rows(codes, spec.validation_fraction or 0, spec.seed)
+    source_rows = RaggedRows(steps, device.torch)
+    codes_on_device = torch.from_numpy(codes).to(device.torch)
+
+    def fetch(rows: Tensor, source_length: int, _: int) -> Batch:
+        return source_rows.padded(rows, source_length), codes_on_device[rows]
+
+    return Problem(
+        spec=spec,
+        build=lambda: Recogniser(_encoder(network, manifest, device), network, classes),
+        task=target_columns.task_for(labels, training_rows, spec, manifest),
+        batches=RowBatches(fetch, split, spec, device.torch, lengths=lengths),
+        manifest=manifest,
+        signature=_signature(steps, manifest, {"probabilities": {0: "rows"}}),
+        summary=_summary(sources, split),
+    )
 
 
-def _vocabulary(texts: Sequence[str], spec: TrainingSpec, fold: bool) -> Tokens:
-    if spec.tokens == "characters":
-        return Tokens.of_characters([*texts, " "])
-    size = spec.vocabulary_size or int(np.clip(sum(map(len, texts)) // 1200, 500, 16_000))
-    return Tokens.of_subwords(texts, size, fold=fold)
+def _summary(sources: Sources, split: tuple[Array, Array]) -> str:
+    training_rows, validation_rows = map(len, split)
+    what = f"{listing(sources.spec.target) or 'labels'} from {sources.manifest.medium or 'the text'}"
+    return f"{what}; {training_rows:,} training and {validation_rows:,} validation rows from {sources.table.name}"
 
 
-def _with_texts(
-    context: TrainingContext, spec: TrainingSpec, sources: list[Array], texts: list[str], manifest: Manifest
-) -> tuple[list[Array], Tokens, list[Array]]:
-    """A text gets a space before it, so that its first word is spelt like any other, and the end token after."""
-    texts = [f" {text}" if text else "" for text in texts]
-    tokens = Tokens(context.earlier.target_vocabulary) if context.earlier else _vocabulary(texts, spec, fold=False)
-    manifest.target_vocabulary.CopyFrom(tokens.vocabulary)
-    encoded = tokens.encode_each(texts)
-    kept = [row for row, one in enumerate(encoded) if 0 < len(one) < MAX_TARGET_TOKENS]
-    problem = f"have no {spec.target[0]!r}, or one of over {MAX_TARGET_TOKENS} tokens"
-    if not kept:
-        raise InvalidInput("LABELS_MISSING", f"All rows {problem}.")
-    if len(kept) < len(texts):
-        context.attempt.warn("ROWS_LEFT_OUT", f"{len(texts) - len(kept):,} rows {problem}, and are left out.")
-    return [sources[row] for row in kept], tokens, [np.append(encoded[row], len(tokens)) for row in kept]
+def _frame_cnn(manifest: Manifest, device: Device) -> Cnn:
+    return Cnn(channels=default_channels(min(manifest.frame.height, manifest.frame.width), device))
 
 
-class _Ragged:
-    """Rows of any length, end to end on the device."""
-
-    def __init__(self, rows: Sequence[Array], device: torch.device) -> None:
-        self._steps, self._lengths = (
-            torch.from_numpy(np.concatenate(rows)).to(device),
-            torch.tensor(list(map(len, rows)), device=device),
-        )
-        self._starts = self._lengths.cumsum(0) - self._lengths
-
-    def padded(self, rows: Tensor, steps: int) -> Tensor:
-        places = torch.arange(steps, device=rows.device)
-        found = self._steps[(self._starts[rows, None] + places).clamp(max=len(self._steps) - 1)]
-        inside = (places < self._lengths[rows, None]).view(len(rows), steps, *[1] * (found.ndim - 2))
-        return (found.float() + 1 if found.dtype == torch.uint8 else found) * inside
-
-
-def _cnn(manifest: Manifest, on_gpu: bool) -> Cnn:
-    stages = max(3, int(math.log2(max(min(manifest.frame.height, manifest.frame.width), 3) / 3)))
-    return Cnn(channels=tuple(32 * (1 + on_gpu) * width for width in (1, 1, 2, 4, *[8] * stages)[:stages]))
-
-
-def _front(network: Rnn, manifest: Manifest, on_gpu: bool) -> Any:
+def _encoder(network: Rnn, manifest: Manifest, device: Device) -> Encoder:
     width = network.embedding or 0
     if not manifest.medium:
-        return parts.TokenFrontEnd(len(Tokens(manifest.vocabulary)), width)
+        return Encoder(TokenFrontEnd(len(Tokens(manifest.vocabulary)), width), network)
+    shape = step_shape(manifest)
     if manifest.medium == "audio":
-        return parts.AudioFrontEnd(*step_shape(manifest), width)  # type: ignore[call-arg]
-    return parts.ImageFrontEnd(_cnn(manifest, on_gpu), step_shape(manifest), width, manifest.medium == "video")
+        [bands] = shape
+        return Encoder(AudioFrontEnd(bands, width), network)
+    return Encoder(ImageFrontEnd(_frame_cnn(manifest, device), shape, width, manifest.medium == "video"), network)
 
 
 def _resolved(
-    spec: TrainingSpec, manifest: Manifest, lengths: Array, outputs: int, context: TrainingContext
-) -> tuple[TrainingSpec, Cost]:
-    network, (steps, words), on_gpu = (
-        spec.network or Rnn(),
-        lengths.mean(axis=0).round().astype(int).tolist(),
-        context.device.is_gpu,
-    )
+    spec: TrainingSpec, manifest: Manifest, steps: Sequence[Array], lengths: Array, outputs: int, device: Device
+) -> tuple[TrainingSpec, Rnn]:
+    """The spec with every choice made, and its network. `lengths` has each row's source length and text length."""
+    network = spec.network or Rnn()
     assert isinstance(network, Rnn)
-    hidden = (512 if on_gpu else 256) if outputs > 1000 else 128
+    hidden = (512 if device.is_gpu else 256) if outputs > 1000 else 128
     network = network.filled(
         hidden=hidden, layers=2, embedding=hidden // 2 if outputs > 1000 else hidden, bidirectional=True
     )
-    hidden, width = (network.hidden or 0) + (network.hidden or 0) % 2, network.embedding or 0
-    network = network.but(hidden=hidden)
-    writing = recurrent_cost(network.but(bidirectional=False), width, words)
-    size = total(writing, Cost(outputs * (hidden + width), words * hidden * (outputs + 3 * hidden), words * outputs))
-    if manifest.HasField("frame"):
-        size = total(size, Cost(*(steps * one for one in cost(_cnn(manifest, on_gpu), step_shape(manifest), width))))
-    else:
-        size = total(size, recurrent_cost(network.but(hidden=hidden // 2, layers=1), width, steps))
-    spec = spec.filled(clip_norm=1.0, label_smoothing=0.1, validation_fraction=min(0.05, 1000 / len(lengths)))
+    hidden = network.hidden or 0
+    network = network.but(hidden=hidden + hidden % 2)  # The encoder's two directions each get half.
+    size = _row_cost(network, manifest, lengths, outputs, device)
+    validation_fraction = min(0.05, _MAX_VALIDATION_ROWS / len(lengths))
+    spec = spec.filled(clip_norm=1.0, label_smoothing=0.1, validation_fraction=validation_fraction)
     work = size.multiplications / (_WORK if outputs > 1000 else 3)
-    spec = with_schedule(spec, len(lengths), work, context.device, epochs=(2, 20), adam_rate=3e-3)
-    return spec.but(network=network.filled(dropout=0.1 if (spec.epochs or 0) > 5 else 0.0)), size
+    spec = with_schedule(spec, len(lengths), work, device, epochs=(2, 20), adam_rate=3e-3)
+    network = network.filled(dropout=0.1 if (spec.epochs or 0) > 5 else 0.0)
+    spec = spec.but(network=network)
+    check_memory(spec, size, sum(source.nbytes for source in steps), device)
+    return spec, network
 
 
-def _signature(sources: Sequence[Array], manifest: Manifest, output: str) -> Signature:
-    def example(rows: int, steps: int) -> dict[str, Array]:
+def _row_cost(network: Rnn, manifest: Manifest, lengths: Array, outputs: int, device: Device) -> Cost:
+    """For a row of average lengths."""
+    source_length, text_length = lengths.mean(axis=0).round().astype(int).tolist()
+    hidden, width = network.hidden or 0, network.embedding or 0
+    decoder = recurrent_cost(network.but(bidirectional=False), width, text_length)
+    attention_and_output = Cost(
+        parameters=outputs * (hidden + width),
+        multiplications=text_length * hidden * (outputs + 3 * hidden),
+        activations=text_length * outputs,
+    )
+    if manifest.medium in ("image", "video"):
+        one_frame = cost(_frame_cnn(manifest, device), step_shape(manifest), width)
+        encoder = total(*[one_frame] * source_length)
+    else:
+        encoder = recurrent_cost(network.but(hidden=hidden // 2, layers=1), width, source_length)
+    return total(encoder, decoder, attention_and_output)
+
+
+def _signature(steps: Sequence[Array], manifest: Manifest, output_axes: dict[str, dict[int, str]]) -> Signature:
+    def example(rows: int, length: int) -> dict[str, Array]:
+        """Real inputs, cut or repeated to random lengths. The first has the whole `length`."""
         rng = np.random.default_rng(rows)
-        steps = {"image": 1, "video": min(steps, 9)}.get(manifest.medium, steps)
-        lengths = [steps, *rng.integers(1, steps + 1, rows - 1)]
-        some = [sources[row] for row in rng.integers(len(sources), size=rows).tolist()]
-        some = [one[np.arange(length) % len(one)] for one, length in zip(some, lengths, strict=True)]
+        length = {"image": 1, "video": min(length, _MOST_EXAMPLE_STEPS)}.get(manifest.medium, length)
+        lengths = [length, *rng.integers(1, length + 1, rows - 1)]
+        chosen = [steps[row] for row in rng.integers(len(steps), size=rows).tolist()]
+        resized = [source[np.arange(own) % len(source)] for source, own in zip(chosen, lengths, strict=True)]
         if manifest.medium:
-            return {"source": padded(some, manifest)}
-        return {"tokens": np.stack([np.pad(one, (0, steps - len(one))) for one in some])}
+            return {"source": padded(resized, manifest)}
+        return {"tokens": np.stack([np.pad(tokens, (0, length - len(tokens))) for tokens in resized])}
 
-    free = {0: "rows"} if manifest.medium == "image" else {0: "rows", 1: "steps"}
-    after = {0: "rows", 1: "places"} if output == "memory" else {0: "rows"}
-    return Signature({"source" if manifest.medium else "tokens": free, output: after}, example)
+    input_axes = {0: "rows"} if manifest.medium == "image" else {0: "rows", 1: "steps"}
+    return Signature({"source" if manifest.medium else "tokens": input_axes, **output_axes}, example)
 
 
-def _decoder_file(trained: nn.Module, tokens: Array, manifest: Manifest) -> dict[str, bytes]:
-    axes, step_example = step_signature(tokens, manifest.state_shape)
+def _decoder_graph(trained: nn.Module, tokens: Array, state_shape: Sequence[int]) -> bytes:
+    axes, step_example = step_signature(tokens, state_shape)
+    memory_width = state_shape[-1] + 1  # The last channel marks padding.
 
-    def example(rows: int, steps: int) -> dict[str, Array]:
-        memory = (
-            np.random.default_rng(rows).normal(size=(rows, steps + 2, manifest.state_shape[2] + 1)).astype(np.float32)
-        )
-        return {**step_example(rows, min(steps, 9)), "memory": memory}
+    def example(rows: int, length: int) -> dict[str, Array]:
+        memory = np.random.default_rng(rows).normal(size=(rows, length + 2, memory_width)).astype(np.float32)
+        return {**step_example(rows, min(length, _MOST_EXAMPLE_STEPS)), "memory": memory}
 
     signature = Signature({**axes, "memory": {0: "rows", 1: "places"}}, example)
-    return {DECODER_FILE: export(StepModel(trained.get_submodule("decoder")), signature, Manifest())[GRAPH_FILE]}
+    return export(StepModel(trained.get_submodule("decoder")), signature).graph
+
+
+RECIPE = Recipe(prepare, gains_from_bf16=is_lstm_on_cpu)
