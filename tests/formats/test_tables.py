@@ -118,6 +118,12 @@ def test_no_row_is_lost_to_a_header_or_a_quote(text, names, first):
     assert (table.names, table.columns[0].to_pylist()) == (names, first)
 
 
+@pytest.mark.parametrize("title", ["|2x5 Second draw", "% Second draw", "Second draw"])
+def test_a_title_above_rows_without_a_header_needs_no_mark(title):
+    table = read(f"{title}\n25, clerk, 40, no\n38, baker, 50, yes\n44, clerk, 35, no\n")
+    assert not table.has_header and table["1"].to_pylist() == ["25", "38", "44"]
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [(CLEAN + "2024-01-16,1\n" + written(ROWS), "Line 5"), ("a,b\n", "no rows"), ('{"a": 1}\n{"a": \n', "Line 2")],

@@ -77,7 +77,7 @@ def _title_rows(rows: Sequence[Sequence[str]], width: int) -> int:
     """Rows above the header. They are only taken for a title if a header follows, so that no row of data is lost."""
     usual = sorted(map(_filled, rows))[len(rows) // 2]
     for count, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        comment = row[0].lstrip().startswith(("#", "|")) and _filled(row) < usual
+        comment = row[0].lstrip().startswith("#") and _filled(row) < usual
         sparse = _filled(row) < usual and _filled(row) <= (1 if usual < 4 else 2)
         if not (comment or sparse or len(row) < width - 1 or _filled(row[width:])):
             skipped = rows[:count]
