@@ -16,8 +16,8 @@ from pyarrow import csv as arrow_csv
 
 from netkiln.errors import InvalidInput
 from netkiln_core.formats.column_names import match_name
-from netkiln_core.formats.tables.grids import SAMPLE_ROWS, Line, rows_like, table_in
 from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.layout import SAMPLE_ROWS, Line, rows_like, table_in
 from netkiln_core.formats.tables.table import Table, cells, whole
 from netkiln_core.formats.tables.values import not_numbers, numbers
 

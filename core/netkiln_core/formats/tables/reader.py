@@ -18,8 +18,8 @@ from netkiln.files.archives import check_size
 from netkiln.files.text import cell_text
 from netkiln_core.formats.column_names import match_name, plain_name
 from netkiln_core.formats.tables.delimited import read_delimited
-from netkiln_core.formats.tables.grids import table_in
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.layout import table_in
 from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, cells, mixed, unique_names, whole
 from netkiln_core.formats.tables.totals import data_rows
 
