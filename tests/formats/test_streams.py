@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from netkiln.files.sources import open_source
 from netkiln_core.formats import streams
-from netkiln_core.formats.tables import delimited, text_blocks
+from netkiln_core.formats.tables import text_blocks
 from netkiln_core.formats.tables.hints import NO_HINTS
 from netkiln_core.formats.tables.reader import read_text
 from tests.support.samples import npy, saved
@@ -39,15 +39,15 @@ def rows_of(*tables):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.booleans(),
 )
-def test_blocks_and_the_quick_reader_agree_with_the_plain_one(rows, separator, quoting, packed):
+def test_blocks_and_the_whole_file_agree_with_pythons_csv_reader(rows, separator, quoting, packed):
     rows = [[cell.replace("\n", " ") for cell in row] for row in rows] if separator == "\t" else rows
     csv.writer(file := StringIO(), delimiter=separator, quoting=quoting).writerows(
         [["n", "a", "b"], *([n, "x", "y"] for n in range(250)), *([n, *row] for n, row in enumerate(rows * 3))]
     )
     text = file.getvalue()
     plain = rows_of(read_text(text.replace("\r", ""), "t"))
-    with patch.object(delimited, "_HEAD_LINES", 20):
-        assert rows_of(read_text(text.replace("\r", ""), "t")) == plain
+    by_python = csv.reader(StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
+    assert list(map(tuple, by_python))[1:] == plain
     with patch.object(text_blocks, "BLOCK_BYTES", 300):
         blocks = in_pieces(gzip.compress(text.encode()) if packed else text.encode())
     assert len(blocks) > 3 and rows_of(*(block.table for block in blocks)) == plain

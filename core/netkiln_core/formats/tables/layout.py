@@ -1,144 +1,145 @@
-"""Finds the table in rows of cells: past any title, with or without a header, and without blank rows and columns."""
+"""Finds the table among the cells of a text file or a sheet: its title, its header, and its blank rows and columns."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, islice
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
 import pyarrow.compute as pc
 
-from netkiln.errors import InvalidInput
+from netkiln.protocol.tensors import Array
 from netkiln_core.formats.column_names import match_names
 from netkiln_core.formats.tables.hints import Hints
-from netkiln_core.formats.tables.table import Cells, Table, cells, columns_of, unique_names
+from netkiln_core.formats.tables.table import Cells, Table, cells, unique_names
 from netkiln_core.formats.tables.times import looks_like_time
-from netkiln_core.formats.tables.values import is_missing, not_numbers
+from netkiln_core.formats.tables.values import is_missing, matches, not_numbers
 
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 30
-Line = tuple[int, Sequence[str]]  # Its number in the file, and its cells.
+# Whether the first row is a header is judged by this much of the table.
+_HEADER_SAMPLE_ROWS = 1000
+_HEADER_SAMPLE_COLUMNS = 50
+_DECORATION = r"[-=]{2,}|```\w*"  # A line drawn with dashes, or Markdown's fence around code.
+_FILLER_CELL = re.compile(rf"\s*(({_DECORATION})\s*)?")
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(map(bool, map(str.strip, row)))
+def is_filler_row(row: Iterable[str]) -> bool:
+    """Whether all its cells are blank or decoration."""
+    return all(map(_FILLER_CELL.fullmatch, row))
 
 
-def _is_rule(row: Sequence[str]) -> bool:
-    """Blank, a line drawn with dashes, or Markdown's fence around code."""
-    return (not row or row[0].strip()[:2] in ("", "--", "==", "``")) and all(
-        re.fullmatch(r"\s*(([-=]{2,}|```\w*)\s*)?", cell) for cell in row
-    )
+def filler_rows(columns: Sequence[Any]) -> Array:
+    """`is_filler_row` for every row of Arrow columns."""
+    pattern = rf"^[\s\pZ]*(({_DECORATION})[\s\pZ]*)?$"
+    is_filler = matches(columns[0], pattern)
+    for column in columns[1:]:
+        if not is_filler.any():
+            break
+        is_filler[is_filler] = matches(column.filter(is_filler), pattern)
+    return is_filler
 
 
-def table_in(lines: Iterable[Line], name: str, hints: Hints, usual_mark: str = ".") -> Table:
-    lines = (line for line in lines if not _is_rule(line[1]))
-    head = list(islice(lines, SAMPLE_ROWS))
-    if not head:
-        raise InvalidInput("BAD_TABLE", f"{name} has no rows.")
-    width = Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
-    head = head[_title_rows([row for _, row in head], width) :]
-    faults: dict[int, str] = {}
-    rows = _even(chain(head, lines), width, name, faults if hints.tolerant else None)
-    first = next(rows, [""] * width)
-    columns = columns_of(rows, width)
-    has_header = _is_header(first, [cells(column[:5000]) for column in columns], hints)
-    if has_header and not first[-1] and len(head[0][1]) < width and _has_text(columns[-1]):
-        first = ["", *first[:-1]]  # No, it is as R writes it: the column of row names has no name.
-    if not has_header:
-        columns = [
-            pa.concat_arrays([pa.array([cell], column.type), column])
-            for cell, column in zip(first, columns, strict=True)
-        ]
-    names = [cell.strip() if has_header else "" for cell in first]
-    used = [bool(name) or _has_text(column) for name, column in zip(names, columns, strict=True)]
-    faults = {row - has_header: fault for row, fault in faults.items()}
-    names, columns = unique_names(compress(names, used)), list(compress(columns, used))
-    return Table(name, names, columns, has_header, usual_mark, used, faults)
-
-
-def rows_like(head: Table, lines: Iterable[Line]) -> Table:
-    """Later lines of the file that began with `head`."""
-    faults: dict[int, str] = {}
-    rows = _even((line for line in lines if not _is_rule(line[1])), len(head.used), head.name, faults, first=False)
-    columns = columns_of(rows, len(head.used))
-    if any(_has_text(column) for column, used in zip(columns, head.used, strict=True) if not used):
-        raise InvalidInput(
-            "BAD_TABLE", f"{head.name} has a column with no name and no values at first. Give it a name."
-        )
-    return head.with_rows(list(compress(columns, head.used)), faults)
-
-
-def _has_text(column: Cells) -> bool:
+def has_text(column: Any) -> bool:
     return bool(pc.any(pc.not_equal(cells(column), "")).as_py())
 
 
-def _title_rows(rows: Sequence[Sequence[str]], width: int) -> int:
-    """Rows above the header. They are only taken for a title if a header follows, so that no row of data is lost."""
-    usual = sorted(map(_filled, rows))[len(rows) // 2]
+def commonest_width(widths: Sequence[int]) -> int:
+    """In a tie the later row wins, since titles come first."""
+    [(width, _)] = Counter(reversed(widths)).most_common(1)
+    return width
+
+
+def count_title_rows(rows: Sequence[Sequence[str]], width: int) -> int:
+    """How many of a file's first rows are a title or comments above a table that is `width` cells wide."""
+    median_filled = sorted(map(_count_filled, rows))[len(rows) // 2]
     for count, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        comment = row[0].lstrip().startswith("#") and _filled(row) < usual
-        sparse = _filled(row) < usual and _filled(row) <= (1 if usual < 4 else 2)
-        if not (comment or sparse or len(row) < width - 1 or _filled(row[width:])):
-            skipped = rows[:count]
-            if all(len(row) != width for row in skipped) or _looks_like_names(row):
-                return count
-            break
+        if _could_be_title(row, width, median_filled):
+            continue
+        # A row of the table's own width may be data with gaps. It is only a title if a header follows.
+        could_lose_data = any(len(title) == width for title in rows[:count])
+        return 0 if could_lose_data and not looks_like_names(row) else count
     return 0
 
 
-def _even(
-    lines: Iterable[Line], width: int, name: str, faults: dict[int, str] | None, first: bool = True
-) -> Iterator[Sequence[str]]:
-    rows = (line for line in lines if not (len(line[1]) < width and line[1][0].startswith("#")))  # Without comments.
-    for index, (number, row) in enumerate(rows):
-        if len(row) == width:
-            yield row
-        elif len(row) > width and not _filled(row[width:]):
-            yield row[:width]
-        elif first and not index and len(row) == width - 1 and _looks_like_names(row):
-            yield [*row, ""]  # A header above rows that end with a separator.
-        elif faults is not None:
-            faults[index] = f"The line has {len(row)} cells, but the table has {width} columns."
-            yield [*row, *[""] * width][:width]
-        else:
-            raise InvalidInput(
-                "BAD_TABLE",
-                f"Line {number:,} of {name} has {len(row)} cells, but the table has {width} columns. Quote cells that "
-                "hold the separator, and remove lines that are not rows.",
-            )
-
-
-def _is_value(cell: str) -> bool:
-    return not not_numbers(cells([cell]))[0] or looks_like_time(cell)
-
-
-def _looks_like_names(row: Sequence[str]) -> bool:
-    return not any(_is_value(cell) for cell in row[:50] if cell.strip())
-
-
-def _is_sentence(cell: str, below: Cells) -> bool:
-    words = len(cell.split())
-    like_those_below = words >= 3 and 4 * words > len(below[0].as_py().split())
-    return words > 8 or like_those_below or cell.rstrip().endswith(("!", "."))
-
-
-def _is_header(first: Sequence[str], columns: Sequence[Cells], hints: Hints) -> bool:
-    """Each column votes: a word above numbers or dates is a name, and a value like those below it is not."""
-    if hints.names and 2 * sum(map(bool, match_names(list(map(str.strip, first)), hints.names))) > len(first):
+def _could_be_title(row: Sequence[str], width: int, median_filled: int) -> bool:
+    if len(row) < width - 1 or _count_filled(row[width:]):
         return True
-    votes = 0
-    for cell, column in islice(zip(first, columns, strict=True), 50):
-        below = column.filter(~is_missing(column))
-        if not len(below) or is_missing(cells([cell]))[0]:
+    filled = _count_filled(row)
+    if filled >= median_filled:
+        return False
+    is_comment = row[0].lstrip().startswith("#")
+    max_title_cells = 1 if median_filled < 4 else 2
+    return is_comment or filled <= max_title_cells
+
+
+def table_from_columns(
+    columns: list[Any], name: str, hints: Hints, faults: Mapping[int, str], has_short_header: bool = False
+) -> Table:
+    """`columns` start below any title, so their first row is either the header or data.
+
+    With `has_short_header`, the last cell of the first row was not in the file.
+    """
+    first_row = [column[0].as_py() for column in columns]
+    rows_below = [cells(column[1:_HEADER_SAMPLE_ROWS]) for column in columns[:_HEADER_SAMPLE_COLUMNS]]
+    has_header = _is_header(first_row, rows_below, hints)
+    if has_header:
+        names = [cell.strip() for cell in first_row]
+        columns = [column[1:] for column in columns]
+        faults = {row - 1: fault for row, fault in faults.items()}
+        if has_short_header and has_text(columns[-1]):
+            names = ["", *names[:-1]]  # R's write.table omits the header of the row-name column.
+    else:
+        names = [""] * len(columns)
+
+    is_used = [bool(column_name) or has_text(column) for column_name, column in zip(names, columns, strict=True)]
+    names = unique_names(compress(names, is_used))
+    return Table(name, names, list(compress(columns, is_used)), has_header, used=is_used, faults=faults)
+
+
+def looks_like_names(row: Sequence[str]) -> bool:
+    filled = [cell for cell in row[:_HEADER_SAMPLE_COLUMNS] if cell.strip()]
+    return bool(np.all(not_numbers(cells(filled)))) and not any(map(looks_like_time, filled))
+
+
+def _is_header(first_row: Sequence[str], rows_below: Sequence[Cells], hints: Hints) -> bool:
+    """Compares each cell of the first row with the column below it, for as many columns as `rows_below` has."""
+    if hints.names:
+        matched = match_names([cell.strip() for cell in first_row], hints.names)
+        if sum(map(bool, matched)) > len(first_row) / 2:
+            return True
+
+    resembles_data = False
+    for cell, column in zip(first_row, rows_below, strict=False):
+        present = column.filter(~is_missing(column))
+        if not len(present) or is_missing(cells([cell]))[0]:
             continue
-        if not_numbers(below).mean() < 0.1 or looks_like_time(below[0].as_py()):
-            if not _is_value(cell):
+        holds_numbers_or_dates = not_numbers(present).mean() < 0.1 or looks_like_time(present[0].as_py())
+        if holds_numbers_or_dates:
+            if looks_like_names([cell]):
                 return True
-            votes -= 1
-        elif cell.strip() in below.to_pylist() or _is_sentence(cell, below):
-            votes -= 1
-    # pandas names columns 0, 1, 2... when it has no names for them.
-    counting = len(first) > 3 and [cell.strip() for cell in first if cell] == list(map(str, range(_filled(first))))
+            resembles_data = True
+        elif cell.strip() in present.to_pylist() or _is_sentence(cell, present[0].as_py()):
+            resembles_data = True
+
+    if _is_numbered_by_pandas(first_row):
+        return True
     # Among words alone a header cannot be told from a row, so a file is taken to be like the training file.
-    return counting or (votes == 0 and _looks_like_names(first) and not hints.headerless)
+    return not resembles_data and looks_like_names(first_row) and not hints.headerless
+
+
+def _is_numbered_by_pandas(row: Sequence[str]) -> bool:
+    """pandas names columns 0, 1, 2... when it has no names for them."""
+    names = [cell.strip() for cell in row if cell]
+    return len(row) > 3 and names == [str(position) for position in range(_count_filled(row))]
+
+
+def _is_sentence(cell: str, cell_below: str) -> bool:
+    word_count = len(cell.split())
+    is_about_as_long_as_below = word_count >= 3 and word_count > len(cell_below.split()) / 4
+    return word_count > 8 or is_about_as_long_as_below or cell.rstrip().endswith(("!", "."))
+
+
+def _count_filled(row: Sequence[str]) -> int:
+    return sum(map(bool, map(str.strip, row)))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from io import BytesIO
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,10 +18,10 @@ from netkiln.errors import InvalidInput
 from netkiln.files.archives import check_size
 from netkiln.files.text import cell_text
 from netkiln_core.formats.column_names import match_name, plain_name
+from netkiln_core.formats.tables import layout
 from netkiln_core.formats.tables.delimited import read_delimited
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
-from netkiln_core.formats.tables.layout import table_in
-from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, cells, mixed, unique_names, whole
+from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, cells, columns_of, mixed, unique_names, whole
 from netkiln_core.formats.tables.totals import data_rows
 
 _JSON_START = re.compile(r'(?:\s*+(?://|#|```)[^\n]*+)*+\s*+(\[\s*+)?\{\s*["}]')
@@ -180,10 +181,22 @@ def read_workbook(content: bytes, name: str, hints: Hints) -> Table:
         book = CalamineWorkbook.from_filelike(BytesIO(content))
         sheets = [book.get_sheet_by_name(sheet, load_merged_cells=False) for sheet in book.sheet_names]
         rows = max(sheets, key=lambda sheet: sheet.height * sheet.width).iter_rows()
-        table = table_in(((n, list(map(_sheet_cell, row))) for n, row in enumerate(rows, 1)), name, hints)
+        table = _table_in_sheet(rows, name, hints)
     except CalamineError as error:
         raise InvalidInput("BAD_TABLE", f"{name} cannot be read as a workbook: {error}.") from None
     return data_rows(replace(table, columns=list(map(_with_typed_numbers, table.columns))))
+
+
+def _table_in_sheet(sheet_rows: Iterable[Sequence[Any]], name: str, hints: Hints) -> Table:
+    text_rows = ([_sheet_cell(value) for value in row] for row in sheet_rows)
+    rows = (row for row in text_rows if not layout.is_filler_row(row))
+    sample = list(islice(rows, layout.SAMPLE_ROWS))
+    if not sample:
+        raise InvalidInput("BAD_TABLE", f"{name} has no rows.")
+    width = len(sample[0])  # All rows of a sheet are equally wide.
+    title_rows = layout.count_title_rows(sample, width)
+    columns = columns_of(chain(sample[title_rows:], rows), width)
+    return layout.table_from_columns(columns, name, hints, faults={})
 
 
 def _sheet_cell(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from netkiln.errors import OverLimit
 from netkiln.files.text import decode
-from netkiln_core.formats.tables import delimited, reader
+from netkiln_core.formats.tables import delimited, quoting, reader, sniffing
 from netkiln_core.formats.tables.hints import Hints
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.totals import MOST_LAST_ROWS, data_rows, labelled_rows
@@ -37,13 +37,9 @@ class TextBlocks:
         self._as_lines = hints.are_lines(name, start)
         self._is_json = not self._as_lines and reader.is_json(start)
         if not (self._as_lines or self._is_json):
-            self._separator = delimited.separator_of(start, hints)[0]
-            mark = re.escape(self._separator.encode())
-            self._plain = re.compile(delimited.plainly_quoted(self._separator).encode())
-            cell = rb'(?:^|(?<=[\n%b])) *+"' % mark
-            self._open_cell = re.compile(
-                rb'(?:%b[^"]*+(?:""[^"]*+)*+"|(?!%b)(?:[^" ]++|.))*+' % (cell, cell), re.DOTALL
-            )
+            self._separator = sniffing.sniff(start, hints).delimiter
+            self._plain = re.compile(quoting.standard_quotes_pattern(self._separator).encode())
+            self._open_cell = re.compile(quoting.closed_quotes_pattern(self._separator).encode())
         self._head: Table | None = None
         self._head, _ = self._parsed(self._block(0), first=True)
 
@@ -107,4 +103,4 @@ class TextBlocks:
             return delimited.read_delimited(text, name, self._hints), None
         if first:
             return self._head.rows(0, len(self._head)), None
-        return delimited.read_more(text, self._separator, self._head), None
+        return delimited.read_later_block(text, self._separator, self._head), None
