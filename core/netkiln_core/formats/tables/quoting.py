@@ -96,14 +96,12 @@ def _quoted(cell: str) -> str:
 
 def _substitute(pattern: str, replacement: Callable[[re.Match[str]], str], text: str) -> str:
     """Like `re.sub`, which keeps every piece until the end, and so takes many times the memory of a large text."""
+    if all(replacement(match) == match[0] for match in re.finditer(pattern, text)):
+        return text
     result = StringIO()
     copied_to = 0
     for match in re.finditer(pattern, text):
-        replaced = replacement(match)
-        if replaced != match[0]:
-            result.write(text[copied_to : match.start()] + replaced)
-            copied_to = match.end()
-    if not copied_to:
-        return text
+        result.write(text[copied_to : match.start()] + replacement(match))
+        copied_to = match.end()
     result.write(text[copied_to:])
     return result.getvalue()
