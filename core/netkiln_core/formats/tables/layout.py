@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.column_names import match_names
+from netkiln_core.formats.tables.date_formats import looks_like_time
 from netkiln_core.formats.tables.hints import Hints
 from netkiln_core.formats.tables.table import Cells, Table, cells, unique_names
-from netkiln_core.formats.tables.times import looks_like_time
 from netkiln_core.formats.tables.values import is_missing, matches, not_numbers
 
 SAMPLE_ROWS = 200

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from netkiln.errors import refuse_bad_rows
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.labels import Labels
+from netkiln_core.formats.tables.date_formats import DAY_FIRST, is_ambiguous, looks_like_time
 from netkiln_core.formats.tables.table import Cells, Table, cells, is_mixed, is_number
-from netkiln_core.formats.tables.times import DAY_FIRST, Times, is_ambiguous, looks_like_time, times, typed_times
+from netkiln_core.formats.tables.times import Times, times, typed_times
 from netkiln_core.formats.tables.values import (
     Numbers,
     flags,

@@ -14,9 +14,10 @@ from netkiln.errors import InvalidInput, listing
 from netkiln.v1.models_pb2 import ColumnReading
 from netkiln_core.formats.column_names import plain_name
 from netkiln_core.formats.findings import Findings
+from netkiln_core.formats.tables.date_formats import DAY_FIRST, is_ambiguous
 from netkiln_core.formats.tables.parsing import flagged_cells, read_times
 from netkiln_core.formats.tables.table import Table, cells, text_part
-from netkiln_core.formats.tables.times import DAY_FIRST, count_orders, is_ambiguous
+from netkiln_core.formats.tables.times import count_orders
 from netkiln_core.formats.tables.truth import FALSE, TRUE, truth_spellings
 from netkiln_core.formats.tables.values import (
     MARKS,

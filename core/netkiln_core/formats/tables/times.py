@@ -1,8 +1,6 @@
 """Dates and times, in their usual spellings."""
 
 import re
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,26 +10,11 @@ import pyarrow.compute as pc
 from netkiln.files.splits import words
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.tables import zones
+from netkiln_core.formats.tables.date_formats import DAY_FIRST, MONTH_FIRST, looks_like_time, parse_time
 from netkiln_core.formats.tables.table import Cells
 from netkiln_core.formats.tables.values import is_missing, matches, numbers
 
-DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
-_MONTHS = {name: number for number, name in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
-_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
-_CLOCK = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?P<utc>z|utc|gmt)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?"
-)
-_DAYS = [
-    r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
-    r"(?P<year>\d{4})[-/](?P<month>\d\d)",
-    r"(?P<year>\d{4})[- ]?q(?P<quarter>[1-4])",
-    r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<other>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)",
-    rf"(?:[a-z]+,? )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>{_NAME}),?[- ](?P<year>\d{{4}}|\d\d)",
-    rf"(?:[a-z]+,? )?(?P<month>{_NAME})[- ](?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<year>\d{{4}})",
-]
 _TIME_NAME = re.compile(r"(.* )?(date|datetime|timestamp)( .*)?|time|day|month|ds")
-_PATTERNS = [re.compile(day + _CLOCK) for day in _DAYS]
 _MONTH, _LATE_DAY, _YEAR = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])", r"(\d{4}|\d\d)($|\D)"
 _PROOFS = {DAY_FIRST: rf"^{_LATE_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", MONTH_FIRST: rf"^{_MONTH}[-/.]{_LATE_DAY}[-/.]{_YEAR}"}
 _UNITS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -92,25 +75,9 @@ class Times(NamedTuple):
         return zones.find_zone(instants, offsets_s) or "UTC"
 
 
-def _fields(text: str) -> dict[str, str] | None:
-    text = " ".join(text.lower().split()) if len(text) < 60 else ""
-    match = next(filter(None, (pattern.fullmatch(text) for pattern in _PATTERNS)), None)
-    return {key: value for key, value in match.groupdict().items() if value} if match else None
-
-
-def looks_like_time(text: str) -> bool:
-    return _fields(text) is not None
-
-
 def count_orders(cells: Cells) -> dict[str, int]:
     """By date order: the cells that are dates only in it, as 25/01/2024 is."""
     return {order: int(matches(cells, pattern).sum()) for order, pattern in _PROOFS.items()}
-
-
-def is_ambiguous(text: str) -> bool:
-    """Whether it is a date in either order, but another one."""
-    fields = _fields(text) or {}
-    return "first" in fields and not _own_order(fields)
 
 
 def times(cells: Cells, order: str) -> Times:
@@ -124,8 +91,7 @@ def times(cells: Cells, order: str) -> Times:
         local_s[is_number], is_unix[is_number] = _from_numbers(values)
         offset_s[is_unix] = 0
     for row, text in zip(np.flatnonzero(~is_number).tolist(), distinct.filter(~is_number).to_pylist(), strict=True):
-        if fields := _fields(text):
-            local_s[row], offset_s[row] = _local_s(fields, order or _own_order(fields)), _offset_s(fields)
+        local_s[row], offset_s[row] = parse_time(text, order)
     offset_s[np.isnan(local_s)] = np.nan
     found = Times(local_s, offset_s, is_unix, np.isnan(local_s) & ~is_missing(distinct))
     return found.of_rows(coded.indices.to_numpy())
@@ -174,44 +140,5 @@ def _from_numbers(values: Array) -> tuple[Array, Array]:
     found[seconds], found[milliseconds] = values[seconds].round(), (values[milliseconds] / 1000).round(3)
     for row in np.flatnonzero((months | days) & (values == values.round())):
         digits = f"{values[row]:.0f}"
-        found[row] = _local_s({"year": digits[:4], "month": digits[4:6], "day": digits[6:] or "1"}, "")
+        found[row] = parse_time(f"{digits[:4]}-{digits[4:6]}-{digits[6:] or 1}", "").local_s
     return found, seconds | milliseconds
-
-
-def _own_order(fields: dict[str, str]) -> str:
-    """What a date shows by itself. One with dots, such as 01.02.2024, has the day first wherever it is usual."""
-    first, other = int(fields.get("first", 0)), int(fields.get("other", 0))
-    if other > 12:
-        return MONTH_FIRST
-    return DAY_FIRST if first > 12 or first == other or fields["mark"] == "." else ""
-
-
-def _local_s(fields: dict[str, str], order: str) -> float:
-    if "first" in fields:
-        if not order:
-            return np.nan
-        day_key, month_key = ("first", "other") if order == DAY_FIRST else ("other", "first")
-        fields = {**fields, "day": fields[day_key], "month": fields[month_key]}
-    if "quarter" in fields:
-        month = 3 * int(fields["quarter"]) - 2
-    else:
-        month = _MONTHS.get(fields["month"][:3]) or int(fields["month"])
-    year, day = int(fields["year"]), int(fields.get("day", 1))
-    if len(fields["year"]) == 2:
-        year += 2000 if year < 69 else 1900
-    hour, minute = int(fields.get("hour", 0)), int(fields.get("minute", 0))
-    if "half" in fields:
-        hour = hour % 12 + 12 * (fields["half"] == "pm")
-    with suppress(ValueError):
-        start = datetime(year, month, day, tzinfo=UTC).timestamp()
-        offset_is_absurd = abs(_offset_s(fields)) >= 86_400
-        if hour <= 24 and minute < 60 and not offset_is_absurd:
-            return start + 3600 * hour + 60 * minute + float(fields.get("second", "0").replace(",", "."))
-    return np.nan
-
-
-def _offset_s(fields: dict[str, str]) -> float:
-    if "offset" not in fields:
-        return 0 if "utc" in fields else np.nan
-    sign, digits = fields["offset"][0], fields["offset"][1:].replace(":", "").ljust(4, "0")
-    return (-1 if sign == "-" else 1) * (3600 * int(digits[:2]) + 60 * int(digits[2:]))
