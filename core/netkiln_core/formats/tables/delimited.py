@@ -40,13 +40,13 @@ def read_delimited(text: str, name: str, hints: Hints) -> Table:
 
     columns, faults = _without_filler_rows(rows)
     table = layout.table_from_columns(columns, name, hints, faults, has_short_header)
-    return replace(table, usual_mark="," if dialect.delimiter == ";" else ".")
+    return replace(table, default_decimal_mark="," if dialect.delimiter == ";" else ".")
 
 
 def read_later_block(text: str, delimiter: str, first_block: Table) -> Table:
     """More rows of a file whose columns `first_block` has settled. A row that does not fit them gets a fault."""
     name = first_block.name
-    is_used = first_block.used
+    is_used = first_block.is_field_used
     columns, faults = _without_filler_rows(CsvText(text, delimiter, name).parse(len(is_used), tolerant=True))
     if any(layout.has_text(column) for column, used in zip(columns, is_used, strict=True) if not used):
         raise InvalidInput("BAD_TABLE", f"{name} has a column with no name and no values at first. Give it a name.")

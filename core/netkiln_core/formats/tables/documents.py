@@ -12,7 +12,7 @@ from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables import reader
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
 from netkiln_core.formats.tables.parsing import label_column
-from netkiln_core.formats.tables.readings import shown_mark
+from netkiln_core.formats.tables.readings import evident_decimal_mark
 from netkiln_core.formats.tables.resemblance import resembles_table, uneven_separator
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table
@@ -73,6 +73,6 @@ def describe_document(source: DocumentSource) -> Part:
 
 
 def describe_table(table: Table) -> Part:
-    table = replace(table, usual_mark=shown_mark(table) or table.usual_mark)
+    table = replace(table, default_decimal_mark=evident_decimal_mark(table) or table.default_decimal_mark)
     columns = [describe_column(table, name) for name in table.names]
     return Part(rows=len(table), has_header=table.has_header, columns=columns)

@@ -16,7 +16,7 @@ class Hints(NamedTuple):
     as_rows: bool = False
     """The file only carries separate rows, which must not affect each other."""
 
-    def are_lines(self, file_name: str, start: str) -> bool:
+    def has_one_text_per_line(self, file_name: str, start: str) -> bool:
         is_txt = ".txt" in file_name.lower()[-8:]  # Also when compressed, as in .txt.gz.
         return bool(self.text_column) and is_txt and "\t" not in start[: 1 << 16]
 

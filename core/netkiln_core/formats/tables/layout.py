@@ -95,7 +95,7 @@ def table_from_columns(
 
     is_used = [bool(column_name) or has_text(column) for column_name, column in zip(names, columns, strict=True)]
     names = unique_names(compress(names, is_used))
-    return Table(name, names, list(compress(columns, is_used)), has_header, used=is_used, faults=faults)
+    return Table(name, names, list(compress(columns, is_used)), has_header, is_field_used=is_used, faults=faults)
 
 
 def looks_like_names(row: Sequence[str]) -> bool:

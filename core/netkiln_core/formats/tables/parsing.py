@@ -18,11 +18,11 @@ from netkiln_core.formats.tables.table import Cells, Table, cells, is_mixed, is_
 from netkiln_core.formats.tables.times import Times, times, typed_times
 from netkiln_core.formats.tables.values import (
     Numbers,
-    flags,
+    as_mask,
     is_missing,
     not_numbers,
     numbers,
-    other_mark,
+    other_decimal_mark,
     typed_numbers,
 )
 
@@ -65,19 +65,19 @@ def flagged_cells(table: Table, name: str, flagged: Array) -> dict[int, str]:
 
 
 def read_numbers(table: Table, name: str) -> NumberColumn:
-    if (found := table.parsed.get((name, "numbers"))) is None:
-        found = table.parsed[name, "numbers"] = _read_numbers(table, name)
+    if (found := table.cache.get((name, "numbers"))) is None:
+        found = table.cache[name, "numbers"] = _read_numbers(table, name)
     return found
 
 
 def _read_numbers(table: Table, name: str) -> NumberColumn:
-    column, mark = table.column(name), table.reading(name).decimal_mark or table.usual_mark
+    column, mark = table.column(name), table.reading(name).decimal_mark or table.default_decimal_mark
     if is_number(column):
         found = typed_numbers(column)
     elif pa.types.is_decimal(column.type):
         found = numbers(cells(column), ".")  # Arrow's own cast to float is not always the nearest one.
     elif is_mixed(column):
-        is_typed = flags(column.field("number").is_valid())
+        is_typed = as_mask(column.field("number").is_valid())
         found = typed_numbers(column.field("number"))
         if not is_typed.all() and pc.any(pc.not_equal(column.field("text"), "")).as_py():
             found = _either(is_typed, found, _from_text(table, name, pc.if_else(is_typed, "", table[name]), mark))
@@ -98,9 +98,9 @@ def _from_text(table: Table, name: str, text: Cells, mark: str) -> Numbers:
     found = numbers(text, mark)
     if not (table.as_rows and found.bad.any()):
         return found
-    otherwise = numbers(text, other_mark(mark))
+    otherwise = numbers(text, other_decimal_mark(mark))
     switched = found.bad & ~otherwise.bad
-    message = f"A number in {name!r} has {other_mark(mark)!r} as its decimal mark, where {mark!r} is expected."
+    message = f"A number in {name!r} has {other_decimal_mark(mark)!r} as its decimal mark, where {mark!r} is expected."
     note_rows(table, name, switched, "OTHER_DECIMAL_MARK", message)
     return _either(switched, otherwise, found)
 
@@ -110,8 +110,8 @@ def _either(takes_first: Array, first: Numbers, second: Numbers) -> Numbers:
 
 
 def read_times(table: Table, name: str) -> TimeColumn:
-    if (found := table.parsed.get((name, "times"))) is None:
-        found = table.parsed[name, "times"] = _read_times(table, name)
+    if (found := table.cache.get((name, "times"))) is None:
+        found = table.cache[name, "times"] = _read_times(table, name)
     return found
 
 
@@ -171,7 +171,7 @@ def number_rows(
 def label_column(column: Cells, name: str) -> tuple[Labels, Array]:
     """The labels, and which rows have one. Words such as None are labels, unless the others are numbers."""
     if not_numbers(pc.unique(column)).any():
-        absent = flags(pc.equal(column, ""))
+        absent = as_mask(pc.equal(column, ""))
     else:
         absent = is_missing(column) | numbers(column, ".").infinite
     coded = pc.dictionary_encode(column.filter(~absent))

@@ -22,7 +22,7 @@ from netkiln_core.formats.tables import layout
 from netkiln_core.formats.tables.delimited import read_delimited
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
 from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, cells, columns_of, mixed, unique_names, whole
-from netkiln_core.formats.tables.totals import data_rows
+from netkiln_core.formats.tables.totals import only_data_rows
 
 _JSON_START = re.compile(r'(?:\s*+(?://|#|```)[^\n]*+)*+\s*+(\[\s*+)?\{\s*["}]')
 _ABSENT = object()  # Stands for a key that a record does not have.
@@ -36,10 +36,10 @@ def is_json(text: str) -> bool:
 
 
 def read_text(text: str, name: str, hints: Hints = NO_HINTS) -> Table:
-    if hints.are_lines(name, text):
+    if hints.has_one_text_per_line(name, text):
         return from_lines(text, name, hints, is_first=True)
     if not (start := _JSON_START.match(text)):
-        return data_rows(read_delimited(text, name, hints))
+        return only_data_rows(read_delimited(text, name, hints))
     if not start[1] and hints.tolerant:
         records, faults = json_lines(text)
         return replace(from_records(records, name), faults=faults)
@@ -184,7 +184,7 @@ def read_workbook(content: bytes, name: str, hints: Hints) -> Table:
         table = _table_in_sheet(rows, name, hints)
     except CalamineError as error:
         raise InvalidInput("BAD_TABLE", f"{name} cannot be read as a workbook: {error}.") from None
-    return data_rows(replace(table, columns=list(map(_with_typed_numbers, table.columns))))
+    return only_data_rows(replace(table, columns=list(map(_with_typed_numbers, table.columns))))
 
 
 def _table_in_sheet(sheet_rows: Iterable[Sequence[Any]], name: str, hints: Hints) -> Table:

@@ -17,14 +17,14 @@ from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.tables.date_formats import DAY_FIRST, is_ambiguous
 from netkiln_core.formats.tables.parsing import flagged_cells, read_times
 from netkiln_core.formats.tables.table import Table, cells, text_part
-from netkiln_core.formats.tables.times import count_orders
+from netkiln_core.formats.tables.times import count_date_orders
 from netkiln_core.formats.tables.truth import FALSE, TRUE, truth_spellings
 from netkiln_core.formats.tables.values import (
-    MARKS,
-    count_marks,
+    DECIMAL_MARKS,
+    count_decimal_marks,
     is_missing,
     not_numbers,
-    other_mark,
+    other_decimal_mark,
     starts_with_proof,
 )
 
@@ -41,14 +41,14 @@ class Evidence:
         self._complete = complete
         self.has_text = False
         """Whether any of the columns has cells that need parsing."""
-        self._name, self._usual_mark = "", "."
+        self._name, self._default_decimal_mark = "", "."
         self._readings: dict[str, ColumnReading] = {}
         self._proofs: dict[str, Counter[str]] = {}
         self._settled: set[tuple[str, str]] = set()
         self._unclear_marks: dict[str, set[str]] = {}
 
     def add(self, table: Table) -> None:
-        self._name, self._usual_mark = table.name, table.usual_mark
+        self._name, self._default_decimal_mark = table.name, table.default_decimal_mark
         for name, reading in table.readings.items():
             if reading.role not in _CONVENTIONS:
                 continue
@@ -57,12 +57,12 @@ class Evidence:
             if group in self._settled or (text := text_part(table.column(name))) is None:
                 continue
             self.has_text = True
-            if not self._complete and expected in MARKS and starts_with_proof(text, expected):
+            if not self._complete and expected in DECIMAL_MARKS and starts_with_proof(text, expected):
                 proofs[expected] += 1
             elif reading.role == "date":
-                proofs += count_orders(text)
+                proofs += count_date_orders(text)
             else:
-                counts = count_marks(text)
+                counts = count_decimal_marks(text)
                 proofs += counts.proofs
                 self._unclear_marks.setdefault(name, set()).update(counts.unclear)
             if proofs[expected] and not self._complete:
@@ -77,8 +77,8 @@ class Evidence:
         changed = []
         for (role, expected), names in self._groups().items():
             if not expected:
-                changed += [self._filled_in(name, _sole(self._proven([name])), findings) for name in names]
-            elif (proven := _sole(self._proven(names))) not in ("", expected):
+                changed += [self._filled_in(name, _only_one(self._proven([name])), findings) for name in names]
+            elif (proven := _only_one(self._proven(names))) not in ("", expected):
                 changed += [_with_convention(self._readings[name], proven) for name in names]
                 proving = [name for name in names if self._proofs[name]]
                 findings.add(f"OTHER_{_CONVENTIONS[role].upper()}", _switch_message(self._name, proving, proven))
@@ -111,19 +111,20 @@ class Evidence:
         reading = self._readings[name]
         if not convention and (reading.role == "date" or self._unclear_marks.get(name)):
             alike = (other for other, one in self._readings.items() if one.role == reading.role)
-            convention = _sole(self._proven(alike))
+            convention = _only_one(self._proven(alike))
         if not convention and (unclear := self._unclear_marks.get(name)):
-            convention = self._usual_mark
-            if other_mark(convention) in unclear:
+            convention = self._default_decimal_mark
+            if other_decimal_mark(convention) in unclear:
                 findings.add(
                     "DECIMAL_MARK_GUESSED",
-                    f"Nothing in {self._name} shows whether {other_mark(convention)!r} in {name!r} parts thousands or "
-                    "decimals. It was taken to part thousands. If that is wrong, give one number a fourth decimal.",
+                    f"Nothing in {self._name} shows whether {other_decimal_mark(convention)!r} in {name!r} parts "
+                    "thousands or decimals. It was taken to part thousands. If that is wrong, give one number a fourth "
+                    "decimal.",
                 )
         return _with_convention(reading, convention)
 
 
-def _sole(conventions: set[str]) -> str:
+def _only_one(conventions: set[str]) -> str:
     """Empty if there are none, or several."""
     return next(iter(conventions)) if len(conventions) == 1 else ""
 
@@ -167,7 +168,7 @@ def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[Col
         readings[name] = reading = deepcopy(before.get(plain_name(name))) or _first_reading(table, name, role)
         reading.column, reading.role = name, role
     (evidence := Evidence(complete=True)).add(with_readings(table, readings.values()))
-    file_mark = shown_mark(table) if "number" in roles.values() else ""
+    file_mark = evident_decimal_mark(table) if "number" in roles.values() else ""
     readings |= {reading.column: reading for reading in evidence.for_training(file_mark, table.findings)}
     for reading in readings.values():
         if reading.role == "number" and not reading.decimal_mark:
@@ -181,14 +182,14 @@ def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[Col
     return table
 
 
-def shown_mark(table: Table) -> str:
+def evident_decimal_mark(table: Table) -> str:
     """The decimal mark that the start of a table proves, in any of its columns of numbers. Empty if it proves none."""
     proven = set()
     for column in table.columns[:_SAMPLE_COLUMNS]:
         text = text_part(column[:_SAMPLE_ROWS])
         if text is not None and not not_numbers(text).any():
-            proven |= {mark for mark, count in count_marks(text).proofs.items() if count}
-    return _sole(proven)
+            proven |= {mark for mark, count in count_decimal_marks(text).proofs.items() if count}
+    return _only_one(proven)
 
 
 def _first_reading(table: Table, name: str, role: str) -> ColumnReading:

@@ -12,23 +12,23 @@ from netkiln.v1.datasets_pb2 import Column
 from netkiln_core.formats.column_names import is_named_as_id, is_named_as_key
 from netkiln_core.formats.tables.table import Cells, Table, is_binary, is_nested, is_stored_as_text
 from netkiln_core.formats.tables.times import share_of_times
-from netkiln_core.formats.tables.values import count_marks, is_missing, matches, not_numbers, numbers
+from netkiln_core.formats.tables.values import count_decimal_marks, is_missing, matches, not_numbers, numbers
 
 # A few cells that are not numbers make mistakes in a column of numbers, not a column of something else.
-_MOSTLY = 0.9
-MAX_LISTED = 5
+_MIN_SHARE = 0.9
+_MAX_EXAMPLES = 5
 _SAMPLE_VALUES = 1000
 _WITH_UNIT = r"^[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}$"
 
 
 def describe_column(table: Table, name: str) -> Column:
-    if role := _role_of_packed(stored := table.column(name)):
+    if role := _role_of_lists_or_bytes(stored := table.column(name)):
         return Column(name=name, role=role, distinct=len(stored), missing=stored.null_count)
     cells = table[name]
     present = cells.filter(~is_missing(cells))
     distinct = pc.unique(present)
     column = Column(name=name, distinct=len(distinct), missing=len(cells) - len(present))
-    column.examples.extend(text[:80] for text in distinct[:MAX_LISTED].to_pylist())
+    column.examples.extend(text[:80] for text in distinct[:_MAX_EXAMPLES].to_pylist())
     column.role = _role(name, present, len(distinct))
     # pandas and R save their row numbers in a first column without a name.
     if table.has_header and name == "1" == table.names[0] and len(distinct) == len(cells) and "2" not in table.names:
@@ -42,7 +42,7 @@ def describe_column(table: Table, name: str) -> Column:
     return column
 
 
-def _role_of_packed(stored: Any) -> str:
+def _role_of_lists_or_bytes(stored: Any) -> str:
     """For a column of lists or of bytes. Empty for any other, and for bytes that are text."""
     if is_nested(stored):
         return "media" if pa.types.is_struct(stored.type) and "bytes" in stored.type.names else "list"
@@ -72,23 +72,23 @@ def _several_labels(values: list[str], role: str) -> str:
 def _likely_mark(table: Table, name: str, distinct: Cells) -> str:
     if not is_stored_as_text(table.column(name)):  # Typed numbers show with a point.
         return "."
-    proofs = count_marks(distinct[:5000]).proofs
-    return max(proofs, key=lambda mark: (proofs[mark], mark == table.usual_mark))
+    proofs = count_decimal_marks(distinct[:5000]).proofs
+    return max(proofs, key=lambda mark: (proofs[mark], mark == table.default_decimal_mark))
 
 
 def _role(name: str, present: Cells, distinct: int) -> str:
     if not len(present):
         return "category"
     sample = present[:: max(1, len(present) // 5000)]
-    if np.mean([is_media_name(text.partition("?")[0]) for text in sample[:200].to_pylist()]) >= _MOSTLY:
+    if np.mean([is_media_name(text.partition("?")[0]) for text in sample[:200].to_pylist()]) >= _MIN_SHARE:
         return "media"
     if is_named_as_id(name) and distinct > max(1, 0.95 * len(present)):
         return "id"
     if is_named_as_key(name):  # Such as store_id, whose size means nothing.
         return "category"
-    if share_of_times(present, name) >= _MOSTLY:
+    if share_of_times(present, name) >= _MIN_SHARE:
         return "date"
-    if 1 - not_numbers(sample).mean() >= _MOSTLY:
+    if 1 - not_numbers(sample).mean() >= _MIN_SHARE:
         codes = pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py() and distinct < len(present) / 2
         return "category" if codes else "number"  # Such as 007.
     words = pc.mean(pc.count_substring_regex(sample, r"\s+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")).as_py() + 1

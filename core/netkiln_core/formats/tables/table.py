@@ -33,9 +33,9 @@ class Table:
     """Arrow arrays."""
     has_header: bool = True
     """Without one, the names are the positions: "1", "2"..."""
-    usual_mark: str = "."
+    default_decimal_mark: str = "."
     """The decimal mark that goes with the file's separator."""
-    used: Sequence[bool] = ()
+    is_field_used: Sequence[bool] = ()
     """For each cell of a line, whether it is in a column. Spreadsheets save empty ones at the sides."""
     faults: Mapping[int, str] = field(default_factory=dict)
     """By row: lines that could not be read, and that only hold their place."""
@@ -58,8 +58,8 @@ class Table:
         return len(self.columns[0]) if self.columns else 0
 
     def __getitem__(self, name: str) -> Cells:
-        if (found := self.parsed.get((name, "cells"))) is None:
-            found = self.parsed[name, "cells"] = _with_one_truth(cells(self.column(name)), self.reading(name))
+        if (found := self.cache.get((name, "cells"))) is None:
+            found = self.cache[name, "cells"] = _with_booleans_unified(cells(self.column(name)), self.reading(name))
         return found
 
     def column(self, name: str) -> Any:
@@ -73,7 +73,7 @@ class Table:
         return {name: position for position, name in enumerate(self.names)}
 
     @cached_property
-    def parsed(self) -> dict[tuple[str, str], Any]:
+    def cache(self) -> dict[tuple[str, str], Any]:
         """A cache, by column and by what it was read as."""
         return {}
 
@@ -103,7 +103,7 @@ class Table:
         return replace(self, names=list(names), columns=list(map(self.column, names)))
 
 
-def _with_one_truth(column: Cells, reading: ColumnReading) -> Cells:
+def _with_booleans_unified(column: Cells, reading: ColumnReading) -> Cells:
     if not reading.true_spelling:
         return column
     lowered = pc.utf8_lower(column)

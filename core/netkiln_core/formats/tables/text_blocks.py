@@ -11,7 +11,7 @@ from netkiln.files.text import decode
 from netkiln_core.formats.tables import delimited, quoting, reader, sniffing
 from netkiln_core.formats.tables.hints import Hints
 from netkiln_core.formats.tables.table import Table
-from netkiln_core.formats.tables.totals import MOST_LAST_ROWS, data_rows, labelled_rows
+from netkiln_core.formats.tables.totals import MAX_TRAILING_TOTALS, has_total_label, only_data_rows
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 16 << 20
@@ -34,7 +34,7 @@ class TextBlocks:
         self._hints = hints._replace(tolerant=True)
         file.seek(0)
         start = self._text(file.read(1 << 18) + self._line())
-        self._as_lines = hints.are_lines(name, start)
+        self._as_lines = hints.has_one_text_per_line(name, start)
         self._is_json = not self._as_lines and reader.is_json(start)
         if not (self._as_lines or self._is_json):
             self._separator = sniffing.sniff(start, hints).delimiter
@@ -54,13 +54,14 @@ class TextBlocks:
             table, records = self._parsed(block, first=not start)
             end = start + len(block)
             if not (self._as_lines or self._is_json):
-                table = data_rows(table, self._head, partial(self._rows_before_last, start, end))
+                table = only_data_rows(table, self._head, partial(self._rows_before_last, start, end))
             yield table, records, (start := end)
 
     def _rows_before_last(self, start: int, end: int) -> Iterator[Table] | None:
         """None unless the block from `start` to `end` is the last that has rows of data."""
         if (following := self._block(end).strip()) and (
-            following.count(b"\n") >= MOST_LAST_ROWS or not labelled_rows(self._parsed(following, False)[0]).all()
+            following.count(b"\n") >= MAX_TRAILING_TOTALS
+            or not has_total_label(self._parsed(following, False)[0]).all()
         ):
             return None
         return (table for table, _, _ in self.read(0, start))

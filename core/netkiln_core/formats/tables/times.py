@@ -17,7 +17,7 @@ from netkiln_core.formats.tables.values import is_missing, matches, numbers
 _TIME_NAME = re.compile(r"(.* )?(date|datetime|timestamp)( .*)?|time|day|month|ds")
 _MONTH, _LATE_DAY, _YEAR = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])", r"(\d{4}|\d\d)($|\D)"
 _PROOFS = {DAY_FIRST: rf"^{_LATE_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", MONTH_FIRST: rf"^{_MONTH}[-/.]{_LATE_DAY}[-/.]{_YEAR}"}
-_UNITS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class _NumberForm(NamedTuple):
@@ -70,12 +70,12 @@ class Times(NamedTuple):
         if self.zone or not said.any():
             return self.zone
         instants, offsets_s = (self.local_s - self.offset_s)[said], self.offset_s[said]
-        if likely and zones.fits(instants, offsets_s, likely):
+        if likely and zones.has_offsets(instants, offsets_s, likely):
             return likely
         return zones.find_zone(instants, offsets_s) or "UTC"
 
 
-def count_orders(cells: Cells) -> dict[str, int]:
+def count_date_orders(cells: Cells) -> dict[str, int]:
     """By date order: the cells that are dates only in it, as 25/01/2024 is."""
     return {order: int(matches(cells, pattern).sum()) for order, pattern in _PROOFS.items()}
 
@@ -101,7 +101,7 @@ def typed_times(column: Any) -> Times:
     """From Arrow's timestamps or dates."""
     column = column if pa.types.is_timestamp(column.type) else pc.cast(column, pa.timestamp("s"))
     ticks = pc.cast(column, pa.int64())
-    whole, fraction = np.divmod(ticks.fill_null(0).to_numpy(), per_second := _UNITS_A_SECOND[column.type.unit])
+    whole, fraction = np.divmod(ticks.fill_null(0).to_numpy(), per_second := _TICKS_PER_SECOND[column.type.unit])
     seconds = np.where(ticks.is_valid().to_numpy(zero_copy_only=False), whole + fraction / per_second, np.nan)
     never, zone = np.zeros(len(column), bool), column.type.tz or ""
     if not zone:

@@ -8,35 +8,35 @@ import pyarrow.compute as pc
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.tables.table import Table, cells
 from netkiln_core.formats.tables.times import share_of_times
-from netkiln_core.formats.tables.values import MARKS, flags, is_missing, matches, not_numbers, numbers
+from netkiln_core.formats.tables.values import DECIMAL_MARKS, as_mask, is_missing, matches, not_numbers, numbers
 
 _LABEL = (
     r"(?i)^\s*((grand |sub-?)?total(s|e|es)?|sum|summe|gesamt(summe)?|totaal|suma|итого|всего|合计|合計|average|mean)"
     r"( \(.*\))?:?\s*$"
 )
-MOST_LAST_ROWS = 3  # Such as a total and then an average.
+MAX_TRAILING_TOTALS = 3  # Such as a total and then an average.
 _LABEL_COLUMNS, _PROFILE_ROWS = 3, 200
 # A row of sums without a label must add up so many values, since 1, 2, 3 and then 6 may well be data.
-_FEWEST_SUMMED = 5
+_MIN_SUMMED_VALUES = 5
 
 EarlierBlocks = Callable[[], Iterable[Table] | None]
 """Gives the file's rows before a block, or None if rows of data follow that block."""
 
 
-def data_rows(table: Table, head: Table | None = None, earlier: EarlierBlocks = lambda: ()) -> Table:
+def only_data_rows(table: Table, head: Table | None = None, earlier: EarlierBlocks = lambda: ()) -> Table:
     """`table` is a whole file, or one block of the file that starts with `head`."""
     if not len(table):
         return table
-    labelled, repeats_header = labelled_rows(table), _repeats_header(table)
+    labelled, repeats_header = has_total_label(table), _repeats_header(table)
     totals = np.zeros(len(table), bool)
     if labelled.any():
         totals[labelled] = _cannot_be_data(table.without(~labelled), table if head is None else head)
 
     # The last rows may also be data that happens to be called Total. Only their numbers can tell.
     first_last = len(table)
-    while first_last > max(0, len(table) - MOST_LAST_ROWS) and labelled[first_last - 1]:
+    while first_last > max(0, len(table) - MAX_TRAILING_TOTALS) and labelled[first_last - 1]:
         first_last -= 1
-    has_enough_rows = head is not None or len(table) > _FEWEST_SUMMED
+    has_enough_rows = head is not None or len(table) > _MIN_SUMMED_VALUES
     if first_last == len(table) and has_enough_rows and _could_be_sums(table):
         first_last -= 1
     doubtful = [row for row in range(first_last, len(table)) if not totals[row]]
@@ -69,25 +69,25 @@ def _repeats_header(table: Table) -> Array:
     for name in table.names:
         if not repeats.any():
             break
-        repeats &= flags(pc.equal(table[name], name))
+        repeats &= as_mask(pc.equal(table[name], name))
     return repeats
 
 
-def labelled_rows(table: Table) -> Array:
+def has_total_label(table: Table) -> Array:
     """The rows whose first cell with anything in it is a word such as Total."""
     labelled, blank_so_far = np.zeros(len(table), bool), np.full(len(table), len(table.names) > 1)
     for name in table.names[:_LABEL_COLUMNS]:
         if not blank_so_far.any():
             break
         labelled |= blank_so_far & matches(table[name], _LABEL)
-        blank_so_far &= flags(pc.equal(table[name], ""))
+        blank_so_far &= as_mask(pc.equal(table[name], ""))
     return labelled
 
 
 def _cannot_be_data(labelled: Table, head: Table) -> Array:
     """Besides its label, such a row has only numbers; and it lacks a date or a text that rows of data have."""
     usual = head.rows(0, _PROFILE_ROWS)
-    usual = usual.without(labelled_rows(usual))
+    usual = usual.without(has_total_label(usual))
     has_number, has_words, lacks_something = np.zeros((3, len(labelled)), bool)
     for name in labelled.names if len(usual) else ():
         blank, is_label = is_missing(labelled[name]), matches(labelled[name], _LABEL)
@@ -108,10 +108,10 @@ def _could_be_sums(table: Table) -> bool:
     """A quick look at the last rows, which rules out nearly every table before all of it is added up."""
     exceeds_those_above = False
     for column in table.columns:
-        tail = cells(column[-_FEWEST_SUMMED - 1 :])
+        tail = cells(column[-_MIN_SUMMED_VALUES - 1 :])
         if not tail[-1].as_py():
             continue
-        by_mark = [numbers(tail, mark).values for mark in MARKS]
+        by_mark = [numbers(tail, mark).values for mark in DECIMAL_MARKS]
         if all(np.isnan(values[-1]) for values in by_mark):
             return False
         if not any((values < 0).any() for values in by_mark):
@@ -125,7 +125,7 @@ class _Sums:
     """Of each column under each decimal mark, since which is right has not been decided yet."""
 
     def __init__(self, width: int) -> None:
-        self._sums, self._counts, self._nonzero = np.zeros((3, len(MARKS), width))
+        self._sums, self._counts, self._nonzero = np.zeros((3, len(DECIMAL_MARKS), width))
 
     def add(self, block: Table) -> None:
         values = _under_each_mark(block)
@@ -142,9 +142,9 @@ class _Sums:
             is_average = any(matches(row[name], "(?i)average|mean")[0] for name in row.names[:_LABEL_COLUMNS])
             return bool(((is_mean if is_average else is_about_sum) & (self._nonzero >= 2)).any())
         filled = ~np.isnan(values).all(axis=0)
-        return bool(is_sum[:, filled].any(axis=0).all() and (is_sum & (self._nonzero >= _FEWEST_SUMMED)).any())
+        return bool(is_sum[:, filled].any(axis=0).all() and (is_sum & (self._nonzero >= _MIN_SUMMED_VALUES)).any())
 
 
 def _under_each_mark(table: Table) -> Array:
     """[marks, columns, rows]"""
-    return np.array([[numbers(table[name], mark).values for name in table.names] for mark in MARKS])
+    return np.array([[numbers(table[name], mark).values for name in table.names] for mark in DECIMAL_MARKS])

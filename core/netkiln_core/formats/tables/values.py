@@ -17,7 +17,7 @@ MISSING = frozenset(
         *["#n/a", "#div/0!", "#value!", "#num!", "#ref!"],  # What a spreadsheet shows where a formula failed.
     ]
 )
-MARKS = (".", ",")
+DECIMAL_MARKS = (".", ",")
 _MISSING = pa.array(sorted(MISSING))
 _INFINITE = r"^[+-]?(?i:inf|infinity|∞)$"
 # By decimal mark. Thousands may be parted by the other mark, a space or an apostrophe; in India, in twos.
@@ -36,7 +36,7 @@ class Numbers(NamedTuple):
     infinite: Array
 
 
-class MarkCounts(NamedTuple):
+class DecimalMarkCounts(NamedTuple):
     """What a column's cells say of its decimal mark."""
 
     proofs: dict[str, int]
@@ -45,20 +45,20 @@ class MarkCounts(NamedTuple):
     """The marks in cells that are numbers either way, as 3.125 is."""
 
 
-def other_mark(mark: str) -> str:
+def other_decimal_mark(mark: str) -> str:
     return "," if mark == "." else "."
 
 
-def flags(array: Any) -> Array:
+def as_mask(array: Any) -> Array:
     return np.asarray(array.to_numpy(zero_copy_only=False), bool)
 
 
 def matches(cells: Cells, pattern: str) -> Array:
-    return flags(pc.match_substring_regex(cells, pattern))
+    return as_mask(pc.match_substring_regex(cells, pattern))
 
 
 def is_missing(cells: Cells) -> Array:
-    return flags(pc.is_in(pc.utf8_lower(cells), _MISSING))
+    return as_mask(pc.is_in(pc.utf8_lower(cells), _MISSING))
 
 
 def typed_numbers(array: Any) -> Numbers:
@@ -71,7 +71,7 @@ def numbers(cells: Cells, mark: str) -> Numbers:
     """Each cell is read by itself, with `mark` as the decimal mark."""
     if mark == "." and (plain := _plain_numbers(cells)):
         return plain
-    bare = _bare(cells)
+    bare = _without_symbols(cells)
     fits, infinite = matches(bare, _NUMBER[mark]), matches(bare, _INFINITE)
     digits = pc.replace_substring(pc.replace_substring_regex(bare, _GROUPING[mark], ""), ",", ".")
     found = typed_numbers(pc.cast(pc.if_else(pa.array(fits), digits, "nan"), pa.float64()))
@@ -84,18 +84,20 @@ def not_numbers(cells: Cells) -> Array:
     return bad & numbers(cells, ",").bad if bad.any() else bad
 
 
-def count_marks(cells: Cells) -> MarkCounts:
+def count_decimal_marks(cells: Cells) -> DecimalMarkCounts:
     if not len(marked := pc.unique(cells.filter(matches(cells, "[.,]")))):
-        return MarkCounts(dict.fromkeys(MARKS, 0), set())
-    marked = _bare(marked)
-    with_point, with_comma = (matches(marked, _NUMBER[mark]) for mark in MARKS)
+        return DecimalMarkCounts(dict.fromkeys(DECIMAL_MARKS, 0), set())
+    marked = _without_symbols(marked)
+    with_point, with_comma = (matches(marked, _NUMBER[mark]) for mark in DECIMAL_MARKS)
     either = marked.filter(with_point & with_comma)
     proofs = {".": int((with_point & ~with_comma).sum()), ",": int((with_comma & ~with_point).sum())}
-    return MarkCounts(proofs, {mark for mark in MARKS if pc.any(pc.match_substring(either, mark)).as_py()})
+    return DecimalMarkCounts(
+        proofs, {mark for mark in DECIMAL_MARKS if pc.any(pc.match_substring(either, mark)).as_py()}
+    )
 
 
 def starts_with_proof(cells: Cells, mark: str) -> bool:
-    """Whether one of the first cells plainly has `mark` as its decimal mark. Much quicker than `count_marks`."""
+    """Whether one of the first cells plainly has `mark` as its decimal mark. It is a very quick check."""
     return any(re.fullmatch(rf"-?[0-9]+[{mark}]([0-9][0-9]?|[0-9]{{4,}})", text) for text in cells[:20].to_pylist())
 
 
@@ -108,7 +110,7 @@ def _plain_numbers(cells: Cells) -> Numbers | None:
     return None
 
 
-def _bare(cells: Cells) -> Cells:
+def _without_symbols(cells: Cells) -> Cells:
     """Without currency and percent signs, and with a plain minus."""
     cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
     cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^([^-]+)-$", r"-\1\2")  # Accountants' negatives.

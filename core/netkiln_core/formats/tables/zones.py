@@ -13,7 +13,7 @@ from netkiln.protocol.tensors import Array
 _EPOCH = datetime(1970, 1, 1)
 _QUARTER_HOUR_S = 900  # Clocks change on the quarter hour, so a zone is only asked once for each.
 _EARLIEST_S, _LATEST_S = -6e10, 2.5e11  # Within the years that `datetime` holds.
-_MOST_TRIED = 50
+_MAX_CLOCK_CHANGES_TRIED = 50
 # Many zones share their clock changes, and then the best known one gives the name.
 _WELL_KNOWN = (
     *("Europe/Berlin", "Europe/London", "Europe/Athens", "Australia/Sydney", "Pacific/Auckland"),
@@ -48,7 +48,7 @@ def offsets_of_local(local_times: Array, name: str) -> Array:
     return _by_quarter_hour(local_times, zone, lambda time: time.replace(tzinfo=zone))
 
 
-def fits(instants: Array, offsets_s: Array, name: str) -> bool:
+def has_offsets(instants: Array, offsets_s: Array, name: str) -> bool:
     return bool(np.array_equal(offsets_at(instants, name), offsets_s))
 
 
@@ -57,10 +57,10 @@ def find_zone(instants: Array, offsets_s: Array) -> str:
     if (offsets_s == offsets_s[0]).all():
         return offset_text(offsets_s[0])
     in_order = np.argsort(instants)
-    changes = np.flatnonzero(np.diff(offsets_s[in_order]))[:_MOST_TRIED]
+    changes = np.flatnonzero(np.diff(offsets_s[in_order]))[:_MAX_CLOCK_CHANGES_TRIED]
     for name in _zone_names():
         trials = (in_order[changes[0] : changes[0] + 2], in_order[changes], in_order)  # The cheapest first.
-        if all(fits(instants[rows], offsets_s[rows], name) for rows in trials):
+        if all(has_offsets(instants[rows], offsets_s[rows], name) for rows in trials):
             return name
     return ""
 
