@@ -18,9 +18,9 @@ from netkiln.protocol.tensors import Array
 from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ColumnReading
 from netkiln_core.formats.media_tables import MediaTable, MediaTables
-from netkiln_core.formats.tables import reader
 from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.parquet import from_arrow, open_parquet
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.text_blocks import TextBlocks, can_stream
 
@@ -105,7 +105,7 @@ class _Whole(NamedTuple):
 
 class _Parquet:
     def __init__(self, source: DocumentSource) -> None:
-        self._name, self._file = source.name, reader.open_parquet(source.file, source.name)
+        self._name, self._file = source.name, open_parquet(source.file, source.name)
         groups = [self._file.metadata.row_group(n) for n in range(self._file.num_row_groups)]
         self._bounds = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
         first = next(self._file.iter_batches(16, use_threads=False), None)
@@ -117,14 +117,14 @@ class _Parquet:
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
         stop = self._bounds[-1] if stop is None else stop
         if not self._bounds[-1]:
-            yield Block(reader.from_arrow(self._file.schema_arrow.empty_table(), self._name), 0)
+            yield Block(from_arrow(self._file.schema_arrow.empty_table(), self._name), 0)
         for group, (first, after) in enumerate(zip(self._bounds, self._bounds[1:], strict=False)):
             if after <= start or first >= stop:
                 continue
             for batch in self._file.iter_batches(self._step, [group], use_threads=False):
                 if (first := first + len(batch)) > start:
                     part = batch[max(0, start - first + len(batch)) : len(batch) - max(0, first - stop)]
-                    yield Block(reader.from_arrow(part, self._name), min(first, stop))
+                    yield Block(from_arrow(part, self._name), min(first, stop))
                 if first >= stop:
                     break
 

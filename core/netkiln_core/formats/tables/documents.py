@@ -11,20 +11,22 @@ from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables import reader
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.parquet import read_parquet
 from netkiln_core.formats.tables.parsing import label_column
 from netkiln_core.formats.tables.readings import evident_decimal_mark
 from netkiln_core.formats.tables.resemblance import resembles_table, uneven_separator
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.formats.tables.workbooks import read_workbook
 
 
 def read_table(source: DocumentSource, hints: Hints = NO_HINTS) -> Table:
     if isinstance(source.content, str):
         table = reader.read_text(source.content, source.name, hints)
     elif source.format == "parquet":
-        table = reader.read_parquet(source.content, source.name, source.max_bytes)
+        table = read_parquet(source.content, source.name, source.max_bytes)
     else:
-        table = reader.read_workbook(source.content, source.name, hints)
+        table = read_workbook(source.content, source.name, hints)
     if not len(table):
         raise InvalidInput("BAD_TABLE", f"{source.name} has no rows below its header.")
     findings = Findings.from_warnings(source.warnings)

@@ -10,6 +10,7 @@ from netkiln.errors import OverLimit
 from netkiln.files.text import decode
 from netkiln_core.formats.tables import delimited, quoting, reader, sniffing
 from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.records import from_records, json_lines
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.totals import MAX_TRAILING_TOTALS, has_total_label, only_data_rows
 
@@ -96,9 +97,9 @@ class TextBlocks:
         if self._as_lines:
             return reader.from_lines(text, name, self._hints, first), None
         if self._is_json:
-            records, faults = reader.json_lines(text)
+            records, faults = json_lines(text)
             return replace(
-                reader.from_records(records, name, () if self._head is None else self._head.names), faults=faults
+                from_records(records, name, () if self._head is None else self._head.names), faults=faults
             ), records
         if self._head is None:
             return delimited.read_delimited(text, name, self._hints), None
