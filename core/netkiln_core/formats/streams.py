@@ -1,7 +1,7 @@
 """Any data file as a stream of blocks of rows, which can be started in the middle. For batch prediction."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,12 +24,14 @@ from netkiln_core.formats.tables.parquet import from_arrow, open_parquet
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.text_blocks import TextBlocks, can_stream
 
-BLOCK_BYTES, MAX_BLOCK_ROWS, BLOCK_FILES = 8 << 20, 16_384, 64
+BLOCK_BYTES = 8 << 20
+MAX_BLOCK_ROWS = 16_384
+BLOCK_FILES = 64
 
 
 class Block(NamedTuple):
     table: Table
-    """For files, their paths; for arrays, their rows' numbers."""
+    """For a folder, it holds the files' paths. For arrays, it holds the row numbers."""
     end: int
     """Where the next block starts."""
     arrays: dict[str, Array] | None = None
@@ -37,140 +39,183 @@ class Block(NamedTuple):
     records: list[Any] | None = None
     """The table's rows as JSON had them."""
     readings: Sequence[ColumnReading] = ()
-    """Those in which the whole file differs from the training data."""
+    """For the columns that this file writes in another convention than the training data did."""
 
 
 class Stream(Protocol):
-    """A position counts rows, or in text bytes."""
+    """A position is a byte offset in a text file, and a row number in any other."""
 
     def ends(self) -> Iterator[int]:
         """The positions at which it can be cut, and its end."""
 
-    def read(self, start: int, stop: int | None) -> Iterator[Block]: ...
+    def read(self, start: int, stop: int | None) -> Iterator[Block]:
+        """The blocks between two such positions. A `stop` of None is the end."""
 
 
 def stream_of(source: Source, *, named_inputs: list[str], hints: Hints, whole: bool, medium: str = "") -> Stream:
+    """With `whole`, a table comes as one block, for a model that needs all its rows together."""
     if isinstance(source, FolderSource):
-        if medium and (media := MediaTables(source, MAX_DOCUMENT_BYTES)).tables:
-            outline = Dataset(name=source.name, parts=[Part(name=name) for name in media.tables])
-            return _NamedFiles(media, media.tables[choose_part(outline, "", EVALUATION).name])
-        return _Files(source, medium == "audio")
+        return _folder_stream(source, medium)
     if isinstance(source, ArraySource):
-        return _Arrays(source, named_inputs)
+        return _ArrayStream(source, named_inputs)
     if source.format == "parquet" and not whole:
-        return _Parquet(source)
+        return _ParquetStream(source)
     source.settle_encoding()
     if source.format == "text" and can_stream(source.start(), source.encoding) and not whole:
-        return _Text(TextBlocks(source.file, source.name, source.encoding, hints))
-    return _Whole(read_table(source, hints), whole)
+        return _TextStream(TextBlocks(source.file, source.name, source.encoding, hints))
+    return _InMemoryStream(read_table(source, hints), as_one_block=whole)
 
 
 def files_block(name: str, files: list[tuple[str, bytes]], end: int) -> Block:
+    """`files` holds the path and the content of each."""
     paths, contents = zip(*files, strict=True)
-    return Block(Table(name, ["path"], [pa.array(paths, pa.large_string())]), end, {"": np.array(contents, object)})
+    table = Table(name, ["path"], [pa.array(paths, pa.large_string())])
+    return Block(table, end, arrays={"": np.array(contents, object)})
 
 
-def _steps(rows: int, step: int) -> Iterator[int]:
-    return iter([*range(step, rows, step), rows])
+def _folder_stream(source: FolderSource, medium: str) -> Stream:
+    if medium:
+        media = MediaTables(source, MAX_DOCUMENT_BYTES)
+        if media.tables:
+            outline = Dataset(name=source.name, parts=[Part(name=name) for name in media.tables])
+            part = choose_part(outline, "", EVALUATION)
+            return _MediaTableStream(media, media.tables[part.name])
+    return _FileStream(source, is_audio=medium == "audio")
 
 
-def _block_rows(row_bytes: float) -> int:
+def _block_ends(row_count: int, block_rows: int) -> Iterator[int]:
+    yield from range(block_rows, row_count, block_rows)
+    yield row_count
+
+
+def _rows_per_block(row_bytes: float) -> int:
     return int(np.clip(BLOCK_BYTES / max(row_bytes, 1), 1, MAX_BLOCK_ROWS))
 
 
-class _Text(NamedTuple):
+class _TextStream(NamedTuple):
     blocks: TextBlocks
 
     def ends(self) -> Iterator[int]:
         return self.blocks.ends()
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        return (Block(table, end, records=records) for table, records, end in self.blocks.read(start, stop))
+        return (Block(block.table, block.end, records=block.records) for block in self.blocks.read(start, stop))
 
 
-class _Whole(NamedTuple):
+class _InMemoryStream(NamedTuple):
+    """A table that had to be read all at once. It has no position to be cut at, so it is always read in full."""
+
     table: Table
-    in_one: bool
+    as_one_block: bool
 
     def ends(self) -> Iterator[int]:
         yield len(self.table)
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        step = len(self.table) if self.in_one else MAX_BLOCK_ROWS
-        for first in range(0, len(self.table), step):
-            rows = self.table.rows(first, first + step)
-            rows.findings.extend(() if first else self.table.findings)
-            yield Block(rows, min(first + step, len(self.table)))
+        block_rows = len(self.table) if self.as_one_block else MAX_BLOCK_ROWS
+        for first_row in range(0, len(self.table), block_rows):
+            end = min(first_row + block_rows, len(self.table))
+            rows = self.table.rows(first_row, end)
+            if first_row == 0:
+                rows.findings.extend(self.table.findings)
+            yield Block(rows, end)
 
 
-class _Parquet:
+class _ParquetStream:
     def __init__(self, source: DocumentSource) -> None:
-        self._name, self._file = source.name, open_parquet(source.file, source.name)
-        groups = [self._file.metadata.row_group(n) for n in range(self._file.num_row_groups)]
-        self._bounds = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
-        first = next(self._file.iter_batches(16, use_threads=False), None)
-        self._step = _block_rows(first.nbytes / len(first) if first else 1)
+        self._name = source.name
+        self._file = open_parquet(source.file, source.name)
+        group_rows = [self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups)]
+        self._group_bounds = np.cumsum([0, *group_rows]).tolist()
+        self._row_count = sum(group_rows)
+        sample = next(self._file.iter_batches(16, use_threads=False), None)
+        self._block_rows = _rows_per_block(sample.nbytes / len(sample) if sample else 1)
 
     def ends(self) -> Iterator[int]:
-        return _steps(self._bounds[-1], self._step)
+        return _block_ends(self._row_count, self._block_rows)
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        stop = self._bounds[-1] if stop is None else stop
-        if not self._bounds[-1]:
+        stop = self._row_count if stop is None else stop
+        if not self._row_count:
             yield Block(from_arrow(self._file.schema_arrow.empty_table(), self._name), 0)
-        for group, (first, after) in enumerate(zip(self._bounds, self._bounds[1:], strict=False)):
-            if after <= start or first >= stop:
+        for group, (group_start, group_end) in enumerate(pairwise(self._group_bounds)):
+            if group_end <= start or group_start >= stop:
                 continue
-            for batch in self._file.iter_batches(self._step, [group], use_threads=False):
-                if (first := first + len(batch)) > start:
-                    part = batch[max(0, start - first + len(batch)) : len(batch) - max(0, first - stop)]
-                    yield Block(from_arrow(part, self._name), min(first, stop))
-                if first >= stop:
+            # A row group can only be decoded from its beginning.
+            batch_start = group_start
+            for batch in self._file.iter_batches(self._block_rows, [group], use_threads=False):
+                batch_end = batch_start + len(batch)
+                if batch_end > start:
+                    end = min(batch_end, stop)
+                    wanted = batch[max(0, start - batch_start) : end - batch_start]
+                    yield Block(from_arrow(wanted, self._name), end)
+                if batch_end >= stop:
                     break
+                batch_start = batch_end
 
 
-class _Arrays:
+class _ArrayStream:
     def __init__(self, source: ArraySource, named_inputs: list[str]) -> None:
-        self._name, self._arrays = source.name, source.inputs(named_inputs)
-        if len(lengths := {array.shape[:1] for array in self._arrays.values()}) > 1 or () in lengths:
+        self._name = source.name
+        self._arrays = source.inputs(named_inputs)
+        shapes = [array.shape for array in self._arrays.values()]
+        has_scalar = not all(shapes)
+        if has_scalar or len({shape[0] for shape in shapes}) > 1:
             raise InvalidInput("WRONG_SHAPE", f"The arrays in {source.name} do not have the same number of rows.")
-        [[self._rows]] = lengths
-        self._step = _block_rows(sum(array.size_bytes for array in self._arrays.values()) / max(self._rows, 1))
+        self._row_count = shapes[0][0]
+        size_bytes = sum(array.size_bytes for array in self._arrays.values())
+        self._block_rows = _rows_per_block(size_bytes / max(self._row_count, 1))
 
     def ends(self) -> Iterator[int]:
-        return _steps(self._rows, self._step)
+        return _block_ends(self._row_count, self._block_rows)
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        stop = self._rows if stop is None else stop
-        for parts in zip(*(array.blocks(start, stop, self._step) for array in self._arrays.values()), strict=True):
-            numbers = pa.array(np.arange(start, start := start + len(parts[0])))
-            yield Block(Table(self._name, ["row"], [numbers]), start, dict(zip(self._arrays, parts, strict=True)))
+        stop = self._row_count if stop is None else stop
+        blocks_by_array = [array.blocks(start, stop, self._block_rows) for array in self._arrays.values()]
+        for blocks in zip(*blocks_by_array, strict=True):
+            end = start + len(blocks[0])
+            row_numbers = Table(self._name, ["row"], [pa.array(np.arange(start, end))])
+            yield Block(row_numbers, end, arrays=dict(zip(self._arrays, blocks, strict=True)))
+            start = end
 
 
-class _Files(NamedTuple):
+class _FileStream(NamedTuple):
+    """All the images or sounds of a folder or an archive."""
+
     source: FolderSource
-    audio: bool
+    is_audio: bool
 
     def ends(self) -> Iterator[int]:
-        if not (count := sum(1 for _ in self.source.members(self.audio))):
-            raise InvalidInput("BAD_DATA", f"{self.source.name} holds no {'sounds' if self.audio else 'images'}.")
-        return _steps(count, BLOCK_FILES)
+        file_count = sum(1 for _ in self.source.members(self.is_audio))
+        if not file_count:
+            raise InvalidInput("BAD_DATA", f"{self.source.name} holds no {'sounds' if self.is_audio else 'images'}.")
+        return _block_ends(file_count, BLOCK_FILES)
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        files = map(self.source.read, islice(self.source.members(self.audio), start, stop))
-        while some := list(islice(files, BLOCK_FILES)):
-            yield files_block(self.source.name, some, start := start + len(some))
+        files = map(self.source.read, islice(self.source.members(self.is_audio), start, stop))
+        end = start
+        while block_files := list(islice(files, BLOCK_FILES)):
+            end += len(block_files)
+            yield files_block(self.source.name, block_files, end)
 
 
-class _NamedFiles(NamedTuple):
+class _MediaTableStream(NamedTuple):
+    """The rows of a media table, with the files that they name."""
+
     media: MediaTables
-    found: MediaTable
+    media_table: MediaTable
 
     def ends(self) -> Iterator[int]:
-        return _steps(len(self.found.table), 4 * BLOCK_FILES)
+        return _block_ends(len(self.media_table.table), 4 * BLOCK_FILES)
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        for end in (end for end in self.ends() if start < end <= (stop or end)):
-            rows = self.found.table.rows(start, start := end)
-            files = sorted(self.media.contents(self.found, rows))
-            yield Block(rows, end, {"": np.array([content for _, content in files], object)})
+        for end in self.ends():
+            if end <= start:
+                continue
+            if stop and end > stop:
+                return
+            rows = self.media_table.table.rows(start, end)
+            files_in_row_order = sorted(self.media.contents(self.media_table, rows))
+            contents = np.array([content for _, content in files_in_row_order], object)
+            yield Block(rows, end, arrays={"": contents})
+            start = end

@@ -1,4 +1,4 @@
-"""Reads a whole document as a table, and describes it. Import this late: Arrow takes 40 MB."""
+"""Reads a whole document as a table, and describes it. Import it only when needed: it loads Arrow (40 MB)."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -43,7 +43,7 @@ def first_column_as_labels(table: Table) -> Labels:
 
 
 def describe_document(source: DocumentSource) -> Part:
-    """Text that is not a table can still be trained on, so it is not refused. Its description says why it is none."""
+    """Text that is not a table is not refused, since a language model can train on it. `table_problem` says why."""
     part = Part(element_type="cell")
     is_text = source.format == "text"
     if is_text:
@@ -61,7 +61,8 @@ def describe_document(source: DocumentSource) -> Part:
         return part
 
     [column] = part.columns
-    if is_text and column.role in ("text", "id") and (separator := uneven_separator(source.text)):
+    could_be_unsplit_rows = is_text and column.role in ("text", "id")
+    if could_be_unsplit_rows and (separator := uneven_separator(source.text)):
         part.table_problem = (
             f"{source.name} seems to be a table parted by {separator!r}, but its lines have differing numbers of "
             "cells. Give each line a cell for every column."

@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 class Hints(NamedTuple):
     names: Sequence[str] = ()
-    """Those in the training file's header. A row that has them is a header."""
+    """The column names in the training file's header. A first row that mostly has these names is a header."""
     headerless: bool = False
-    """The training file had no header."""
+    """Whether the training file had no header."""
     tolerant: bool = False
-    """A line that cannot be read is a fault of its row, and not of the file."""
+    """Whether a line that cannot be read fails only its own row, and not the whole file."""
     text_column: str = ""
-    """The column of a model that reads text. For such a model, a .txt file without tabs has a text on each line."""
+    """The input column, if the model reads text."""
     as_rows: bool = False
-    """The file only carries separate rows, which must not affect each other."""
+    """Whether the file only carries rows that were sent separately, and so must not affect how others are read."""
 
     def has_one_text_per_line(self, file_name: str, start: str) -> bool:
+        """True of a .txt file without tabs, if the model reads text. `start` is the beginning of the file."""
         is_txt = ".txt" in file_name.lower()[-8:]  # Also when compressed, as in .txt.gz.
         return bool(self.text_column) and is_txt and "\t" not in start[: 1 << 16]
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,84 +16,116 @@ from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, mixed, unique_
 _ABSENT = object()  # Stands for a key that a record does not have.
 
 
-def numbered_json_lines(text: str) -> Iterator[tuple[int, Any, str]]:
-    """Each line's number, its object, and what is wrong with it."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.lstrip()[:1] not in "#/`":
-            try:
-                record = json.loads(line)
-                yield (number, record, "") if isinstance(record, dict) else (number, {}, "it is another kind of value")
-            except (ValueError, RecursionError) as error:
-                yield number, {}, str(error)
+class JsonLines(NamedTuple):
+    records: list[Any]
+    """A line that cannot be read has an empty record, so that the rows after it keep their numbers."""
+    faults: dict[int, str]
+    """By row: why its line cannot be read."""
 
 
-def strictly(lines: Iterable[tuple[int, Any, str]], name: str) -> Iterator[Any]:
-    for number, record, fault in lines:
-        if fault:
-            raise InvalidInput("BAD_TABLE", f"Line {number:,} of {name} is not one JSON object: {fault}.")
-        yield record
+class _JsonLine(NamedTuple):
+    number: int
+    record: dict[str, Any]
+    problem: str = ""
 
 
-def json_lines(text: str) -> tuple[list[Any], dict[int, str]]:
-    """The records, and by row the faults of those that only hold a place."""
-    with suppress(ValueError, RecursionError):  # As one array, sound lines are read in a third of the time.
+def read_json_lines(text: str) -> JsonLines:
+    with suppress(ValueError, RecursionError):  # Valid lines are read three times as fast when joined into one array.
         texts = [line for line in text.split("\n") if line.strip()]
         records = json.loads(f"[{','.join(texts)}]")
         if len(records) == len(texts) and set(map(type, records)) == {dict}:
-            return records, {}
-    lines = list(numbered_json_lines(text))
-    faults = {row: f"The line is not one JSON object: {fault}." for row, (_, _, fault) in enumerate(lines) if fault}
-    return [record for _, record, _ in lines], faults
+            return JsonLines(records, {})
+    lines = list(_parse_each_line(text))
+    faults = {
+        row: f"The line is not one JSON object: {line.problem}." for row, line in enumerate(lines) if line.problem
+    }
+    return JsonLines([line.record for line in lines], faults)
+
+
+def read_json_lines_strictly(text: str, name: str) -> Iterator[dict[str, Any]]:
+    """A line that cannot be read fails the whole file."""
+    for line in _parse_each_line(text):
+        if line.problem:
+            raise InvalidInput("BAD_TABLE", f"Line {line.number:,} of {name} is not one JSON object: {line.problem}.")
+        yield line.record
+
+
+def _parse_each_line(text: str) -> Iterator[_JsonLine]:
+    """Passes over blank lines, comments and Markdown fences."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.lstrip()[:1] in ("", "#", "/", "`"):
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            yield _JsonLine(number, {}, str(error))
+            continue
+        if isinstance(value, dict):
+            yield _JsonLine(number, value)
+        else:
+            yield _JsonLine(number, {}, "it is another kind of value")
 
 
 def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), as_rows: bool = False) -> Table:
-    """The table has `names`, whether or not any record does."""
+    """The table has a column for each of `names`, whether or not any record has that key."""
     records = list(records)
     for row, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InvalidInput("BAD_TABLE", f"Row {row:,} of {name} is not an object of names and values.")
-    rows, key_orders = len(records), set(map(tuple, records))
-    if len(key_orders) == 1 and (not names or key_orders == {tuple(names)}) and len(records[0]) <= MAX_COLUMNS:
-        columns = {key: [record[key] for record in records] for key in records[0]}
+
+    key_orders = set(map(tuple, records))
+    have_same_keys = len(key_orders) == 1 and (not names or key_orders == {tuple(names)})
+    if have_same_keys and len(records[0]) <= MAX_COLUMNS:
+        values_by_key = {key: [record[key] for record in records] for key in records[0]}
     else:
-        columns = _by_key(records, names)
-    found, arrays, absent = unique_names(map(cell_text, columns)), [], {}
-    for column_name, column in zip(found, columns.values(), strict=True):
-        values = column + [_ABSENT] * (rows - len(column))
-        kinds = set(map(type, values))
-        if type(_ABSENT) in kinds:
+        values_by_key = _gather_differing_keys(records, names)
+
+    column_names = unique_names(map(cell_text, values_by_key))
+    columns = []
+    absent: dict[str, list[int]] = {}
+    for column_name, gathered in zip(column_names, values_by_key.values(), strict=True):
+        values = gathered + [_ABSENT] * (len(records) - len(gathered))
+        types = set(map(type, values))
+        if type(_ABSENT) in types:
             if as_rows:
                 absent[column_name] = [row for row, value in enumerate(values) if value is _ABSENT]
             values = [None if value is _ABSENT else value for value in values]
-        arrays.append(_from_values(values, kinds))
-    return Table(name, found, arrays, is_ordered=len(key_orders) < 2 or not as_rows, absent=absent if as_rows else None)
+        columns.append(_as_column(values, types))
+    if not as_rows:
+        return Table(name, column_names, columns)
+    return Table(name, column_names, columns, is_ordered=len(key_orders) < 2, absent=absent)
 
 
-def _by_key(records: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
-    """For records whose keys differ. A column ends with the last record that has its key."""
-    columns: dict[str, list[Any]] = {one: [] for one in names}
-    spellings = {plain_name(one): one for one in names}
+def _gather_differing_keys(records: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
+    """The values by key. Each list ends at the last record that has its key."""
+    values_by_key: dict[str, list[Any]] = {name: [] for name in names}
+    first_spellings = {plain_name(name): name for name in names}
     for row, record in enumerate(records):
         for key, value in record.items():
-            if key not in columns:  # Another spelling of a known name, unless both stand in this row.
-                known = spellings.setdefault(plain_name(key), key)
-                key = key if known in record else known
-                columns.setdefault(key, [])
-            if len(column := columns[key]) != row:
-                column[row:] = [_ABSENT] * (row - len(column))
-            column.append(value)
-        if len(columns) > MAX_COLUMNS:
-            break
-    return columns
+            if key not in values_by_key:
+                # Two spellings of a name are one column, unless this record has both.
+                first_spelling = first_spellings.setdefault(plain_name(key), key)
+                if first_spelling not in record:
+                    key = first_spelling
+                values_by_key.setdefault(key, [])
+            values = values_by_key[key]
+            if len(values) != row:
+                # Pads for the records that lacked the key, or drops what a third spelling in this record gave.
+                values[row:] = [_ABSENT] * (row - len(values))
+            values.append(value)
+        if len(values_by_key) > MAX_COLUMNS:
+            break  # Table refuses so many.
+    return values_by_key
 
 
-def _from_values(values: list[Any], kinds: set[type]) -> Any:
-    """Real numbers keep their type. Anything else means the same as text, whatever the column's conventions."""
-    if float not in kinds:
+def _as_column(values: list[Any], types: set[type]) -> Any:
+    """Floats keep their type, so that no decimal mark applies to them. Any other value reads the same as text."""
+    if float not in types:
         return pa.array(list(map(cell_text, values)), pa.large_string())
-    if kinds == {float}:
-        texts, reals = [""] * len(values), np.array(values)
+    if types == {float}:
+        texts = [""] * len(values)
+        floats = np.array(values)
     else:
         texts = ["" if type(value) is float else cell_text(value) for value in values]
-        reals = np.array([value if type(value) is float else np.nan for value in values])
-    return mixed(pa.array(texts, pa.large_string()), pa.array(reals, mask=np.isnan(reals)))
+        floats = np.array([value if type(value) is float else np.nan for value in values])
+    return mixed(pa.array(texts, pa.large_string()), pa.array(floats, mask=np.isnan(floats)))

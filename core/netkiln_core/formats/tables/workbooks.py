@@ -16,13 +16,13 @@ from netkiln_core.formats.tables.hints import Hints
 from netkiln_core.formats.tables.table import Table, cells, columns_of, mixed
 from netkiln_core.formats.tables.totals import only_data_rows
 
-# The table is found among a sheet's cells as text, and meanwhile this marks its typed numbers. No sheet can hold it,
-# and it counts as white space.
-_TYPED = "\x1f"
+# The title and the header are looked for with all cells as text. Meanwhile this prefix marks the cells that were typed
+# fractions, to which no decimal mark must apply. A sheet cannot hold this character, and trimming removes it.
+_FRACTION_PREFIX = "\x1f"
 
 
 def read_workbook(content: bytes, name: str, hints: Hints) -> Table:
-    """The largest sheet, since others tend to hold notes."""
+    """Reads the largest sheet, since the others tend to hold notes."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -49,11 +49,12 @@ def _table_in_sheet(sheet_rows: Iterable[Sequence[Any]], name: str, hints: Hints
 
 def _sheet_cell(value: Any) -> str:
     is_fraction = type(value) is float and not value.is_integer()
-    return _TYPED + cell_text(value) if is_fraction else cell_text(value)
+    return _FRACTION_PREFIX + cell_text(value) if is_fraction else cell_text(value)
 
 
 def _with_typed_numbers(column: Any) -> Any:
-    if not pc.any(is_typed := pc.starts_with(column, _TYPED)).as_py():
+    is_typed = pc.starts_with(column, _FRACTION_PREFIX)
+    if not pc.any(is_typed).as_py():
         return column
-    reals = pc.cast(pc.if_else(is_typed, cells(column), pa.scalar(None, column.type)), pa.float64())
-    return mixed(pc.if_else(is_typed, "", column), reals)
+    fractions = pc.cast(pc.if_else(is_typed, cells(column), pa.scalar(None, column.type)), pa.float64())
+    return mixed(pc.if_else(is_typed, "", column), fractions)
