@@ -1,4 +1,4 @@
-"""A table. Its columns stay as they were stored, and only text is ever parsed."""
+"""A table of Arrow columns. Each keeps the type that its file gave it, and only text is ever parsed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,36 +19,40 @@ from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.tables import truth
 
 MAX_COLUMNS = 20_000
+_BLOCK_CELLS = 500_000
 Cells = Any  # A pyarrow array of trimmed strings, without nulls.
 # In JSON and in a workbook, one column may hold both typed numbers and text. Where `number` is null, `text` counts.
 MIXED = pa.struct([("text", pa.large_string()), ("number", pa.float64())])
-_TRUE, _FALSE = pa.array(sorted(truth.TRUE)), pa.array(sorted(truth.FALSE))
+_TRUE = pa.array(sorted(truth.TRUE))
+_FALSE = pa.array(sorted(truth.FALSE))
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
+    """The file's name, for messages."""
     names: list[str]
+    """The columns' names."""
     columns: list[Any]
     """Arrow arrays."""
     has_header: bool = True
     """Without one, the names are the positions: "1", "2"..."""
     default_decimal_mark: str = "."
-    """The decimal mark that goes with the file's separator."""
+    """For a column that shows none of its own. It is a comma where the delimiter is a semicolon."""
     is_field_used: Sequence[bool] = ()
-    """For each cell of a line, whether it is in a column. Spreadsheets save empty ones at the sides."""
+    """For each field of a line, whether it became a column. Spreadsheets save empty fields at the sides."""
     faults: Mapping[int, str] = field(default_factory=dict)
-    """By row: lines that could not be read, and that only hold their place."""
+    """By row: why its line could not be read. Such a row is a placeholder, so that later rows keep their numbers."""
     as_rows: bool = False
-    """Its rows were sent as rows, so none may affect how another is read."""
+    """Whether the rows were sent separately and not as a file, so that none may affect how another is read."""
     is_ordered: bool = True
-    """Whether the order of its columns is the user's own."""
+    """Whether the columns are in an order that the user gave. Records whose keys differ in order give none."""
     absent: Mapping[str, Sequence[int]] | None = None
-    """If such rows came as mappings: by column, those that do not have its key."""
+    """By column: the rows that lack its key. None unless the rows were sent separately, as mappings."""
     readings: Mapping[str, ColumnReading] = field(default_factory=dict)
     """By column: how its text becomes values."""
     findings: Findings = field(default_factory=Findings)
-    """What reading it has come across so far."""
+    """What the user should be warned of. It grows as columns are read."""
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:
@@ -58,11 +62,14 @@ class Table:
         return len(self.columns[0]) if self.columns else 0
 
     def __getitem__(self, name: str) -> Cells:
-        if (found := self.cache.get((name, "cells"))) is None:
-            found = self.cache[name, "cells"] = _with_booleans_unified(cells(self.column(name)), self.reading(name))
-        return found
+        """The column as trimmed text, whatever its type."""
+        key = (name, "cells")
+        if key not in self.cache:
+            self.cache[key] = _with_booleans_unified(cells(self.column(name)), self.reading(name))
+        return self.cache[key]
 
     def column(self, name: str) -> Any:
+        """The column as it was stored."""
         return self.columns[self._positions[name]]
 
     def reading(self, name: str) -> ColumnReading:
@@ -74,11 +81,11 @@ class Table:
 
     @cached_property
     def cache(self) -> dict[tuple[str, str], Any]:
-        """A cache, by column and by what it was read as."""
+        """Parsed columns, by name and by what they were read as: "cells", "numbers" or "times"."""
         return {}
 
     def check_ordered(self, wanted: str) -> None:
-        """Before columns are taken by position. `wanted` names what else would do."""
+        """Refuses a table whose columns cannot be taken by position. `wanted` is what the user may give instead."""
         if not self.is_ordered:
             raise InvalidInput(
                 "NO_SUCH_COLUMN",
@@ -87,16 +94,16 @@ class Table:
 
     def rows(self, start: int, stop: int) -> "Table":
         faults = {row - start: fault for row, fault in self.faults.items() if start <= row < stop}
-        return self.with_rows([one.slice(start, stop - start) for one in self.columns], faults)
+        return self.with_rows([column.slice(start, stop - start) for column in self.columns], faults)
 
     def without(self, dropped: Array) -> "Table":
-        """`dropped` has a flag for each row."""
-        places = np.cumsum(~dropped) - 1
-        faults = {int(places[row]): fault for row, fault in self.faults.items() if not dropped[row]}
-        return self.with_rows([one.filter(~dropped) for one in self.columns], faults)
+        """Without the rows at which the mask `dropped` is true."""
+        new_positions = np.cumsum(~dropped) - 1
+        faults = {int(new_positions[row]): fault for row, fault in self.faults.items() if not dropped[row]}
+        return self.with_rows([column.filter(~dropped) for column in self.columns], faults)
 
     def with_rows(self, columns: list[Any], faults: Mapping[int, str]) -> "Table":
-        """Other rows of the same form, of which nothing has been found yet."""
+        """A table with the same names and readings but other rows, and no findings yet."""
         return replace(self, columns=columns, faults=faults, findings=Findings())
 
     def only(self, names: Sequence[str]) -> "Table":
@@ -104,6 +111,7 @@ class Table:
 
 
 def _with_booleans_unified(column: Cells, reading: ColumnReading) -> Cells:
+    """Replaces every spelling of true and of false by the one that training chose for the column."""
     if not reading.true_spelling:
         return column
     lowered = pc.utf8_lower(column)
@@ -112,6 +120,7 @@ def _with_booleans_unified(column: Cells, reading: ColumnReading) -> Cells:
 
 
 def mixed(texts: Any, numbers: Any) -> Any:
+    """A column of the type MIXED."""
     return pa.StructArray.from_arrays([texts, numbers], fields=list(MIXED))
 
 
@@ -144,30 +153,33 @@ def is_binary(column: Any) -> bool:
 
 
 def whole(array: Any) -> Any:
+    """One contiguous array, from one that may be chunked."""
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def cells(values: Any) -> Cells:
-    """From strings, or any Arrow array."""
+    """Trimmed text without nulls, from a list of strings or from an Arrow array of any type."""
     array = whole(values) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, pa.large_string())
     if is_mixed(array):
         numbers = array.field("number")
         return pc.if_else(numbers.is_valid(), cells(numbers), cells(array.field("text")))
     if pa.types.is_floating(array.type):  # Arrow would write a long whole number, such as an id, with an exponent.
-        array = pc.cast(array, pa.float32()) if array.type == pa.float16() else array
+        if array.type == pa.float16():
+            array = pc.cast(array, pa.float32())
         is_whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), float(2**53)))
         digits = pc.cast(pc.cast(array, pa.int64(), safe=False), pa.string())
         array = pc.if_else(is_whole, digits, pc.cast(array, pa.string()))
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return pc.utf8_trim_whitespace(pc.cast(array, pa.large_string())).fill_null("")
-    return cells(list(map(cell_text, array.to_pylist())))
+    return cells(list(map(cell_text, array.to_pylist())))  # Arrow casts neither lists nor invalid UTF-8 to text.
 
 
 def columns_of(rows: Iterable[Sequence[str]], width: int) -> list[Any]:
-    """Rows become columns a block at a time, since Python's strings take many times the room of Arrow's."""
+    """Rows become columns a block at a time, since Python's strings take many times the memory of Arrow's."""
     blocks: list[list[Any]] = [[] for _ in range(width)]
     rows = iter(rows)
-    while block := list(islice(rows, max(1, 500_000 // width))):
+    block_rows = max(1, _BLOCK_CELLS // width)
+    while block := list(islice(rows, block_rows)):
         for pieces, column in zip(blocks, zip(*block, strict=True), strict=True):
             pieces.append(pa.array(column, pa.large_string()))
     return [whole(pa.chunked_array(pieces, pa.large_string())) for pieces in blocks]
@@ -175,8 +187,10 @@ def columns_of(rows: Iterable[Sequence[str]], width: int) -> list[Any]:
 
 def unique_names(names: Iterable[str]) -> list[str]:
     """A blank name becomes the column's position, and a repeated one gets it added."""
-    found: dict[str, None] = {}
+    found: dict[str, None] = {}  # An ordered set.
     for position, name in enumerate(names, 1):
         name = " ".join(name.split()) or str(position)
-        found[f"{name} ({position})" if name in found else name] = None
+        if name in found:
+            name = f"{name} ({position})"
+        found[name] = None
     return list(found)

@@ -20,12 +20,12 @@ MISSING = frozenset(
 DECIMAL_MARKS = (".", ",")
 _MISSING = pa.array(sorted(MISSING))
 _INFINITE = r"^[+-]?(?i:inf|infinity|∞)$"
-# By decimal mark. Thousands may be parted by the other mark, a space or an apostrophe; in India, in twos.
+# By decimal mark. Thousands may be separated by the other mark, a space or an apostrophe. India also writes 12,34,567.
 _NUMBER = {
     ".": r"^[+-]?([1-9]\d{0,2}((,\d\d)+,\d{3}|([, ']\d{3})+)(\.\d*)?|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)$",
     ",": r"^[+-]?([1-9]\d{0,2}([. ']\d{3})+(,\d*)?|(\d+,?\d*|,\d+)([eE][+-]?\d+)?)$",
 }
-_GROUPING = {".": "[, ']", ",": "[. ']"}
+_THOUSANDS_SEPARATOR = {".": "[, ']", ",": "[. ']"}
 
 
 class Numbers(NamedTuple):
@@ -40,9 +40,9 @@ class DecimalMarkCounts(NamedTuple):
     """What a column's cells say of its decimal mark."""
 
     proofs: dict[str, int]
-    """By mark: the cells that are numbers only with it, as 2.5 is."""
+    """By mark: how many distinct cells are numbers only with that decimal mark, as 2.5 is."""
     unclear: set[str]
-    """The marks in cells that are numbers either way, as 3.125 is."""
+    """The marks that occur in cells which are numbers with either decimal mark, as 3.125 is."""
 
 
 def other_decimal_mark(mark: str) -> str:
@@ -50,6 +50,7 @@ def other_decimal_mark(mark: str) -> str:
 
 
 def as_mask(array: Any) -> Array:
+    """Arrow's booleans as numpy's."""
     return np.asarray(array.to_numpy(zero_copy_only=False), bool)
 
 
@@ -62,8 +63,10 @@ def is_missing(cells: Cells) -> Array:
 
 
 def typed_numbers(array: Any) -> Numbers:
+    """From an Arrow array of integers or floats."""
     values = np.array(array.to_numpy(zero_copy_only=False), float)
-    values[infinite := np.isinf(values)] = np.nan
+    infinite = np.isinf(values)
+    values[infinite] = np.nan
     return Numbers(values, np.zeros(len(values), bool), infinite)
 
 
@@ -71,11 +74,14 @@ def numbers(cells: Cells, mark: str) -> Numbers:
     """Each cell is read by itself, with `mark` as the decimal mark."""
     if mark == "." and (plain := _plain_numbers(cells)):
         return plain
-    bare = _without_symbols(cells)
-    fits, infinite = matches(bare, _NUMBER[mark]), matches(bare, _INFINITE)
-    digits = pc.replace_substring(pc.replace_substring_regex(bare, _GROUPING[mark], ""), ",", ".")
-    found = typed_numbers(pc.cast(pc.if_else(pa.array(fits), digits, "nan"), pa.float64()))
-    return Numbers(found.values, ~(fits | infinite | is_missing(cells)), found.infinite | infinite)
+    stripped = _without_symbols(cells)
+    is_number = matches(stripped, _NUMBER[mark])
+    is_infinite = matches(stripped, _INFINITE)
+    ungrouped = pc.replace_substring_regex(stripped, _THOUSANDS_SEPARATOR[mark], "")
+    with_point = pc.replace_substring(ungrouped, ",", ".")
+    parsed = typed_numbers(pc.cast(pc.if_else(pa.array(is_number), with_point, "nan"), pa.float64()))
+    is_bad = ~(is_number | is_infinite | is_missing(cells))
+    return Numbers(parsed.values, is_bad, parsed.infinite | is_infinite)
 
 
 def not_numbers(cells: Cells) -> Array:
@@ -85,24 +91,26 @@ def not_numbers(cells: Cells) -> Array:
 
 
 def count_decimal_marks(cells: Cells) -> DecimalMarkCounts:
-    if not len(marked := pc.unique(cells.filter(matches(cells, "[.,]")))):
+    marked = pc.unique(cells.filter(matches(cells, "[.,]")))
+    if not len(marked):
         return DecimalMarkCounts(dict.fromkeys(DECIMAL_MARKS, 0), set())
     marked = _without_symbols(marked)
-    with_point, with_comma = (matches(marked, _NUMBER[mark]) for mark in DECIMAL_MARKS)
-    either = marked.filter(with_point & with_comma)
-    proofs = {".": int((with_point & ~with_comma).sum()), ",": int((with_comma & ~with_point).sum())}
-    return DecimalMarkCounts(
-        proofs, {mark for mark in DECIMAL_MARKS if pc.any(pc.match_substring(either, mark)).as_py()}
-    )
+    fits_point = matches(marked, _NUMBER["."])
+    fits_comma = matches(marked, _NUMBER[","])
+    proofs = {".": int((fits_point & ~fits_comma).sum()), ",": int((fits_comma & ~fits_point).sum())}
+    ambiguous = marked.filter(fits_point & fits_comma)
+    unclear = {mark for mark in DECIMAL_MARKS if pc.any(pc.match_substring(ambiguous, mark)).as_py()}
+    return DecimalMarkCounts(proofs, unclear)
 
 
 def starts_with_proof(cells: Cells, mark: str) -> bool:
     """Whether one of the first cells plainly has `mark` as its decimal mark. It is a very quick check."""
-    return any(re.fullmatch(rf"-?[0-9]+[{mark}]([0-9][0-9]?|[0-9]{{4,}})", text) for text in cells[:20].to_pylist())
+    not_three_decimals = rf"-?[0-9]+[{mark}]([0-9][0-9]?|[0-9]{{4,}})"  # Three digits could be thousands.
+    return any(re.fullmatch(not_three_decimals, text) for text in cells[:20].to_pylist())
 
 
 def _plain_numbers(cells: Cells) -> Numbers | None:
-    """Most columns are plain, and this is many times quicker."""
+    """A fast path for the usual column, which Arrow's own cast can read. None for any other."""
     with suppress(pa.ArrowInvalid):
         return typed_numbers(pc.cast(cells, pa.float64()))
     with suppress(pa.ArrowInvalid):
@@ -113,5 +121,5 @@ def _plain_numbers(cells: Cells) -> Numbers | None:
 def _without_symbols(cells: Cells) -> Cells:
     """Without currency and percent signs, and with a plain minus."""
     cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
-    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^([^-]+)-$", r"-\1\2")  # Accountants' negatives.
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^([^-]+)-$", r"-\1\2")  # (3) and 3- are negative.
     return pc.replace_substring_regex(cells, r"^([+-]?)[$€£¥] ?| ?[%$€£¥]$", r"\1")

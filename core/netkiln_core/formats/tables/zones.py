@@ -12,16 +12,26 @@ from netkiln.protocol.tensors import Array
 
 _EPOCH = datetime(1970, 1, 1)
 _QUARTER_HOUR_S = 900  # Clocks change on the quarter hour, so a zone is only asked once for each.
-_EARLIEST_S, _LATEST_S = -6e10, 2.5e11  # Within the years that `datetime` holds.
+# Times are clipped to years that `datetime` can hold.
+_EARLIEST_S = -6e10
+_LATEST_S = 2.5e11
 _MAX_CLOCK_CHANGES_TRIED = 50
-# Many zones share their clock changes, and then the best known one gives the name.
+# Many zones change their clocks at the same instants. These are tried first, so that users see a familiar name.
 _WELL_KNOWN = (
-    *("Europe/Berlin", "Europe/London", "Europe/Athens", "Australia/Sydney", "Pacific/Auckland"),
-    *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
+    "Europe/Berlin",
+    "Europe/London",
+    "Europe/Athens",
+    "Australia/Sydney",
+    "Pacific/Auckland",
+    "America/New_York",
+    "America/Chicago",
+    "America/Denver",
+    "America/Los_Angeles",
 )
 
 
 def offset_text(offset_s: float) -> str:
+    """Such as +01:00."""
     hours, minutes = divmod(round(abs(offset_s) / 60), 60)
     return f"{'-' if offset_s < 0 else '+'}{hours:02}:{minutes:02}"
 
@@ -38,12 +48,13 @@ def zone_named(name: str) -> tzinfo:
 
 
 def offsets_at(instants: Array, name: str) -> Array:
+    """How many seconds the zone `name` is ahead of UTC at each instant."""
     zone = zone_named(name)
     return _by_quarter_hour(instants, zone, lambda time: time.replace(tzinfo=UTC).astimezone(zone))
 
 
 def offsets_of_local(local_times: Array, name: str) -> Array:
-    """A time in the hour that a clock change repeats is taken to be the earlier one."""
+    """Like `offsets_at`, for local times. One that a clock change repeats is taken to be its first occurrence."""
     zone = zone_named(name)
     return _by_quarter_hour(local_times, zone, lambda time: time.replace(tzinfo=zone))
 
@@ -56,10 +67,11 @@ def find_zone(instants: Array, offsets_s: Array) -> str:
     """The one offset that these times have, or else a zone whose clock changes explain them all. Empty if none does."""
     if (offsets_s == offsets_s[0]).all():
         return offset_text(offsets_s[0])
-    in_order = np.argsort(instants)
-    changes = np.flatnonzero(np.diff(offsets_s[in_order]))[:_MAX_CLOCK_CHANGES_TRIED]
+    by_time = np.argsort(instants)
+    changes = np.flatnonzero(np.diff(offsets_s[by_time]))[:_MAX_CLOCK_CHANGES_TRIED]
+    around_first_change = by_time[changes[0] : changes[0] + 2]
+    trials = (around_first_change, by_time[changes], by_time)  # A few rows rule out most zones cheaply.
     for name in _zone_names():
-        trials = (in_order[changes[0] : changes[0] + 2], in_order[changes], in_order)  # The cheapest first.
         if all(has_offsets(instants[rows], offsets_s[rows], name) for rows in trials):
             return name
     return ""
@@ -89,8 +101,9 @@ def _offset_s(time: datetime) -> float:
 
 
 def _by_quarter_hour(seconds: Array, zone: tzinfo, in_zone: Callable[[datetime], datetime]) -> Array:
+    """The offset at each time, which `in_zone` turns from a naive datetime into one in `zone`."""
     if isinstance(zone, timezone):
         return np.full(seconds.shape, zone.utcoffset(None).total_seconds())
     known = np.nan_to_num(seconds).clip(_EARLIEST_S, _LATEST_S)
-    quarters, places = np.unique(known // _QUARTER_HOUR_S * _QUARTER_HOUR_S, return_inverse=True)
-    return np.array([_offset_s(in_zone(_as_datetime(quarter))) for quarter in quarters.tolist()])[places]
+    quarters, quarter_of_row = np.unique(known // _QUARTER_HOUR_S * _QUARTER_HOUR_S, return_inverse=True)
+    return np.array([_offset_s(in_zone(_as_datetime(quarter))) for quarter in quarters.tolist()])[quarter_of_row]
