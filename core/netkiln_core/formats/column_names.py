@@ -10,28 +10,31 @@ from netkiln.errors import InvalidInput, listing
 
 @lru_cache(1 << 15)
 def plain_name(name: str) -> str:
-    """`Sale Price`, `sale_price` and `SalePrice` are one name."""
+    """The form in which names are compared. It is the same for `Sale Price`, `sale_price` and `SalePrice`."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_named_as_key(name: str) -> bool:
-    """Such as id, store_id or userId."""
+    """Whether the name ends in the word id, as store_id and userId do. The values of such a column may repeat."""
     return bool(re.search(r"(?i:(^|[ _.-])id$)|[a-z]I[dD]$", name))
 
 
 def is_named_as_id(name: str) -> bool:
-    return is_named_as_key(name) or bool(
-        re.fullmatch(r"(?i)no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__", name)
-    )
+    """Whether it is the name of a key, or one that people and pandas give to row numbers."""
+    is_row_number = re.fullmatch(r"(?i)no|nr|index|idx|row|uuid|unnamed: 0|__index_level_0__", name)
+    return is_named_as_key(name) or bool(is_row_number)
 
 
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[str | None]:
-    if (exact := set(names)).issuperset(wanted):
+    """For each wanted name: the same one among `names`, or else the only one with its `plain_name`, or else None."""
+    exact_names = set(names)
+    if exact_names.issuperset(wanted):
         return list(wanted)
-    alike: dict[str, str | None] = {}
+    by_plain_name: dict[str, str | None] = {}
     for name in names:
-        alike[plain_name(name)] = None if plain_name(name) in alike else name
-    return [one if one in exact else alike.get(plain_name(one)) for one in wanted]
+        is_ambiguous = plain_name(name) in by_plain_name
+        by_plain_name[plain_name(name)] = None if is_ambiguous else name
+    return [name if name in exact_names else by_plain_name.get(plain_name(name)) for name in wanted]
 
 
 def match_name(wanted: str, names: Sequence[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Tells data from writing, so that a damaged table is never taken for a text to imitate."""
+"""Tells data from prose, so that a damaged table is never used to train a language model."""
 
 import re
 from collections import Counter
@@ -15,21 +15,23 @@ def resembles_table(text: str, name: str) -> bool:
     if _DATA_NAME.search(name) or is_json(text):
         return True
     words = re.split(r"[\s;,|]+", text[: 1 << 16].strip())
-    return bool(uneven_separator(text)) or 2 * _count_numbers(words) > len(words)
+    is_mostly_numbers = _count_numbers(words) > len(words) / 2
+    return is_mostly_numbers or bool(uneven_separator(text))
 
 
 def uneven_separator(text: str) -> str:
-    """One that parts nearly every line into cells, though perhaps not equally many. Empty if there is none."""
+    """A delimiter that splits nearly every line, though perhaps into differing numbers of cells. Empty if none does."""
     lines = list(islice(filter(None, map(str.strip, text[: 1 << 20].split("\n"))), _SAMPLE_LINES))
     for separator in "\t;,|":
         rows = [[cell.strip() for cell in line.split(separator) if cell.strip()] for line in lines]
-        parted = [row for row in rows if len(row) > 1]
-        if len(parted) < max(3, 0.8 * len(rows)):
+        split_rows = [row for row in rows if len(row) > 1]
+        if len(split_rows) < max(3, 0.8 * len(rows)):
             continue
-        # Sentences have commas too, but neither as many in each, nor with a number alone between them.
-        [(_, commonest)] = Counter(map(len, parted)).most_common(1)
-        with_numbers = sum(_count_numbers(row) > 0 for row in parted)
-        if separator == "\t" or commonest >= 0.9 * len(rows) or 2 * with_numbers > len(rows):
+        # Sentences have commas too, but their number varies, and there is seldom just a number between two of them.
+        [(_, rows_of_commonest_width)] = Counter(map(len, split_rows)).most_common(1)
+        have_one_width = rows_of_commonest_width >= 0.9 * len(rows)
+        rows_with_numbers = [row for row in split_rows if _count_numbers(row)]
+        if separator == "\t" or have_one_width or len(rows_with_numbers) > len(rows) / 2:
             return separator
     return ""
 

@@ -1,4 +1,4 @@
-"""What kind of thing each column holds."""
+"""Describes a column, and infers its role: number, date, text, category, id, media or list."""
 
 import re
 from typing import Any
@@ -14,32 +14,48 @@ from netkiln_core.formats.tables.table import Cells, Table, is_binary, is_nested
 from netkiln_core.formats.tables.times import share_of_times
 from netkiln_core.formats.tables.values import count_decimal_marks, is_missing, matches, not_numbers, numbers
 
-# A few cells that are not numbers make mistakes in a column of numbers, not a column of something else.
+# A column is one of numbers if this share of its cells are; the rest are then mistakes. Likewise for dates and media.
 _MIN_SHARE = 0.9
+_MIN_DISTINCT_SHARE_OF_IDS = 0.95
 _MAX_EXAMPLES = 5
 _SAMPLE_VALUES = 1000
-_WITH_UNIT = r"^[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}$"
+_SAMPLE_CELLS = 5000
+_NUMBER_WITH_UNIT = r"^[+-]?\d+([.,]\d+)? ?[^\d\s]{1,8}$"
+_LEADING_ZERO = r"^0\d+$"
+# In scripts that are written without spaces, each character counts as a word.
+_WORD_BREAK = r"\s+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 
 def describe_column(table: Table, name: str) -> Column:
-    if role := _role_of_lists_or_bytes(stored := table.column(name)):
+    stored = table.column(name)
+    if role := _role_of_lists_or_bytes(stored):
         return Column(name=name, role=role, distinct=len(stored), missing=stored.null_count)
+
     cells = table[name]
     present = cells.filter(~is_missing(cells))
     distinct = pc.unique(present)
     column = Column(name=name, distinct=len(distinct), missing=len(cells) - len(present))
     column.examples.extend(text[:80] for text in distinct[:_MAX_EXAMPLES].to_pylist())
-    column.role = _role(name, present, len(distinct))
-    # pandas and R save their row numbers in a first column without a name.
-    if table.has_header and name == "1" == table.names[0] and len(distinct) == len(cells) and "2" not in table.names:
-        column.role = "id"
-    if column.role != "text" and len(distinct):
-        parsed = numbers(distinct, _likely_mark(table, name, distinct))
+    if _is_unnamed_first_column(table, name) and len(distinct) == len(cells):
+        column.role = "id"  # pandas and R save their row numbers there.
+    else:
+        column.role = _infer_role(name, present, len(distinct))
+    if not len(distinct):
+        return column
+
+    if column.role != "text":
+        parsed = numbers(distinct, _likely_decimal_mark(table, name, distinct))
         column.whole = not parsed.bad.all() and bool((np.nan_to_num(parsed.values) % 1 == 0).all())
-    if len(sample := distinct[:_SAMPLE_VALUES]):
-        column.number_share = float(np.mean(~not_numbers(sample) | matches(sample, _WITH_UNIT)))
-        column.several_labels = _several_labels(sample.to_pylist(), column.role)[:80]
+    sample = distinct[:_SAMPLE_VALUES]
+    column.number_share = float(np.mean(~not_numbers(sample) | matches(sample, _NUMBER_WITH_UNIT)))
+    column.several_labels = _multilabel_example(sample.to_pylist(), column.role)[:80]
     return column
+
+
+def _is_unnamed_first_column(table: Table, name: str) -> bool:
+    """A column without a name is called by its position, so the first is "1"."""
+    are_all_numbered = "2" in table.names
+    return table.has_header and name == "1" and table.names[0] == "1" and not are_all_numbered
 
 
 def _role_of_lists_or_bytes(stored: Any) -> str:
@@ -54,44 +70,58 @@ def _role_of_lists_or_bytes(stored: Any) -> str:
     return ""
 
 
-def _several_labels(values: list[str], role: str) -> str:
-    """A value such as "joy;anger", if such values are made of labels that also occur alone or with others."""
-    if lists := [value for value in values if re.fullmatch(r"""\[["'0-9].*,.*\]""", value)]:
-        return lists[0]
+def _multilabel_example(values: list[str], role: str) -> str:
+    """A value such as "joy;anger", if the column seems to hold several labels in a cell. Otherwise empty."""
+    for value in values:
+        if re.fullmatch(r"""\[["'0-9].*,.*\]""", value):  # A list as Python or JSON writes it.
+            return value
     for separator in ";|,":
-        joined = {value: [part.strip() for part in value.split(separator)] for value in values if separator in value}
-        lengths = set(map(len, joined.values()))
-        if len(joined) < 2 or (role == "number" and lengths == {2}):  # 3,5 is a number.
+        parts_by_value = {
+            value: [part.strip() for part in value.split(separator)] for value in values if separator in value
+        }
+        part_counts = set(map(len, parts_by_value.values()))
+        are_decimals = role == "number" and part_counts == {2}  # Such as 3,5.
+        if len(parts_by_value) < 2 or are_decimals:
             continue
-        alone, parts = set(values) - set(joined), {part for own in joined.values() for part in own}
-        if len(parts & alone) >= 0.8 * len(parts) or (len(lengths) > 1 and 2 * len(parts) < len(joined)):
-            return max(joined, key=len)
+        labels = {part for parts in parts_by_value.values() for part in parts}
+        single_values = set(values) - set(parts_by_value)
+        also_occur_alone = len(labels & single_values) >= 0.8 * len(labels)
+        recur_in_many_combinations = len(part_counts) > 1 and len(labels) < len(parts_by_value) / 2
+        if also_occur_alone or recur_in_many_combinations:
+            return max(parts_by_value, key=len)
     return ""
 
 
-def _likely_mark(table: Table, name: str, distinct: Cells) -> str:
-    if not is_stored_as_text(table.column(name)):  # Typed numbers show with a point.
+def _likely_decimal_mark(table: Table, name: str, distinct: Cells) -> str:
+    if not is_stored_as_text(table.column(name)):  # Typed numbers are turned into text with a point.
         return "."
-    proofs = count_decimal_marks(distinct[:5000]).proofs
-    return max(proofs, key=lambda mark: (proofs[mark], mark == table.default_decimal_mark))
+    proofs = count_decimal_marks(distinct[:_SAMPLE_CELLS]).proofs
+    if proofs["."] == proofs[","]:
+        return table.default_decimal_mark
+    return "." if proofs["."] > proofs[","] else ","
 
 
-def _role(name: str, present: Cells, distinct: int) -> str:
+def _infer_role(name: str, present: Cells, distinct_count: int) -> str:
+    """`present` holds the cells that are not missing."""
     if not len(present):
         return "category"
-    sample = present[:: max(1, len(present) // 5000)]
-    if np.mean([is_media_name(text.partition("?")[0]) for text in sample[:200].to_pylist()]) >= _MIN_SHARE:
+    sample = present[:: max(1, len(present) // _SAMPLE_CELLS)]
+    paths = [text.partition("?")[0] for text in sample[:200].to_pylist()]  # A URL's query follows its path.
+    if np.mean([is_media_name(path) for path in paths]) >= _MIN_SHARE:
         return "media"
-    if is_named_as_id(name) and distinct > max(1, 0.95 * len(present)):
+
+    nearly_all_differ = distinct_count > _MIN_DISTINCT_SHARE_OF_IDS * len(present)
+    if is_named_as_id(name) and nearly_all_differ and distinct_count > 1:
         return "id"
-    if is_named_as_key(name):  # Such as store_id, whose size means nothing.
+    if is_named_as_key(name):  # Such as a repeating store_id, whose size means nothing.
         return "category"
     if share_of_times(present, name) >= _MIN_SHARE:
         return "date"
     if 1 - not_numbers(sample).mean() >= _MIN_SHARE:
-        codes = pc.any(pc.match_substring_regex(sample, r"^0\d+$")).as_py() and distinct < len(present) / 2
-        return "category" if codes else "number"  # Such as 007.
-    words = pc.mean(pc.count_substring_regex(sample, r"\s+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")).as_py() + 1
-    if words >= 3 and distinct > min(50, len(present) / 2):
+        are_codes = matches(sample, _LEADING_ZERO).any() and distinct_count < len(present) / 2  # Such as 007.
+        return "category" if are_codes else "number"
+
+    mean_words = pc.mean(pc.count_substring_regex(sample, _WORD_BREAK)).as_py() + 1
+    if mean_words >= 3 and distinct_count > min(50, len(present) / 2):
         return "text"
-    return "id" if distinct > max(20, 0.95 * len(present)) else "category"
+    return "id" if nearly_all_differ and distinct_count > 20 else "category"
