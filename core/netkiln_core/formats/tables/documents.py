@@ -1,4 +1,4 @@
-"""Reads a whole document as a table, and describes it. Import this late: Arrow takes 40 MB."""
+"""Reads a whole document as a table, and describes it. Import it only when needed: it loads Arrow (40 MB)."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -11,20 +11,22 @@ from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables import reader
 from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.parquet import read_parquet
 from netkiln_core.formats.tables.parsing import label_column
-from netkiln_core.formats.tables.readings import shown_mark
+from netkiln_core.formats.tables.readings import evident_decimal_mark
 from netkiln_core.formats.tables.resemblance import resembles_table, uneven_separator
 from netkiln_core.formats.tables.roles import describe_column
 from netkiln_core.formats.tables.table import Table
+from netkiln_core.formats.tables.workbooks import read_workbook
 
 
 def read_table(source: DocumentSource, hints: Hints = NO_HINTS) -> Table:
     if isinstance(source.content, str):
         table = reader.read_text(source.content, source.name, hints)
     elif source.format == "parquet":
-        table = reader.read_parquet(source.content, source.name, source.max_bytes)
+        table = read_parquet(source.content, source.name, source.max_bytes)
     else:
-        table = reader.read_workbook(source.content, source.name, hints)
+        table = read_workbook(source.content, source.name, hints)
     if not len(table):
         raise InvalidInput("BAD_TABLE", f"{source.name} has no rows below its header.")
     findings = Findings.from_warnings(source.warnings)
@@ -41,7 +43,7 @@ def first_column_as_labels(table: Table) -> Labels:
 
 
 def describe_document(source: DocumentSource) -> Part:
-    """Text that is not a table can still be trained on, so it is not refused. Its description says why it is none."""
+    """Text that is not a table is not refused, since a language model can train on it. `table_problem` says why."""
     part = Part(element_type="cell")
     is_text = source.format == "text"
     if is_text:
@@ -59,7 +61,8 @@ def describe_document(source: DocumentSource) -> Part:
         return part
 
     [column] = part.columns
-    if is_text and column.role in ("text", "id") and (separator := uneven_separator(source.text)):
+    could_be_unsplit_rows = is_text and column.role in ("text", "id")
+    if could_be_unsplit_rows and (separator := uneven_separator(source.text)):
         part.table_problem = (
             f"{source.name} seems to be a table parted by {separator!r}, but its lines have differing numbers of "
             "cells. Give each line a cell for every column."
@@ -73,6 +76,6 @@ def describe_document(source: DocumentSource) -> Part:
 
 
 def describe_table(table: Table) -> Part:
-    table = replace(table, usual_mark=shown_mark(table) or table.usual_mark)
+    table = replace(table, default_decimal_mark=evident_decimal_mark(table) or table.default_decimal_mark)
     columns = [describe_column(table, name) for name in table.names]
     return Part(rows=len(table), has_header=table.has_header, columns=columns)

@@ -17,15 +17,15 @@ MISSING = frozenset(
         *["#n/a", "#div/0!", "#value!", "#num!", "#ref!"],  # What a spreadsheet shows where a formula failed.
     ]
 )
-MARKS = (".", ",")
+DECIMAL_MARKS = (".", ",")
 _MISSING = pa.array(sorted(MISSING))
 _INFINITE = r"^[+-]?(?i:inf|infinity|∞)$"
-# By decimal mark. Thousands may be parted by the other mark, a space or an apostrophe; in India, in twos.
+# By decimal mark. Thousands may be separated by the other mark, a space or an apostrophe. India also writes 12,34,567.
 _NUMBER = {
     ".": r"^[+-]?([1-9]\d{0,2}((,\d\d)+,\d{3}|([, ']\d{3})+)(\.\d*)?|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)$",
     ",": r"^[+-]?([1-9]\d{0,2}([. ']\d{3})+(,\d*)?|(\d+,?\d*|,\d+)([eE][+-]?\d+)?)$",
 }
-_GROUPING = {".": "[, ']", ",": "[. ']"}
+_THOUSANDS_SEPARATOR = {".": "[, ']", ",": "[. ']"}
 
 
 class Numbers(NamedTuple):
@@ -36,34 +36,37 @@ class Numbers(NamedTuple):
     infinite: Array
 
 
-class MarkCounts(NamedTuple):
+class DecimalMarkCounts(NamedTuple):
     """What a column's cells say of its decimal mark."""
 
     proofs: dict[str, int]
-    """By mark: the cells that are numbers only with it, as 2.5 is."""
+    """By mark: how many distinct cells are numbers only with that decimal mark, as 2.5 is."""
     unclear: set[str]
-    """The marks in cells that are numbers either way, as 3.125 is."""
+    """The marks that occur in cells which are numbers with either decimal mark, as 3.125 is."""
 
 
-def other_mark(mark: str) -> str:
+def other_decimal_mark(mark: str) -> str:
     return "," if mark == "." else "."
 
 
-def flags(array: Any) -> Array:
+def as_mask(array: Any) -> Array:
+    """Arrow's booleans as numpy's."""
     return np.asarray(array.to_numpy(zero_copy_only=False), bool)
 
 
 def matches(cells: Cells, pattern: str) -> Array:
-    return flags(pc.match_substring_regex(cells, pattern))
+    return as_mask(pc.match_substring_regex(cells, pattern))
 
 
 def is_missing(cells: Cells) -> Array:
-    return flags(pc.is_in(pc.utf8_lower(cells), _MISSING))
+    return as_mask(pc.is_in(pc.utf8_lower(cells), _MISSING))
 
 
 def typed_numbers(array: Any) -> Numbers:
+    """From an Arrow array of integers or floats."""
     values = np.array(array.to_numpy(zero_copy_only=False), float)
-    values[infinite := np.isinf(values)] = np.nan
+    infinite = np.isinf(values)
+    values[infinite] = np.nan
     return Numbers(values, np.zeros(len(values), bool), infinite)
 
 
@@ -71,11 +74,14 @@ def numbers(cells: Cells, mark: str) -> Numbers:
     """Each cell is read by itself, with `mark` as the decimal mark."""
     if mark == "." and (plain := _plain_numbers(cells)):
         return plain
-    bare = _bare(cells)
-    fits, infinite = matches(bare, _NUMBER[mark]), matches(bare, _INFINITE)
-    digits = pc.replace_substring(pc.replace_substring_regex(bare, _GROUPING[mark], ""), ",", ".")
-    found = typed_numbers(pc.cast(pc.if_else(pa.array(fits), digits, "nan"), pa.float64()))
-    return Numbers(found.values, ~(fits | infinite | is_missing(cells)), found.infinite | infinite)
+    stripped = _without_symbols(cells)
+    is_number = matches(stripped, _NUMBER[mark])
+    is_infinite = matches(stripped, _INFINITE)
+    ungrouped = pc.replace_substring_regex(stripped, _THOUSANDS_SEPARATOR[mark], "")
+    with_point = pc.replace_substring(ungrouped, ",", ".")
+    parsed = typed_numbers(pc.cast(pc.if_else(pa.array(is_number), with_point, "nan"), pa.float64()))
+    is_bad = ~(is_number | is_infinite | is_missing(cells))
+    return Numbers(parsed.values, is_bad, parsed.infinite | is_infinite)
 
 
 def not_numbers(cells: Cells) -> Array:
@@ -84,23 +90,27 @@ def not_numbers(cells: Cells) -> Array:
     return bad & numbers(cells, ",").bad if bad.any() else bad
 
 
-def count_marks(cells: Cells) -> MarkCounts:
-    if not len(marked := pc.unique(cells.filter(matches(cells, "[.,]")))):
-        return MarkCounts(dict.fromkeys(MARKS, 0), set())
-    marked = _bare(marked)
-    with_point, with_comma = (matches(marked, _NUMBER[mark]) for mark in MARKS)
-    either = marked.filter(with_point & with_comma)
-    proofs = {".": int((with_point & ~with_comma).sum()), ",": int((with_comma & ~with_point).sum())}
-    return MarkCounts(proofs, {mark for mark in MARKS if pc.any(pc.match_substring(either, mark)).as_py()})
+def count_decimal_marks(cells: Cells) -> DecimalMarkCounts:
+    marked = pc.unique(cells.filter(matches(cells, "[.,]")))
+    if not len(marked):
+        return DecimalMarkCounts(dict.fromkeys(DECIMAL_MARKS, 0), set())
+    marked = _without_symbols(marked)
+    fits_point = matches(marked, _NUMBER["."])
+    fits_comma = matches(marked, _NUMBER[","])
+    proofs = {".": int((fits_point & ~fits_comma).sum()), ",": int((fits_comma & ~fits_point).sum())}
+    ambiguous = marked.filter(fits_point & fits_comma)
+    unclear = {mark for mark in DECIMAL_MARKS if pc.any(pc.match_substring(ambiguous, mark)).as_py()}
+    return DecimalMarkCounts(proofs, unclear)
 
 
 def starts_with_proof(cells: Cells, mark: str) -> bool:
-    """Whether one of the first cells plainly has `mark` as its decimal mark. Much quicker than `count_marks`."""
-    return any(re.fullmatch(rf"-?[0-9]+[{mark}]([0-9][0-9]?|[0-9]{{4,}})", text) for text in cells[:20].to_pylist())
+    """Whether one of the first cells plainly has `mark` as its decimal mark. It is a very quick check."""
+    not_three_decimals = rf"-?[0-9]+[{mark}]([0-9][0-9]?|[0-9]{{4,}})"  # Three digits could be thousands.
+    return any(re.fullmatch(not_three_decimals, text) for text in cells[:20].to_pylist())
 
 
 def _plain_numbers(cells: Cells) -> Numbers | None:
-    """Most columns are plain, and this is many times quicker."""
+    """A fast path for the usual column, which Arrow's own cast can read. None for any other."""
     with suppress(pa.ArrowInvalid):
         return typed_numbers(pc.cast(cells, pa.float64()))
     with suppress(pa.ArrowInvalid):
@@ -108,8 +118,8 @@ def _plain_numbers(cells: Cells) -> Numbers | None:
     return None
 
 
-def _bare(cells: Cells) -> Cells:
+def _without_symbols(cells: Cells) -> Cells:
     """Without currency and percent signs, and with a plain minus."""
     cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
-    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^([^-]+)-$", r"-\1\2")  # Accountants' negatives.
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^([^-]+)-$", r"-\1\2")  # (3) and 3- are negative.
     return pc.replace_substring_regex(cells, r"^([+-]?)[$€£¥] ?| ?[%$€£¥]$", r"\1")

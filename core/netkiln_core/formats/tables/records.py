@@ -1,0 +1,131 @@
+"""Tables from records of names and values, as JSON holds them."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from netkiln.errors import InvalidInput
+from netkiln.files.text import cell_text
+from netkiln_core.formats.column_names import plain_name
+from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, mixed, unique_names
+
+_ABSENT = object()  # Stands for a key that a record does not have.
+
+
+class JsonLines(NamedTuple):
+    records: list[Any]
+    """A line that cannot be read has an empty record, so that the rows after it keep their numbers."""
+    faults: dict[int, str]
+    """By row: why its line cannot be read."""
+
+
+class _JsonLine(NamedTuple):
+    number: int
+    record: dict[str, Any]
+    problem: str = ""
+
+
+def read_json_lines(text: str) -> JsonLines:
+    with suppress(ValueError, RecursionError):  # Valid lines are read three times as fast when joined into one array.
+        texts = [line for line in text.split("\n") if line.strip()]
+        records = json.loads(f"[{','.join(texts)}]")
+        if len(records) == len(texts) and set(map(type, records)) == {dict}:
+            return JsonLines(records, {})
+    lines = list(_parse_each_line(text))
+    faults = {
+        row: f"The line is not one JSON object: {line.problem}." for row, line in enumerate(lines) if line.problem
+    }
+    return JsonLines([line.record for line in lines], faults)
+
+
+def read_json_lines_strictly(text: str, name: str) -> Iterator[dict[str, Any]]:
+    """A line that cannot be read fails the whole file."""
+    for line in _parse_each_line(text):
+        if line.problem:
+            raise InvalidInput("BAD_TABLE", f"Line {line.number:,} of {name} is not one JSON object: {line.problem}.")
+        yield line.record
+
+
+def _parse_each_line(text: str) -> Iterator[_JsonLine]:
+    """Passes over blank lines, comments and Markdown fences."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.lstrip()[:1] in ("", "#", "/", "`"):
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            yield _JsonLine(number, {}, str(error))
+            continue
+        if isinstance(value, dict):
+            yield _JsonLine(number, value)
+        else:
+            yield _JsonLine(number, {}, "it is another kind of value")
+
+
+def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), as_rows: bool = False) -> Table:
+    """The table has a column for each of `names`, whether or not any record has that key."""
+    records = list(records)
+    for row, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise InvalidInput("BAD_TABLE", f"Row {row:,} of {name} is not an object of names and values.")
+
+    key_orders = set(map(tuple, records))
+    have_same_keys = len(key_orders) == 1 and (not names or key_orders == {tuple(names)})
+    if have_same_keys and len(records[0]) <= MAX_COLUMNS:
+        values_by_key = {key: [record[key] for record in records] for key in records[0]}
+    else:
+        values_by_key = _gather_differing_keys(records, names)
+
+    column_names = unique_names(map(cell_text, values_by_key))
+    columns = []
+    absent: dict[str, list[int]] = {}
+    for column_name, gathered in zip(column_names, values_by_key.values(), strict=True):
+        values = gathered + [_ABSENT] * (len(records) - len(gathered))
+        types = set(map(type, values))
+        if type(_ABSENT) in types:
+            if as_rows:
+                absent[column_name] = [row for row, value in enumerate(values) if value is _ABSENT]
+            values = [None if value is _ABSENT else value for value in values]
+        columns.append(_as_column(values, types))
+    if not as_rows:
+        return Table(name, column_names, columns)
+    return Table(name, column_names, columns, is_ordered=len(key_orders) < 2, absent=absent)
+
+
+def _gather_differing_keys(records: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
+    """The values by key. Each list ends at the last record that has its key."""
+    values_by_key: dict[str, list[Any]] = {name: [] for name in names}
+    first_spellings = {plain_name(name): name for name in names}
+    for row, record in enumerate(records):
+        for key, value in record.items():
+            if key not in values_by_key:
+                # Two spellings of a name are one column, unless this record has both.
+                first_spelling = first_spellings.setdefault(plain_name(key), key)
+                if first_spelling not in record:
+                    key = first_spelling
+                values_by_key.setdefault(key, [])
+            values = values_by_key[key]
+            if len(values) != row:
+                # Pads for the records that lacked the key, or drops what a third spelling in this record gave.
+                values[row:] = [_ABSENT] * (row - len(values))
+            values.append(value)
+        if len(values_by_key) > MAX_COLUMNS:
+            break  # Table refuses so many.
+    return values_by_key
+
+
+def _as_column(values: list[Any], types: set[type]) -> Any:
+    """Floats keep their type, so that no decimal mark applies to them. Any other value reads the same as text."""
+    if float not in types:
+        return pa.array(list(map(cell_text, values)), pa.large_string())
+    if types == {float}:
+        texts = [""] * len(values)
+        floats = np.array(values)
+    else:
+        texts = ["" if type(value) is float else cell_text(value) for value in values]
+        floats = np.array([value if type(value) is float else np.nan for value in values])
+    return mixed(pa.array(texts, pa.large_string()), pa.array(floats, mask=np.isnan(floats)))
