@@ -218,11 +218,12 @@ def file_bytes(file: Any, name: str) -> bytes:
     try:
         if hasattr(file, "read"):
             return bytes(file.read())
-        if Path(file).is_dir():
+        path = Path(file).expanduser()
+        if path.is_dir():
             archive = BytesIO()
-            pack_folder(Path(file), archive)
+            pack_folder(path, archive)
             return archive.getvalue()
-        return Path(file).expanduser().read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise unreadable(error) from None
 
