@@ -174,6 +174,16 @@ def test_a_stopped_job_resumes_to_the_same_weights(store):
     assert file_of(store, work_on(store, job)) == file_of(store, train(store, data, spec=spec))
 
 
+@pytest.mark.parametrize(("model", "suffix"), [("tunes", "wav"), ("stills", "png")])
+def test_a_model_of_media_trains_further_on_its_own_format(home, model, suffix):
+    rows = (
+        recordings([30, 31]) if suffix == "wav" else [(picture(square(n).resize((20, 20))), "left") for n in range(4)]
+    )
+    job = train(home, archive(suffix, rows), name=f"more-{model}", spec={"start_from": model, "epochs": 1})
+    before, after = served(home, home.trained[model])[0], served(home, job)[0]
+    assert (after.medium, after.sample_rate, after.frame) == (before.medium, before.sample_rate, before.frame)
+
+
 def test_a_files_bytes_are_uploaded_as_that_file(kiln):
     assert kiln.upload(archive("wav", recordings([1]))).parts[0].rows == len(TUNES)
 

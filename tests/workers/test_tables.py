@@ -6,7 +6,7 @@ from sklearn import metrics as reference
 
 from netkiln.v1.jobs_pb2 import Job
 from netkiln_core.formats.labels import Labels
-from netkiln_core.formats.tables.reader import from_records
+from netkiln_core.formats.tables.records import from_records
 from netkiln_core.kinds.base.inputs import Options
 from netkiln_core.kinds.table.encoding import RowEncoder
 from netkiln_core.scoring.metrics import label_result, number_result
