@@ -78,7 +78,7 @@ def needs_extras(extras: str) -> Iterator[None]:
         ) from error
 
 
-def listing(values: Iterable[object], most: int = 8) -> str:
+def quoted_list(values: Iterable[object], most: int = 8) -> str:
     """Quotes up to `most` values for a message and counts the rest, as in: 'a', 'b' and 3 more."""
     quoted = [repr(value) for value in values]
     shown = ", ".join(quoted[:most])
@@ -100,10 +100,3 @@ def refuse_bad_rows(source: str, errors: Mapping[int, str], hint: str = "") -> N
     total = f" {len(errors):,} rows in all have such a fault." if len(errors) > 1 else ""
     message = f"Row {first_row + 1:,} of {source}: {errors[first_row]}{total} {hint}"
     raise InvalidInput("BAD_VALUES", message.rstrip())
-
-
-def enforce(reason: str, rules: Mapping[str, object]) -> None:
-    """Raises an error for the first broken rule. `rules` maps each rule's message to whether the rule holds."""
-    for message, holds in rules.items():
-        if not holds:
-            raise InvalidInput(reason, f"{message}.")

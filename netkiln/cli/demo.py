@@ -26,7 +26,8 @@ _SHADES = " .:+#"
 _CAPTION_WIDTH = 19
 # Runs the CLI in a process that exits when the demo does, however the demo ends.
 _RUN_CLI_AS_CHILD = (
-    "from netkiln_core.system.processes import follow_parent; follow_parent(); from netkiln.cli import main; main()"
+    "from netkiln_core.system.processes import exit_with_parent; exit_with_parent(); "
+    "from netkiln.cli import main; main()"
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from netkiln.cli.output import as_json, table
-from netkiln.errors import listing
+from netkiln.errors import quoted_list
 from netkiln.protocol.metric_text import HEADLINE_METRICS, metrics_text
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _evaluation_lines(result: "JobResult") -> list[str]:
         lines.append(f"{result.bad_rows:,} rows cannot be read, and count as mistakes. {result.first_error}")
     if result.unknown_labels:
         count = sum(result.unknown_labels.values())
-        labels = listing(sorted(result.unknown_labels))
+        labels = quoted_list(sorted(result.unknown_labels))
         lines.append(f"{count:,} {unit} count as mistakes, because training never saw {labels}.")
     if result.per_class:
         lines += ["", *_per_class_table(result.per_class)]

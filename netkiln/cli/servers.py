@@ -57,7 +57,7 @@ def _announce(grpc_address: str, http_address: str) -> None:
 def up(**flags: Any) -> None:
     """Run the service and a worker on this machine."""
     with needs_extras("service,workers,cpu"):
-        from netkiln_core.system.processes import kept_running
+        from netkiln_core.system.processes import supervised_child
         from netkiln_service.server import run_service
         from netkiln_workers.app import check_installed
 
@@ -67,7 +67,7 @@ def up(**flags: Any) -> None:
     with ExitStack() as children:
 
         def on_ready(grpc_address: str, http_address: str) -> None:
-            children.enter_context(kept_running("netkiln_workers.app", settings))
+            children.enter_context(supervised_child("netkiln_workers.app", settings))
             _announce(grpc_address, http_address)
 
         run_service(settings, on_ready)

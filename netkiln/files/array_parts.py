@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.files.archives import check_size
 from netkiln.files.arrays import StoredArray, is_one_hot
 from netkiln.files.splits import EVALUATION, choose_part, split_role, words
@@ -101,7 +101,7 @@ def _choose_by_key(
     if len(matches) != 1:
         raise InvalidInput(
             "BAD_DATA",
-            f"It is unclear which of {listing(candidates)} in {file_name} holds the {what}. Save it with the keys x "
+            f"It is unclear which of {quoted_list(candidates)} in {file_name} holds the {what}. Save it with the keys x "
             "and y, or x_train, y_train, x_test and y_test.",
         )
     return matches[0]

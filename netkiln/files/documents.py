@@ -28,10 +28,10 @@ class DocumentSource:
         self.file = file
         self.max_bytes = max_bytes
         self.encoding = encoding if format == "text" else ""
-        """The text's encoding. If the user named none, it is empty until `settle_encoding` has detected it."""
+        """The text's encoding. If the user named none, it is empty until `detect_encoding` has detected it."""
         self.warnings: list[ResultWarning] = []
 
-    def settle_encoding(self, expected: str = "", content: BinaryIO | None = None) -> None:
+    def detect_encoding(self, expected: str = "", content: BinaryIO | None = None) -> None:
         """Detects a text's encoding, unless it is already known, and warns if the result is only a guess.
 
         `expected` is the encoding of the model's training data. `content` is read in place of the file, if it is given.
@@ -76,7 +76,7 @@ class DocumentSource:
                     f"{self.name} has more than {MAX_DOCUMENT_BYTES:,} bytes. Only batch prediction reads such a file.",
                 )
         content = b"".join(chunks)
-        self.settle_encoding(expected_encoding, BytesIO(content))
+        self.detect_encoding(expected_encoding, BytesIO(content))
         return decode(content, self.encoding, self.name) if self.format == "text" else content
 
     @property

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.v1.datasets_pb2 import Dataset, Part
 
 # The splits that each purpose looks for, in order of preference.
@@ -62,7 +62,7 @@ def _no_such_part(dataset: Dataset, split: str) -> InvalidInput:
     if len(dataset.parts) == 1:
         return InvalidInput("BAD_SPLIT", f"{dataset.name} is not split into parts. Leave split out.")
     problem = f"has no part {split[:80]!r}" if split else "has several parts, and it is unclear which to use"
-    names = listing(part.name for part in dataset.parts)
+    names = quoted_list(part.name for part in dataset.parts)
     hint = _ambiguous_layout_hint(dataset.parts)
     return InvalidInput("BAD_SPLIT", f"{dataset.name} {problem}. Set split to one of: {names}.{hint}")
 
@@ -81,7 +81,7 @@ def _ambiguous_layout_hint(parts: Sequence[Part]) -> str:
 
 
 def _some_classes(part: Part) -> str:
-    return listing((count.label for count in part.classes), most=4)
+    return quoted_list((count.label for count in part.classes), most=4)
 
 
 def choose_media_part(dataset: Dataset, split: str, roles: Sequence[str], from_table: bool) -> Part:

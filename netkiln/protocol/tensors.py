@@ -33,7 +33,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 DATATYPES = {dtype: name for name, dtype in DTYPES.items()} | {np.dtype(object): "BYTES"}
 # The dtype that holds each datatype in memory. NumPy has no BF16, but FP32 holds every BF16 value exactly.
-HELD_AS = {**DTYPES, "BF16": DTYPES["FP32"], "BYTES": np.dtype(object)}
+MEMORY_DTYPES = {**DTYPES, "BF16": DTYPES["FP32"], "BYTES": np.dtype(object)}
 
 
 def to_tensor(array: Array, name: str = "") -> Tensor:
@@ -74,13 +74,15 @@ def from_bytes(data: bytes, datatype: str, shape: Sequence[int]) -> Array:
 
 
 def check_datatype(datatype: str) -> None:
-    if datatype not in HELD_AS:
-        raise InvalidInput("BAD_TENSOR", f"There is no datatype {datatype[:40]!r}. Use one of: {', '.join(HELD_AS)}.")
+    if datatype not in MEMORY_DTYPES:
+        raise InvalidInput(
+            "BAD_TENSOR", f"There is no datatype {datatype[:40]!r}. Use one of: {', '.join(MEMORY_DTYPES)}."
+        )
 
 
 def cast(array: Array, datatype: str, name: str) -> Array:
     """Converts an array to `datatype`. Rounding to a float type is allowed; any other change of value is an error."""
-    dtype = HELD_AS[datatype]
+    dtype = MEMORY_DTYPES[datatype]
     if array.dtype == dtype:
         return array
     if array.dtype.kind in "biuf" and datatype != "BYTES":

@@ -21,7 +21,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 
 
-def short_for(key: str) -> BeforeValidator:
+def shorthand_for(key: str) -> BeforeValidator:
     """Accepts a lone value as shorthand for `{key: value}`, so that `ensemble: 5` means `ensemble: {size: 5}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str | int) else value)
 
@@ -52,7 +52,7 @@ class Spec(BaseModel):
         except ValidationError as error:
             raise InvalidInput("BAD_SPEC", " ".join(map(_describe, error.errors()))) from None
 
-    def is_open(self, key: str) -> bool:
+    def is_unset(self, key: str) -> bool:
         """Whether a field is unset. An empty value, as in `hidden: []`, counts as unset only if it is the default."""
         value = getattr(self, key)
         if value is None:
@@ -60,11 +60,11 @@ class Spec(BaseModel):
         is_empty = value in ((), {})
         return is_empty and bool(value == type(self).model_fields[key].default)
 
-    def filled(self, **choices: Any) -> Self:
+    def with_defaults(self, **choices: Any) -> Self:
         """A copy in which each unset field takes its value from `choices`. Fields that are set keep their values."""
-        return self.but(**{key: value for key, value in choices.items() if self.is_open(key)})
+        return self.replace(**{key: value for key, value in choices.items() if self.is_unset(key)})
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A copy with `changes` applied. They are not validated."""
         return self.model_copy(update=changes)
 

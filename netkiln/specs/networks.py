@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from netkiln.specs.base import Count, Share, Spec, short_for
+from netkiln.specs.base import Count, Share, Spec, shorthand_for
 
 Sizes = Annotated[tuple[Count, ...], BeforeValidator(lambda v: [v] if isinstance(v, int) else v), Field(max_length=256)]
 Activation = Literal["relu", "tanh", "sigmoid", "softplus", "gelu"]
@@ -72,9 +72,9 @@ class Cnn(Spec):
     """Channels in each stage. Each stage halves the image, unless it is already small."""
     depth: Annotated[int, Field(ge=1, le=16)] = 2
     """Convolutions in each stage after the first, which has one."""
-    layers: Annotated[tuple[Annotated[Layer, short_for("type")], ...], Field(min_length=1, max_length=256)] | None = (
-        None
-    )
+    layers: (
+        Annotated[tuple[Annotated[Layer, shorthand_for("type")], ...], Field(min_length=1, max_length=256)] | None
+    ) = None
     """The layers one by one, in place of stages. The dense layer that gives the outputs is added."""
     activation: Activation = "relu"
     """As for `mlp`. It follows each layer that has weights, or the batch norm after that."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from netkiln.protocol import messages
-from netkiln.specs.base import Count, Share, Spec, Text, short_for
+from netkiln.specs.base import Count, Share, Spec, Text, shorthand_for
 from netkiln.specs.networks import Network
 from netkiln.specs.presets import merge_over_preset, presets
 from netkiln.v1 import specs_pb2
@@ -77,7 +77,7 @@ class TrainingSpec(Spec):
     network: Network | None = None
     """`mlp`, `perceptron`, `cnn`, `lstm`, `gru`, `rnn` or `factors`; or a mapping with that as its `kind`. A mapping
     without one gets the kind that is the default for the data."""
-    ensemble: Annotated[Ensemble, short_for("size")] | None = None
+    ensemble: Annotated[Ensemble, shorthand_for("size")] | None = None
     """Trains several networks as one model. Give their number, or a mapping with `size` and `method`."""
     start_from: str | None = None
     """Fine-tunes an existing version's network and weights. Give it as NAME, NAME:VERSION or NAME@ALIAS."""

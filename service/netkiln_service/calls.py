@@ -48,7 +48,7 @@ class DirectMethod:
     serialised = True
 
 
-def public(error: Exception) -> NetkilnError:
+def public_error(error: Exception) -> NetkilnError:
     """The error as a caller may see it.
 
     The text of an unexpected error may hold paths or secrets. It goes to the log, and the caller gets an incident id.
@@ -66,7 +66,7 @@ def public(error: Exception) -> NetkilnError:
 
 def error_status(name: str, error: Exception) -> tuple[Any, ...]:
     """Counts a failed call of the method `name`, and returns the arguments for its context's `abort`."""
-    code, text, details = encode_error(public(error))
+    code, text, details = encode_error(public_error(error))
     CALLS.labels(name, code.name).inc()
     return code, text, ((DETAILS_KEY, details),)
 

@@ -99,7 +99,7 @@ class Dispatcher:
         interval_s = min(TIDY_EVERY_S, keep_days * orphaned_files.DAY_S)
         while not self._stopped.wait(interval_s):
             try:
-                orphaned_files.tidy(self._store.database, self._store.artifacts, keep_days)
+                orphaned_files.remove_expired(self._store.database, self._store.artifacts, keep_days)
             except Exception as error:
                 log.warning("Old files cannot be removed just now: %s", error)
 

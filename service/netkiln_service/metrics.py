@@ -50,14 +50,14 @@ def enable_multiprocess_mode(folder: str) -> None:
     values.ValueClass = values.get_value_class()  # type: ignore[no-untyped-call]
 
 
-class Observer:
+class ModelMetrics:
     """Records the metrics of one model version.
 
     Calling `Histogram.observe` for each request would cost more than a small model does. So the requests' times are
     buffered, and added to the histograms in bulk.
     """
 
-    _instances: ClassVar["WeakSet[Observer]"] = WeakSet()
+    _instances: ClassVar["WeakSet[ModelMetrics]"] = WeakSet()
 
     def __init__(self, ref: ModelRef, device: str) -> None:
         labels = ref.name, ref.version, device
@@ -70,12 +70,12 @@ class Observer:
         self._batches: list[tuple[int, float, float]] = []  # For each of their batches: its requests, start and end.
         self._instances.add(self)
 
-    def ran(self, rows: int, seconds: float) -> None:
+    def record_run(self, rows: int, seconds: float) -> None:
         """Records one run of the model."""
         self._batch_rows.observe(rows)
         self._inference_seconds.observe(seconds)
 
-    def answered(self, arrivals: Sequence[float], started: float, ended: float) -> None:
+    def record_requests(self, arrivals: Sequence[float], started: float, ended: float) -> None:
         """Records the requests of one batch: when each arrived, and when the batch started and ended."""
         self._predictions.inc(len(arrivals))
         self._arrivals += arrivals

@@ -19,7 +19,7 @@ from netkiln_core.runtime.sessions import has_cuda, no_cuda
 from netkiln_core.store import Store
 from netkiln_core.system.logs import start_logging
 from netkiln_core.system.machine import cpu_count, keep_freed_memory
-from netkiln_core.system.processes import follow_parent, kept_running
+from netkiln_core.system.processes import exit_with_parent, supervised_child
 from netkiln_core.system.settings import Settings
 from netkiln_core.system.tracing import start_tracing
 from netkiln_service import metrics
@@ -63,7 +63,7 @@ def run_service(settings: Settings, on_ready: Callable[[str, str], None]) -> Non
             dispatcher.start()
             stack.callback(dispatcher.stop)
             for index in range(1, processes):
-                sibling = kept_running(__name__, settings, str(shared_folder), str(index))
+                sibling = supervised_child(__name__, settings, str(shared_folder), str(index))
                 sibling_stoppers.append(stack.enter_context(sibling))
             on_ready(grpc_address, http_address)
 
@@ -141,6 +141,6 @@ def _run_sibling(shared_folder: Path, index: int) -> None:
 
 
 if __name__ == "__main__":
-    follow_parent()
+    exit_with_parent()
     start_logging(Settings.load().log_format)
     _run_sibling(Path(sys.argv[1]), int(sys.argv[2]))

@@ -9,7 +9,7 @@ from pyarrow import csv as arrow_csv
 
 from netkiln_core.formats.tables import sniffing
 from netkiln_core.formats.tables.csv_parser import NO_DELIMITER
-from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.hints import NO_HINTS, ReadHints
 from netkiln_core.formats.tables.reader import read_text
 from netkiln_core.formats.tables.sniffing import DELIMITERS, sniff
 from tests.support.checks import refused
@@ -100,7 +100,7 @@ def test_a_declared_delimiter_may_be_any_character():
 
 def test_rows_that_do_not_fit_keep_their_place():
     text = 'a,b\n1,2\n\n# note\n3\n,\n4,"x\ny"\n5,6,7\n8,9\n8,9\n8,9\n'
-    table = read_text(text, "t", Hints(tolerant=True))
+    table = read_text(text, "t", ReadHints(tolerant=True))
     assert rows_of(table)[:5] == [("1", "2"), ("3", ""), ("4", "x\ny"), ("5", "6"), ("8", "9")]
     assert list(table.faults) == [1, 3]
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netkiln.protocol.names import ModelRef
-from netkiln_service.metrics import Observer
-from netkiln_service.serving.batcher import Batcher, Lane, Plan
+from netkiln_service.metrics import ModelMetrics
+from netkiln_service.serving.batcher import Batcher, Lane, RequestPlan
 from netkiln_service.serving.callers import ask
 
 
@@ -22,7 +22,7 @@ class Doubler:
         self.merges = merges
         self.release = threading.Event()
         self.release.set()
-        self.batcher = Batcher(self.run, max_rows, max_requests, Observer(ModelRef("m", 1), "cpu"))
+        self.batcher = Batcher(self.run, max_rows, max_requests, ModelMetrics(ModelRef("m", 1), "cpu"))
 
     def run(self, inputs, embedding):
         assert self.release.wait(10)
@@ -34,7 +34,7 @@ class Doubler:
     def submit(self, x, caller):
         lane_shape = x.shape[1:] if self.merges else x.shape
         lane = self.lanes.setdefault(lane_shape, Lane({"x": x}, self.merges))
-        plan = Plan(lane, rows=len(x) if self.merges else 1, size_bytes=x.nbytes, encode=list)
+        plan = RequestPlan(lane, rows=len(x) if self.merges else 1, size_bytes=x.nbytes, encode=list)
         self.batcher.submit((plan, [x], caller, None))
 
     def ask(self, x):

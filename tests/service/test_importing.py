@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from netkiln_service.importing.inspection import inspect, load_whole
+from netkiln_service.importing.inspection import inspect, parse_self_contained
 from tests.support.checks import refused
 from tests.support.graphs import COUNTER, adder, graph
 
 
 def inspected(content):
-    return inspect(load_whole(content), content)
+    return inspect(parse_self_contained(content), content)
 
 
 def unbatched_because(content):

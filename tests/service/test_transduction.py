@@ -10,7 +10,7 @@ from PIL import Image
 
 from netkiln.specs import TrainingSpec
 from netkiln.v1.jobs_pb2 import Job
-from netkiln_core.formats.media.audio import BANDS, frames_of
+from netkiln_core.formats.media.audio import MEL_BANDS, log_mel_spectrogram
 from netkiln_core.runtime.vocabulary import Tokens
 from netkiln_core.store import Store
 from netkiln_core.system.settings import Settings
@@ -103,8 +103,8 @@ def test_served_text_is_pytorchs_alone_and_among_other_lengths(home, kiln):
         (
             "tunes",
             clips,
-            lambda _: transducer.AudioFrontEnd(BANDS, 32),
-            lambda clip: lambda _: frames_of(clip, 8000, ""),
+            lambda _: transducer.AudioFrontEnd(MEL_BANDS, 32),
+            lambda clip: lambda _: log_mel_spectrogram(clip, 8000, ""),
         ),
     ]:
         expected = [in_pytorch(home, name, front, source(one)) for one in inputs]

@@ -189,9 +189,9 @@ def test_only_what_nothing_needs_is_cleaned_up(store, shared, model, monkeypatch
     store.jobs.resume(live.id)
     staged = store.models.stage(served(store, model)[0], {"model.onnx": b"never published"})
     store.artifacts.put("models/unknown/model.onnx", BytesIO(b"of a version that this database has not heard of"))
-    orphaned_files.tidy(store.database, store.artifacts, 30)
+    orphaned_files.remove_expired(store.database, store.artifacts, 30)
     assert len(store.artifacts.names("jobs")) == 2 and store.artifacts.names(staged.folder)
-    orphaned_files.tidy(store.database, store.artifacts, -1)
+    orphaned_files.remove_expired(store.database, store.artifacts, -1)
     assert store.artifacts.names("jobs") == [live.id] and len(store.artifacts.names("models")) == 2
     assert [event.message for event in store.jobs.events(ended.id, 0)[0]] == ["Cancelled."]
     assert output_of(store, live) == output_of(store, store.jobs.resume(ended.id))

@@ -7,7 +7,7 @@ import pytest
 from netkiln.protocol.names import ModelRef
 from netkiln.v1.jobs_pb2 import Job, Quantisation
 from netkiln_core.runtime.sessions import Session
-from netkiln_service.importing.inspection import inspect, load_whole
+from netkiln_service.importing.inspection import inspect, parse_self_contained
 from tests.support.checks import refused
 from tests.support.graphs import adder
 from tests.support.jobs import create, evaluate, train, work_on
@@ -22,7 +22,7 @@ def quantise(store, model, data):
 
 
 def add(store, name, content):
-    store.models.add(name, store.models.stage(*inspect(load_whole(content), content)), False, "")
+    store.models.add(name, store.models.stage(*inspect(parse_self_contained(content), content)), False, "")
 
 
 @pytest.mark.parametrize("network", ["mlp", "cnn"])

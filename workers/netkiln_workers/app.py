@@ -13,7 +13,7 @@ from celery.exceptions import SecurityWarning
 from netkiln_core.store import Store
 from netkiln_core.store.broker import TASK_NAME, Broker, queue_name
 from netkiln_core.system.logs import start_logging
-from netkiln_core.system.processes import follow_parent
+from netkiln_core.system.processes import exit_with_parent
 from netkiln_core.system.settings import Settings
 from netkiln_core.system.tracing import finish_tracing, start_tracing
 from netkiln_workers.supervisor import Supervisor
@@ -87,7 +87,7 @@ def _exit_promptly_on_shutdown(supervisor: Supervisor) -> None:
 
 
 if __name__ == "__main__":
-    follow_parent()
+    exit_with_parent()
     settings = Settings.load()
     start_logging(settings.log_format)
     run_worker(settings)

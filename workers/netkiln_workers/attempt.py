@@ -25,7 +25,7 @@ class Stopping(Exception):
 
 class Attempt:
     def __init__(
-        self, store: Store, lease: Lease, beats_fd: int, rank: int = 0, ranks: int = 1, rendezvous_path: str = ""
+        self, store: Store, lease: Lease, status_fd: int, rank: int = 0, ranks: int = 1, rendezvous_path: str = ""
     ) -> None:
         """A data-parallel job has several `ranks`, which meet through a file. Only the first writes anything."""
         self.rank, self.ranks, self.rendezvous_path = rank, ranks, rendezvous_path
@@ -35,14 +35,14 @@ class Attempt:
         self.stop_asked = False
         self.warnings: list[ResultWarning] = []
         """The job's result gets these."""
-        self._beats_fd = beats_fd
+        self._status_fd = status_fd
         self._last_beat = self._quiet_until = 0.0
 
     def beat(self) -> None:
         """Tells the supervisor that work is going on. Cheap enough for every step."""
         if (now := time.monotonic()) - self._last_beat > 0.5:
             self._last_beat = now
-            os.write(self._beats_fd, b"\n")
+            os.write(self._status_fd, b"\n")
 
     def tick(self) -> None:
         """A beat, at a point where stopping loses nothing worth saving."""

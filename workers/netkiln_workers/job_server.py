@@ -37,31 +37,31 @@ def _preload() -> None:
     torch.optim.SGD([torch.zeros(1)])
 
 
-def serve(lines_fd: int) -> None:
-    """Keeps one job process alive at a time, until the supervisor closes its end of `lines_fd`."""
+def serve(status_fd: int) -> None:
+    """Keeps one job process alive at a time, until the supervisor closes its end of `status_fd`."""
     while True:
         # Nothing is written to this pipe. The child holds its write end, so the pipe closes when the child exits.
         child_exit_fd, held_by_child_fd = os.pipe()
         pid = os.fork()
         if pid == 0:
-            _run_job_process(lines_fd)
+            _run_job_process(status_fd)
         os.close(held_by_child_fd)
 
         poller = select.poll()
-        for fd in (child_exit_fd, lines_fd):
+        for fd in (child_exit_fd, status_fd):
             poller.register(fd, 0)  # With no events asked for, poll reports only that the other end was closed.
         closed_fds = [fd for fd, _ in poller.poll()]
-        if lines_fd in closed_fds:  # The supervisor is gone, so end this process and its child.
+        if status_fd in closed_fds:  # The supervisor is gone, so end this process and its child.
             os.killpg(0, signal.SIGKILL)
 
         os.close(child_exit_fd)
         _, status = os.waitpid(pid, 0)
-        os.write(lines_fd, b"exit %d\n" % os.waitstatus_to_exitcode(status))
+        os.write(status_fd, b"exit %d\n" % os.waitstatus_to_exitcode(status))
 
 
-def _run_job_process(lines_fd: int) -> NoReturn:
+def _run_job_process(status_fd: int) -> NoReturn:
     try:
-        runner.main(lines_fd)
+        runner.main(status_fd)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

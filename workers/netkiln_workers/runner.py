@@ -14,7 +14,7 @@ from netkiln.errors import NetkilnError, OverLimit
 from netkiln_core.store import Store
 from netkiln_core.store.leases import Lease, LeaseLost
 from netkiln_core.system import logs
-from netkiln_core.system.processes import follow_parent
+from netkiln_core.system.processes import exit_with_parent
 from netkiln_core.system.settings import Settings
 from netkiln_workers.attempt import Attempt, Stopping
 from netkiln_workers.jobs import RUNNERS
@@ -78,7 +78,7 @@ def main(status_fd: int) -> None:
     stop_asked_early = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop_asked_early.set())
     os.write(status_fd, b"pid %d\n" % os.getpid())
-    follow_parent(on_line)
+    exit_with_parent(on_line)
     store = Store(Settings.load())
     logs.start_logging(store.settings.log_format)
     warm_up()

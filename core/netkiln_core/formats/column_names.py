@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 
 
 @lru_cache(1 << 15)
-def plain_name(name: str) -> str:
+def normalised_name(name: str) -> str:
     """The form in which names are compared. It is the same for `Sale Price`, `sale_price` and `SalePrice`."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
@@ -26,15 +26,15 @@ def is_named_as_id(name: str) -> bool:
 
 
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[str | None]:
-    """For each wanted name: the same one among `names`, or else the only one with its `plain_name`, or else None."""
+    """For each wanted name: the same one among `names`, or the only one with its `normalised_name`, or None."""
     exact_names = set(names)
     if exact_names.issuperset(wanted):
         return list(wanted)
     by_plain_name: dict[str, str | None] = {}
     for name in names:
-        is_ambiguous = plain_name(name) in by_plain_name
-        by_plain_name[plain_name(name)] = None if is_ambiguous else name
-    return [name if name in exact_names else by_plain_name.get(plain_name(name)) for name in wanted]
+        is_ambiguous = normalised_name(name) in by_plain_name
+        by_plain_name[normalised_name(name)] = None if is_ambiguous else name
+    return [name if name in exact_names else by_plain_name.get(normalised_name(name)) for name in wanted]
 
 
 def match_name(wanted: str, names: Sequence[str]) -> str | None:
@@ -48,5 +48,5 @@ def find_column(wanted: str, names: Sequence[str], file: str, key: str) -> str:
     if re.fullmatch(r"[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     raise InvalidInput(
-        "NO_SUCH_COLUMN", f"{file} has no column {wanted[:80]!r}. Set {key} to one of: {listing(names, 30)}."
+        "NO_SUCH_COLUMN", f"{file} has no column {wanted[:80]!r}. Set {key} to one of: {quoted_list(names, 30)}."
     )

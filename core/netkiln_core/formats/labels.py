@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, OverLimit, listing
+from netkiln.errors import InvalidInput, OverLimit, quoted_list
 from netkiln.files.arrays import StoredArray, is_one_hot
 from netkiln.protocol.limits import MAX_CLASSES
 from netkiln.protocol.tensors import Array
@@ -29,7 +29,7 @@ _PADDED_WHOLE_NUMBER = re.compile(r"0*([0-9]+?)(?:\.0+|,00?)?")
 _MAX_NUMBER_LENGTH = 39
 
 
-class Matcher:
+class SpellingMatcher:
     """Looks up a value's position in a list of known values, and tolerates small differences in spelling.
 
     An exact match wins. Otherwise a value matches if just one known value differs from it only in letter case, in the
@@ -66,13 +66,13 @@ class Matcher:
         return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
-def other_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+def variant_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Maps each value that is a variant spelling of a more frequent value to that value, as in {"YES": "yes"}.
 
     `counts` has the number of rows of each value. Short values that differ in letter case are kept apart, as Co and CO
     must be, unless the variants are rare enough to be typing errors.
     """
-    matcher = Matcher(())
+    matcher = SpellingMatcher(())
     spellings_by_form: dict[str, list[str]] = {}
     most_frequent_first = sorted(counts, key=lambda value: (-counts[value], value))
     for value in most_frequent_first:
@@ -123,11 +123,11 @@ class Labels(NamedTuple):
 
     def codes_in(self, classes: Iterable[str]) -> Array:
         """Each row's position in another list of classes, or -1 where that list lacks the row's label."""
-        matcher = Matcher(classes)
+        matcher = SpellingMatcher(classes)
         new_positions = np.array([matcher.position(label) for label in self.classes], np.int64)
         return new_positions[self.codes]
 
-    def respelt(self, spellings: Mapping[str, str]) -> "Labels":
+    def with_spellings_merged(self, spellings: Mapping[str, str]) -> "Labels":
         """Merges each class that is a key of `spellings` into the class that it maps to."""
         corrected = Labels([spellings.get(label, label) for label in self.classes], self.codes)
         classes = [label for label in self.classes if label not in spellings]
@@ -141,10 +141,11 @@ class Labels(NamedTuple):
 
 def check_some_known(found: Sequence[str], data: str, classes: Sequence[str], model: str) -> None:
     """Refuses the data set `data` if none of the labels `found` in it is among the model's `classes`."""
-    matcher = Matcher(classes)
+    matcher = SpellingMatcher(classes)
     if not any(matcher.position(label) >= 0 for label in found):
         raise InvalidInput(
-            "LABELS_MISMATCH", f"{data} has the labels {listing(found)}, but {model} knows only {listing(classes)}."
+            "LABELS_MISMATCH",
+            f"{data} has the labels {quoted_list(found)}, but {model} knows only {quoted_list(classes)}.",
         )
 
 

@@ -19,7 +19,7 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ColumnReading
 from netkiln_core.formats.media_tables import MediaTable, MediaTables
 from netkiln_core.formats.tables.documents import read_table
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.parquet import from_arrow, open_parquet
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.text_blocks import TextBlocks, can_stream
@@ -52,7 +52,7 @@ class Stream(Protocol):
         """The blocks between two such positions. A `stop` of None is the end."""
 
 
-def stream_of(source: Source, *, named_inputs: list[str], hints: Hints, whole: bool, medium: str = "") -> Stream:
+def stream_of(source: Source, *, named_inputs: list[str], hints: ReadHints, whole: bool, medium: str = "") -> Stream:
     """With `whole`, a table comes as one block, for a model that needs all its rows together."""
     if isinstance(source, FolderSource):
         return _folder_stream(source, medium)
@@ -60,7 +60,7 @@ def stream_of(source: Source, *, named_inputs: list[str], hints: Hints, whole: b
         return _ArrayStream(source, named_inputs)
     if source.format == "parquet" and not whole:
         return _ParquetStream(source)
-    source.settle_encoding()
+    source.detect_encoding()
     if source.format == "text" and can_stream(source.start(), source.encoding) and not whole:
         return _TextStream(TextBlocks(source.file, source.name, source.encoding, hints))
     return _InMemoryStream(read_table(source, hints), as_one_block=whole)

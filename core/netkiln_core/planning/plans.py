@@ -23,7 +23,7 @@ def plan(dataset: Dataset, spec: TrainingSpec, earlier: Manifest | None = None, 
     """`earlier` is the manifest of the version that the spec starts from."""
     data = DescribedData(dataset, split=split)
     if isinstance(spec.network, AutoNetwork):
-        without_network = plan(dataset, spec.but(network=None), earlier, split)
+        without_network = plan(dataset, spec.replace(network=None), earlier, split)
         spec = _with_network_kind(spec, spec.network, without_network)
     if earlier:
         spec = _continuing(earlier, spec, data)
@@ -51,7 +51,7 @@ def _with_network_kind(spec: TrainingSpec, network: AutoNetwork, without_network
     if name == "cnn" and not spec.start_from and not has_only_cnn_keys:
         name = "mlp"  # A CNN has no key such as hidden, and an MLP takes the same data.
     with kind.naming_guess(spec, planned.task):
-        return spec.but(network=TrainingSpec.parse({"network": {"kind": name, **network.keys}}).network)
+        return spec.replace(network=TrainingSpec.parse({"network": {"kind": name, **network.keys}}).network)
 
 
 def _continuing(earlier: Manifest, spec: TrainingSpec, data: DescribedData) -> TrainingSpec:
@@ -65,5 +65,5 @@ def _continuing(earlier: Manifest, spec: TrainingSpec, data: DescribedData) -> T
     earlier_network = inherited["network"]
     if spec.network and earlier_network and spec.network.kind == earlier_network.kind:
         changes = {key: getattr(spec.network, key) for key in spec.network.model_fields_set}
-        spec = spec.but(network=earlier_network.model_copy(update=changes))
-    return spec.filled(**inherited)
+        spec = spec.replace(network=earlier_network.model_copy(update=changes))
+    return spec.with_defaults(**inherited)

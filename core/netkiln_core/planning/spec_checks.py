@@ -22,7 +22,7 @@ def _check_fits_kind(kind: Kind, request: TrainingRequest) -> None:
     spec = request.spec
     keys_of_any_kind = {key for other in KINDS for key in other.spec_keys}
     for key in sorted(keys_of_any_kind - kind.spec_keys_for(request.data)):
-        if not spec.is_open(key):
+        if not spec.is_unset(key):
             raise _unusable(f"{key} has no meaning for {kind.title}")
     if spec.network and spec.network.kind not in kind.networks:
         choices = ", ".join(kind.networks)

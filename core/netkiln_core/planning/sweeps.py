@@ -100,4 +100,4 @@ def stacking_key(spec: TrainingSpec) -> str:
 
     Such trials need to be checked against the data only once, and may be trained as one stack.
     """
-    return repr(spec.but(seed=0, learning_rate=0, weight_decay=0))
+    return repr(spec.replace(seed=0, learning_rate=0, weight_decay=0))

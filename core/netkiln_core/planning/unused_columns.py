@@ -1,6 +1,6 @@
 """Warns of columns that could have told a model something, and that nobody asked to leave out."""
 
-from netkiln.errors import listing
+from netkiln.errors import quoted_list
 from netkiln.specs import TrainingSpec
 from netkiln.v1.datasets_pb2 import Column, Dataset
 from netkiln.v1.models_pb2 import Manifest
@@ -19,7 +19,7 @@ def unused_column_warnings(
         return [ResultWarning(reason="COLUMNS_LEFT_OUT", message=message)]
     if asked.inputs or not (unused := _unused_columns(kind, dataset, resolved, manifest)):
         return []
-    sentences = [f"This kind of model cannot use {listing(column.name for column in unused)}, so that is left out."]
+    sentences = [f"This kind of model cannot use {quoted_list(column.name for column in unused)}, so that is left out."]
     if advice := kind.advice_on_unused_columns(resolved):
         sentences.append(advice)
     if naming_files := [column.name for column in unused if column.role == "media"]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
-from netkiln_core.formats.labels import Labels, Matcher, check_some_known
+from netkiln_core.formats.labels import Labels, SpellingMatcher, check_some_known
 
 _MIN_PROBABILITY = 1e-15
 
@@ -53,7 +53,7 @@ def _log_loss_of_true_class(probabilities: Array, row_weights: Array | None = No
 def label_result(outputs: Array, labels: Labels, classes: Sequence[str]) -> JobResult:
     """The full report on a classifier: `label_metrics`, their baselines, ROC AUC, and the figures of each class."""
     check_some_known(labels.classes, "The data", classes, "the model")
-    matcher = Matcher(classes)
+    matcher = SpellingMatcher(classes)
     unknown = {label: count for label, count in labels.counts().items() if count and matcher.position(label) < 0}
     targets = labels.codes_in(classes)
     result = JobResult(rows=len(outputs), metrics=label_metrics(outputs, targets), unknown_labels=unknown)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from google.protobuf import json_format
 
-from netkiln.errors import FailedPrecondition, InvalidInput, OverLimit, listing
+from netkiln.errors import FailedPrecondition, InvalidInput, OverLimit, quoted_list
 from netkiln.protocol.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES
 from netkiln.protocol.version_files import COMMON_FILES, MANIFEST_FILE
 from netkiln.v1.models_pb2 import Manifest
@@ -72,7 +72,7 @@ def _checked_files(archive: zipfile.ZipFile) -> dict[str, bytes]:
     checksums = index["sha256"]
     unlisted_or_lacking = (sizes.keys() - {_INDEX_FILE}) ^ checksums.keys()
     if odd := unlisted_or_lacking | (checksums.keys() - _KNOWN_FILES):
-        raise damaged(f"it lacks or should not have {listing(sorted(name[:80] for name in odd))}")
+        raise damaged(f"it lacks or should not have {quoted_list(sorted(name[:80] for name in odd))}")
     files = {name: archive.read(name) for name in checksums}
     for name, content in files.items():
         if hashlib.sha256(content).hexdigest() != checksums[name]:

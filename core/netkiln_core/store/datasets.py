@@ -47,7 +47,7 @@ class DatasetStore:
         # A folder of its own, so that deleting an earlier copy at this moment cannot take the new one's file.
         folder = f"datasets/{id}-{secrets.token_hex(4)}"
         with self._database.write() as connection:
-            orphaned_files.enter(connection, folder)
+            orphaned_files.mark(connection, folder)
         try:
             file.seek(0)
             self._artifacts.put(f"{folder}/data", file)
@@ -94,7 +94,7 @@ class DatasetStore:
             path = find_dataset(connection, id, lock=True).path.removesuffix("/data")
             refuse_if_needed(connection, [id])
             connection.execute(datasets.delete().where(datasets.c.id == id))
-            orphaned_files.enter(connection, path)
+            orphaned_files.mark(connection, path)
         orphaned_files.remove(self._database, self._artifacts, path)
 
 

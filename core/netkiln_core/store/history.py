@@ -89,7 +89,7 @@ def _new_event(sequence: int, time: float, state: str, detail: str | Progress | 
 
 
 def _on_job_ended(connection: Connection, id: str) -> None:
-    orphaned_files.enter(connection, job_folder(id))
+    orphaned_files.mark(connection, job_folder(id))
     for part in parts_of(connection, id, jobs.c.state.in_(LIVE_STATES)):
         record_event(connection, part, "Cancelled with its job.", state="CANCELLED")
 

@@ -179,7 +179,7 @@ class JobStore:
                 raise FailedPrecondition("IN_USE", f"Job {id} is {public_state(row.state).lower()}. Cancel it first.")
             connection.execute(jobs.delete().where((jobs.c.id == id) | (jobs.c.parent == id)))
             for folder in folders:
-                orphaned_files.enter(connection, folder)
+                orphaned_files.mark(connection, folder)
         # The folders stay marked as orphaned, because a cancelled attempt that is still running may write there again.
         for folder in folders:
             self._artifacts.delete(folder)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.errors import AlreadyExists, InvalidInput, NotFound, listing
+from netkiln.errors import AlreadyExists, InvalidInput, NotFound, quoted_list
 from netkiln.protocol.names import SCOPES, check_name
 from netkiln.v1.keys_pb2 import Key
 from netkiln_core.store.database import Database, now, timestamp
@@ -30,7 +30,7 @@ class KeyStore:
         """Makes a key. Only this reply holds its secret. The name of a revoked key can be used again."""
         unknown_scopes = set(scopes) - set(SCOPES)
         if not scopes or unknown_scopes:
-            raise InvalidInput("BAD_SCOPE", f"A key needs one or more of the scopes {listing(SCOPES)}.")
+            raise InvalidInput("BAD_SCOPE", f"A key needs one or more of the scopes {quoted_list(SCOPES)}.")
         check_name(name, "a key")
         secret = f"nk_{secrets.token_urlsafe(32)}"
         try:

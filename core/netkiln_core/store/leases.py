@@ -112,7 +112,7 @@ class Lease:
         if not row.parent:  # A part's folder holds the output that its parent still has to collect.
             self._store.artifacts.delete(job_folder(self.job_id))
 
-    def hand_over(self, requests: Sequence[CreateJobRequest], message: str) -> None:
+    def split_into_parts(self, requests: Sequence[CreateJobRequest], message: str) -> None:
         """Queues each request as a part of this job, and ends this attempt. The job runs again when all succeed."""
         with self._locked_job() as (connection, row):
             first_number = len(parts_of(connection, row.id)) + 1

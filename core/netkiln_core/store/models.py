@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 
-from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, listing
+from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, NotFound, Unavailable, quoted_list
 from netkiln.protocol.metric_text import headline
 from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
 from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE, MANIFEST_FILE, SERVED_FILE
@@ -59,7 +59,7 @@ class ModelStore:
         manifest.format = FORMAT
         folder = f"models/{secrets.token_hex(12)}"
         with self._database.write() as connection:
-            orphaned_files.enter(connection, folder)
+            orphaned_files.mark(connection, folder)
         try:
             for name, content in {**files, MANIFEST_FILE: manifest_json(manifest)}.items():
                 self._artifacts.put(f"{folder}/{name}", BytesIO(content))
@@ -69,7 +69,7 @@ class ModelStore:
         return StagedVersion(folder, manifest)
 
     def discard(self, folder: str) -> None:
-        """Deletes staged files, unless they have been published. If the database is down, `tidy` deletes them later."""
+        """Deletes staged files, unless they have been published. If the database is down, clean-up does so later."""
         with suppress(Unavailable):
             orphaned_files.remove(self._database, self._artifacts, folder)
 
@@ -133,7 +133,9 @@ class ModelStore:
             return self._bundle(row)
         names = self._artifacts.names(row.folder)
         if file not in names:
-            raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {listing(names) or 'none'}.")
+            raise NotFound(
+                "FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {quoted_list(names) or 'none'}."
+            )
         return self._artifacts.open(f"{row.folder}/{file}")
 
     def _bundle(self, row: Any) -> BinaryIO:
@@ -211,7 +213,7 @@ class ModelStore:
                 connection.execute(aliases.delete().where(aliases.c.name == ref.name))
             connection.execute(versions.delete().where(*chosen))
             for row in rows:
-                orphaned_files.enter(connection, row.folder)
+                orphaned_files.mark(connection, row.folder)
         for row in rows:
             self.discard(row.folder)
 
@@ -276,9 +278,11 @@ def _not_found(connection: Connection, ref: ModelRef) -> NotFound:
     """An error that lists the versions or models that do exist."""
     same_name = select(versions.c.version).where(versions.c.name == ref.name).order_by(versions.c.version.desc())
     if numbers := connection.execute(same_name).scalars().all():
-        return NotFound("MODEL_NOT_FOUND", f"There is no {ref}. The versions of {ref.name} are: {listing(numbers)}.")
+        return NotFound(
+            "MODEL_NOT_FOUND", f"There is no {ref}. The versions of {ref.name} are: {quoted_list(numbers)}."
+        )
     names = connection.execute(select(versions.c.name).distinct().order_by(versions.c.name)).scalars().all()
-    hint = f"The models are: {listing(names)}." if names else "Train one first."
+    hint = f"The models are: {quoted_list(names)}." if names else "Train one first."
     return NotFound("MODEL_NOT_FOUND", f"There is no model {ref.name!r}. {hint}")
 
 

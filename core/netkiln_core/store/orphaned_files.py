@@ -1,7 +1,7 @@
 """Garbage collection of artifacts that nothing refers to.
 
 A path is marked as orphaned before it is written, and unmarked by the transaction that first refers to it. A crash in
-between leaves the mark, and `tidy` later removes the file. Only marked paths are ever removed, so starting with an
+between leaves the mark, and `remove_expired` later removes the file. Only marked paths are ever removed, so starting with an
 empty database, or one restored from a backup, deletes no file that the database does not know.
 """
 
@@ -16,7 +16,7 @@ from netkiln_core.store.tables import events, jobs, orphaned_files
 DAY_S = 86400
 
 
-def enter(connection: Connection, path: str) -> None:
+def mark(connection: Connection, path: str) -> None:
     """Marks a path as orphaned from now on."""
     unmark(connection, path)
     connection.execute(orphaned_files.insert().values(path=path, since=now(connection)))
@@ -54,7 +54,7 @@ def _trim_job_records(connection: Connection, job_id: str) -> None:
     connection.execute(events.delete().where(events.c.job_id == job_id, events.c.sequence < last_event))
 
 
-def tidy(database: Database, artifacts: Artifacts, keep_days: float) -> None:
+def remove_expired(database: Database, artifacts: Artifacts, keep_days: float) -> None:
     """Deletes ended jobs' folders after `keep_days`, and other orphaned paths after a day at most."""
     with database.read() as connection:
         time = now(connection)

@@ -74,8 +74,8 @@ class Roots:
         base_folder = _folder_before_wildcards(place)
         found = []
         with _reporting_unreadable(uri):
-            listing = self._list_s3(place) if "://" in place else self._list_local(place)
-            for file in listing:
+            quoted_list = self._list_s3(place) if "://" in place else self._list_local(place)
+            for file in quoted_list:
                 is_named_directly = file.path == place
                 name = file.path.rpartition("/")[2] if is_named_directly else file.path.removeprefix(f"{base_folder}/")
                 if is_named_directly or not _is_ignored(name):

@@ -28,7 +28,7 @@ def start_child(
     defaults: Mapping[str, str] = {},
     variables: Mapping[str, str] = {},
 ) -> subprocess.Popen[bytes]:
-    """Runs `module` in a child process with the same settings. The module must call `follow_parent`.
+    """Runs `module` in a child process with the same settings. The module must call `exit_with_parent`.
 
     The child inherits the file descriptors `fds`. `defaults` and `variables` are environment variables for it: this
     process's environment overrides `defaults`, and `variables` override everything.
@@ -44,7 +44,7 @@ def start_child(
     )
 
 
-def follow_parent(on_line: Callable[[bytes], object] | None = None) -> None:
+def exit_with_parent(on_line: Callable[[bytes], object] | None = None) -> None:
     """Starts a thread that ends this process when its parent is gone, and calls `on_line` with each line it sends."""
 
     def listen() -> None:
@@ -70,7 +70,7 @@ def stop_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
 
 
 @contextmanager
-def kept_running(module: str, settings: Settings, *arguments: str) -> Iterator[Callable[[], None]]:
+def supervised_child(module: str, settings: Settings, *arguments: str) -> Iterator[Callable[[], None]]:
     """Runs a child process while the block lasts, and restarts it if it dies.
 
     It yields a function that begins to stop the child without waiting, for use before the block ends.

@@ -12,8 +12,8 @@ from netkiln.files.archives import is_zip_start
 from netkiln.protocol.limits import MAX_GRAPH_BYTES
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.store.bundles import read_bundle
-from netkiln_core.system.processes import follow_parent
-from netkiln_service.importing.inspection import inspect, load_whole
+from netkiln_core.system.processes import exit_with_parent
+from netkiln_service.importing.inspection import inspect, parse_self_contained
 from netkiln_service.importing.own_models import check_bundled, needs_preprocessing
 
 
@@ -25,7 +25,7 @@ def check_upload(path: Path) -> tuple[Manifest, dict[str, bytes]]:
     if path.stat().st_size > MAX_GRAPH_BYTES:
         raise OverLimit("DATA_TOO_LARGE", f"The file has more than {MAX_GRAPH_BYTES:,} bytes, which is the limit.")
     content = path.read_bytes()
-    model = load_whole(content)
+    model = parse_self_contained(content)
     if needs_preprocessing(model):
         raise InvalidInput(
             "NEEDS_BUNDLE",
@@ -36,7 +36,7 @@ def check_upload(path: Path) -> tuple[Manifest, dict[str, bytes]]:
 
 
 if __name__ == "__main__":
-    follow_parent()
+    exit_with_parent()
     folder = Path(sys.argv[1])
     try:
         manifest, files = check_upload(folder / "upload")

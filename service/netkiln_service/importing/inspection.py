@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto
 
 from netkiln.errors import InvalidInput
-from netkiln.protocol.tensors import HELD_AS
+from netkiln.protocol.tensors import MEMORY_DTYPES
 from netkiln.protocol.version_files import GRAPH_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
 from netkiln_core.kinds.imported.kind import IMPORTED
@@ -20,7 +20,7 @@ from netkiln_service.importing.independence import why_rows_depend
 _PROTOCOL_DATATYPES = {"FLOAT16": "FP16", "BFLOAT16": "BF16", "FLOAT": "FP32", "DOUBLE": "FP64", "STRING": "BYTES"}
 
 
-def load_whole(content: bytes) -> onnx.ModelProto:
+def parse_self_contained(content: bytes) -> onnx.ModelProto:
     """Parses an ONNX file. Refuses one with external data, which would be read from other files on the server."""
     try:
         model = onnx.ModelProto.FromString(content)
@@ -90,7 +90,7 @@ def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
     is_known_type = tensor.elem_type in TensorProto.DataType.values()
     onnx_datatype = TensorProto.DataType.Name(tensor.elem_type) if is_known_type else "?"
     datatype = _PROTOCOL_DATATYPES.get(onnx_datatype, onnx_datatype)
-    if datatype not in HELD_AS:
+    if datatype not in MEMORY_DTYPES:
         raise _unsupported_type(value, onnx_datatype)
     shape = [axis.dim_value if axis.dim_value > 0 else -1 for axis in tensor.shape.dim]
     return TensorInfo(name=value.name, datatype=datatype, shape=shape, any_shape=not tensor.HasField("shape"))
@@ -103,7 +103,7 @@ def _unsupported_type(value: onnx.ValueInfoProto, onnx_datatype: str) -> Invalid
     return InvalidInput(
         "BAD_MODEL",
         f"{value.name!r} is a {description}, which the protocols cannot carry. "
-        f"Inputs and outputs must be tensors of {', '.join(HELD_AS)}.{hint}",
+        f"Inputs and outputs must be tensors of {', '.join(MEMORY_DTYPES)}.{hint}",
     )
 
 

@@ -14,7 +14,7 @@ from netkiln_core.kinds.imported.kind import IMPORTED
 from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.kinds.registry import KINDS, kind_of
 from netkiln_core.store.bundles import damaged
-from netkiln_service.importing.inspection import inspect, load_whole
+from netkiln_service.importing.inspection import inspect, parse_self_contained
 
 
 def needs_preprocessing(model: onnx.ModelProto) -> bool:
@@ -34,13 +34,13 @@ def check_bundled(manifest: Manifest, files: dict[str, bytes]) -> tuple[Manifest
     if GRAPH_FILE not in files:
         raise damaged(f"it lacks {GRAPH_FILE}")
     if manifest.kind == IMPORTED.name:  # What its graph shows is found anew, as at its first import.
-        found, files = inspect(load_whole(files[GRAPH_FILE]), files[GRAPH_FILE])
+        found, files = inspect(parse_self_contained(files[GRAPH_FILE]), files[GRAPH_FILE])
         found.MergeFrom(
             Manifest(classes=manifest.classes, metrics=manifest.metrics, quantised_from=manifest.quantised_from)
         )
         return found, files
     files.pop(SERVED_FILE, None)
-    for graph in (load_whole(content) for name, content in files.items() if name.endswith(".onnx")):
+    for graph in (parse_self_contained(content) for name, content in files.items() if name.endswith(".onnx")):
         manifest.cost_varies |= bool(graph.functions) or any(node.op_type == "Loop" for node in graph.graph.node)
     try:
         _check_arrays(files)

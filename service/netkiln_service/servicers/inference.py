@@ -15,7 +15,7 @@ from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.kinds.base.inputs import Given, Options
 from netkiln_core.runtime.wire import field
-from netkiln_service.calls import DirectMethod, public, serialised
+from netkiln_service.calls import DirectMethod, public_error, serialised
 from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.callers import pipelined
@@ -63,7 +63,7 @@ class Inference:
                 if isinstance(reply, bytes):
                     yield field(pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER, reply + _FINAL_MARKS[last])
                     continue
-                failure = pb.ModelStreamInferResponse(error_message=public(reply).message)
+                failure = pb.ModelStreamInferResponse(error_message=public_error(reply).message)
                 failure.infer_response.MergeFromString(_FINAL_MARKS[True])
                 with suppress(DecodeError):
                     failure.infer_response.id = pb.ModelInferRequest.FromString(request).id

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import inference_pb2 as pb
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
@@ -27,7 +27,9 @@ def generate_request(values: Mapping[str, Any]) -> GenerateRequest:
     request = GenerateRequest(prompt=prompt)
     for name, value in settings.items():
         if name not in _SETTINGS:
-            raise InvalidInput("BAD_SAMPLING", f"There is no setting {name[:80]!r}. There are: {listing(_SETTINGS)}.")
+            raise InvalidInput(
+                "BAD_SAMPLING", f"There is no setting {name[:80]!r}. There are: {quoted_list(_SETTINGS)}."
+            )
         try:
             request.MergeFrom(_with_setting(name, value))
         except (TypeError, ValueError):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.messages import to_dict
 from netkiln.protocol.tensors import Array, cast, from_bytes, to_bytes
 from netkiln.v1 import inference_pb2 as pb
@@ -64,7 +64,7 @@ def _wanted_outputs(form: pb.ModelInferRequest, infos: Sequence[TensorInfo]) -> 
     for output in form.outputs:
         if output.name not in positions:
             raise InvalidInput(
-                "WRONG_OUTPUTS", f"There is no output {output.name[:80]!r}. The model has {listing(positions)}."
+                "WRONG_OUTPUTS", f"There is no output {output.name[:80]!r}. The model has {quoted_list(positions)}."
             )
         wanted[positions[output.name]] = _class_count(output)
     if any(count and infos[position].datatype == "BYTES" for position, count in wanted.items()):

@@ -41,7 +41,7 @@ class Models:
         return await to_thread(model_details, self._models, await self._resolve_version(request))
 
     async def Usage(self, request: pb.GetModelRequest) -> pb.ModelUsage:
-        metrics.Observer.flush_all()
+        metrics.ModelMetrics.flush_all()
         return await to_thread(metrics.usage, await self._resolve_version(request))
 
     async def Import(self, chunks: AsyncIterator[pb.ImportModelRequest]) -> pb.ModelVersion:

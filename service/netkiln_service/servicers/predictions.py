@@ -13,7 +13,7 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import to_bytes
 from netkiln.v1 import predictions_pb2 as pb
 from netkiln_core.kinds.base.inputs import FILE_INPUT, Given, Options, as_texts
-from netkiln_service.calls import DirectMethod, public, serialised
+from netkiln_service.calls import DirectMethod, public_error, serialised
 from netkiln_service.servicers import prediction_replies
 from netkiln_service.serving import encoder_decoder
 from netkiln_service.serving.callers import pipelined
@@ -41,7 +41,7 @@ class Predictions:
         async with aclosing(pipelined(self.Predict.answer, requests)) as answers:
             async for _, reply, _ in answers:
                 if isinstance(reply, Exception):
-                    error = public(reply)
+                    error = public_error(reply)
                     reply = pb.PredictResponse(
                         error={"reason": error.reason, "message": error.message}
                     ).SerializeToString()

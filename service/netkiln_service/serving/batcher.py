@@ -17,7 +17,7 @@ import numpy as np
 
 from netkiln.errors import OverLimit
 from netkiln.protocol.tensors import Array
-from netkiln_service.metrics import Observer
+from netkiln_service.metrics import ModelMetrics
 from netkiln_service.serving.callers import Caller, deadline_exceeded
 
 # A batch that should take less than this runs on the event loop, where handing it to a thread would cost more.
@@ -63,7 +63,7 @@ class Lane:
         return inputs
 
 
-class Plan(NamedTuple):
+class RequestPlan(NamedTuple):
     """How to batch and answer a request. Requests with the same input shapes and wanted outputs share one plan."""
 
     lane: Lane
@@ -73,12 +73,12 @@ class Plan(NamedTuple):
 
 
 # The plan, the inputs, the caller, and optionally an encoder to use in place of the plan's.
-Request = tuple[Plan, Sequence[Any], Caller, Encode | None]
+Request = tuple[RequestPlan, Sequence[Any], Caller, Encode | None]
 
 
 @dataclass(slots=True)
 class _QueuedRequest:
-    plan: Plan
+    plan: RequestPlan
     inputs: Sequence[Any]
     caller: Caller
     encode: Encode
@@ -94,7 +94,7 @@ class Batcher:
         run: Callable[[Mapping[str, Array], bool], list[Array]],
         max_rows: int,
         max_requests: int,
-        observer: Observer,
+        observer: ModelMetrics,
     ) -> None:
         """`run` takes a batch's inputs and whether embeddings are wanted. `max_requests` limits the queue."""
         self.max_rows = max_rows
@@ -187,9 +187,9 @@ class Batcher:
             self._retry_or_fail(batch, outputs)
             return
         lane.seconds_per_row = math.inf if lane.cost_varies else seconds / rows
-        self._observer.ran(rows, seconds)
+        self._observer.record_run(rows, seconds)
         now = monotonic()
-        self._observer.answered([request.arrival_time for request in batch], now - seconds, now)
+        self._observer.record_requests([request.arrival_time for request in batch], now - seconds, now)
         is_alone = len(batch) == 1
         start = 0
         for request in batch:

@@ -49,7 +49,7 @@ class FutureCaller:
             self.answer.set_exception(error)
 
 
-class OnStream(FutureCaller):
+class StreamCaller(FutureCaller):
     """The caller of one request on a stream. It also takes partial replies, such as tokens as they are generated."""
 
     def __init__(self, request: bytes, outbox: "asyncio.Queue[Answer | None]") -> None:
@@ -124,7 +124,7 @@ class _Pipeline:
     async def submit_requests(self, requests: AsyncIterator[bytes]) -> None:
         try:
             async for request in requests:
-                caller = OnStream(request, self.outbox) if self._parts else None
+                caller = StreamCaller(request, self.outbox) if self._parts else None
                 self._in_flight.put_nowait((request, ask(self._handler, request, caller)))
                 self._in_flight_bytes += len(request)
                 while self._in_flight.qsize() >= MAX_IN_FLIGHT or self._in_flight_bytes > MAX_IN_FLIGHT_BYTES:

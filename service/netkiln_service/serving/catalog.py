@@ -97,7 +97,7 @@ class Catalog:
             task = asyncio.create_task(self._refresh())
             self._refresh_tasks.add(task)
             task.add_done_callback(self._refresh_tasks.discard)
-            metrics.Observer.flush_all()
+            metrics.ModelMetrics.flush_all()
             await self._siblings.wait_until_asked(REFRESH_S)
             # Waits for any read of the database, so that refreshes do not pile up while it hangs.
             async with self._snapshot_lock:

@@ -14,7 +14,7 @@ from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.runtime.stepping import Detail, Drawn, Stream
 from netkiln_core.runtime.writer import Start
-from netkiln_service.metrics import Observer
+from netkiln_service.metrics import ModelMetrics
 from netkiln_service.serving.batcher import THREADS, overloaded
 
 MAX_UNREAD_TOKENS = 2048
@@ -46,7 +46,9 @@ class _Reader:
 
 
 class Generator:
-    def __init__(self, ref: ModelRef, model: LoadedModel, max_rows: int, max_waiting: int, observer: Observer) -> None:
+    def __init__(
+        self, ref: ModelRef, model: LoadedModel, max_rows: int, max_waiting: int, observer: ModelMetrics
+    ) -> None:
         assert model.writer
         self.last_used = monotonic()
         self._ref = ref
@@ -92,7 +94,7 @@ class Generator:
                 finished = detokeniser.stopped or reader.finished
                 if finished:
                     reply.finish_reason = reply.STOP if detokeniser.stopped or stream.ended else reply.LENGTH
-                    self._observer.answered([arrived], started, monotonic())
+                    self._observer.record_requests([arrived], started, monotonic())
                     self._readers.pop(stream, None)
                 if finished or text or details:
                     reply.warnings.extend(unsent_warnings)
@@ -179,7 +181,7 @@ class Generator:
 
         drawn = self._stepper.burst(ready, goes_on)
         steps = max(len(tokens) or 1 for _, tokens, _ in drawn)
-        self._observer.ran(len(ready), (monotonic() - start) / steps)
+        self._observer.record_run(len(ready), (monotonic() - start) / steps)
         return drawn
 
     def _hand_out(self, drawn: list[Drawn]) -> None:

@@ -11,7 +11,7 @@ from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.store import Store
 from netkiln_core.system.machine import cpu_count
 from netkiln_service import metrics
-from netkiln_service.serving.batcher import Batcher, Encode, Lane, Plan
+from netkiln_service.serving.batcher import Batcher, Encode, Lane, RequestPlan
 from netkiln_service.serving.callers import ask
 from netkiln_service.serving.generator import Generator
 
@@ -47,7 +47,7 @@ class ServedModel:
             pipeline.check_values(inputs)
             return session.run(inputs, embedding)
 
-        observer = metrics.Observer(ref, self.device)
+        observer = metrics.ModelMetrics(ref, self.device)
         max_rows, max_waiting = settings.max_batch_rows, settings.max_queued_requests
         self.batcher = Batcher(run, max_rows, max_waiting, observer)
         self.generator = Generator(ref, loaded, max_rows, max_waiting, observer) if loaded.writer else None
@@ -67,7 +67,7 @@ class ServedModel:
         )
         return outputs
 
-    def plan(self, inputs: Mapping[str, Array], encode: Encode, embeds: bool) -> Plan:
+    def plan(self, inputs: Mapping[str, Array], encode: Encode, embeds: bool) -> RequestPlan:
         shapes = [array.shape for array in inputs.values()]
         have_same_rows = all(shape[:1] == shapes[0][:1] for shape in shapes)
         none_is_empty = all(map(all, shapes))
@@ -79,7 +79,7 @@ class ServedModel:
         if not lane:
             lane = remember(self._lanes, key, Lane(inputs, merges, self.manifest.cost_varies, embeds))
         rows = shapes[0][0] if merges else 1
-        return Plan(lane, rows, sum(array.nbytes for array in inputs.values()), encode)
+        return RequestPlan(lane, rows, sum(array.nbytes for array in inputs.values()), encode)
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:

@@ -18,7 +18,7 @@ from netkiln.errors import FailedPrecondition, InvalidInput, refuse_bad_rows
 from netkiln.protocol.tensors import Array, from_bytes
 from netkiln_core.kinds.base.inputs import Given, Inputs
 from netkiln_service.serving import writing
-from netkiln_service.serving.batcher import Encode, Plan, overloaded
+from netkiln_service.serving.batcher import Encode, RequestPlan, overloaded
 from netkiln_service.serving.callers import Caller, check_deadline
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.dialect import Dialect, Parsed
@@ -32,7 +32,7 @@ _INVERT_BYTES = bytes(range(255, -1, -1))
 class KnownForm(NamedTuple):
     raw_sizes: list[int] | None
     """The size of each tensor's elements, if they are the graph's inputs just as they come."""
-    plan: Plan
+    plan: RequestPlan
 
 
 class _KnownStart(NamedTuple):
@@ -180,7 +180,7 @@ class Predictor:
         task.add_done_callback(done)
 
 
-async def _in_pieces(model: ServedModel, inputs: Inputs, whole: Plan, encode: Encode, caller: Caller) -> None:
+async def _in_pieces(model: ServedModel, inputs: Inputs, whole: RequestPlan, encode: Encode, caller: Caller) -> None:
     """Runs a request of more rows than a batch one piece at a time, so that other requests get a turn in between."""
     model.pipeline.check_values(inputs)  # Here, so that a message counts rows from the request's first.
     pieces = []

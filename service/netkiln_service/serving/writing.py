@@ -12,7 +12,7 @@ from netkiln.v1.predictions_pb2 import GenerateResponse
 from netkiln_core.kinds.base.inputs import Given, Inputs, Options, as_texts
 from netkiln_service.serving import encoder_decoder
 from netkiln_service.serving.batcher import Encode
-from netkiln_service.serving.callers import Caller, OnStream, check_deadline
+from netkiln_service.serving.callers import Caller, StreamCaller, check_deadline
 from netkiln_service.serving.dialect import Dialect, Parsed
 from netkiln_service.serving.generator import append_reply
 from netkiln_service.serving.model import ServedModel
@@ -45,7 +45,7 @@ async def write_about(
 ) -> None:
     """For a model with an encoder. `finish` makes the reply from the whole texts."""
     settings, as_reply = dialect.generation(request.form, _NO_PROMPT)
-    if isinstance(caller, OnStream) and inputs.rows == 1 and not options.embedding:
+    if isinstance(caller, StreamCaller) and inputs.rows == 1 and not options.embedding:
         await _send(encoder_decoder.stream(model, settings, inputs), as_reply, request.tail, caller)
         return
     check = partial(check_deadline, caller)
@@ -60,7 +60,7 @@ async def _send(
     async with aclosing(pieces):
         async for piece in pieces:
             check_deadline(caller)
-            if isinstance(caller, OnStream) and not piece.finish_reason:
+            if isinstance(caller, StreamCaller) and not piece.finish_reason:
                 await caller.send(as_reply(piece) + tail)
             else:
                 append_reply(whole, piece)

@@ -14,7 +14,7 @@ from netkiln_core.system.settings import Settings
 from netkiln_service import metrics
 from netkiln_service.access import Access, accepted_scopes
 from netkiln_service.api import Api
-from netkiln_service.calls import public, request_context
+from netkiln_service.calls import public_error, request_context
 from netkiln_service.listening import is_loopback
 from netkiln_service.web.dashboard import dashboard_routes
 from netkiln_service.web.gateway import UPLOAD_PATHS, Gateway
@@ -36,7 +36,7 @@ _HTTP_STATUS_BY_CODE = {
 
 def web_app(store: Store, api: Api) -> web.Application:
     async def serve_metrics(request: web.Request) -> web.Response:
-        metrics.Observer.flush_all()
+        metrics.ModelMetrics.flush_all()
         body = await to_thread(metrics.exposition, store.database)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -85,7 +85,7 @@ def _error_reply(error: Exception) -> web.Response:
         return json_reply({"error": error.text, "reason": "BAD_HTTP"}, error.status)
     if isinstance(error, web.RequestPayloadError):
         return json_reply({"error": "The body is damaged.", "reason": "BAD_HTTP"}, 400)
-    failure = public(error)
+    failure = public_error(error)
     metrics.CALLS.labels("http", failure.code).inc()
     return json_reply(error_document(failure), _HTTP_STATUS_BY_CODE.get(failure.code, 500))
 

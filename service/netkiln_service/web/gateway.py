@@ -17,7 +17,7 @@ from netkiln.protocol.messages import to_dict
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, predictions_pb2
 from netkiln_service.access import accepted_scopes
 from netkiln_service.api import Api
-from netkiln_service.calls import DirectMethod, public
+from netkiln_service.calls import DirectMethod, public_error
 from netkiln_service.serving.callers import ask
 from netkiln_service.web.rest import authorization, error_document, json_document, json_reply
 
@@ -73,7 +73,7 @@ class Gateway:
             except ConnectionError:
                 pass
             except Exception as error:
-                await response.write(_json_line(error_document(public(error))))
+                await response.write(_json_line(error_document(public_error(error))))
         return response
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from netkiln.errors import InvalidInput
 from netkiln.protocol.messages import to_dict
 from netkiln.v1.predictions_pb2 import GenerateResponse
-from netkiln_service.calls import public
+from netkiln_service.calls import public_error
 from netkiln_service.servicers.inference_generation import finish_reason, generate_request
 from netkiln_service.servicers.predictions import Predictions
 from netkiln_service.serving.generator import append_reply
@@ -56,7 +56,7 @@ async def _stream_events(
     except ConnectionError:
         pass
     except Exception as error:
-        await response.write(_event({"error": public(error).message}))
+        await response.write(_event({"error": public_error(error).message}))
     return response
 
 

@@ -104,7 +104,7 @@ def _start_round(
         request.sweep.share = share
         requests.append(request)
     message = f"Training {len(numbers):,} trials for {share:.0%} of their epochs, in {len(requests):,} parts."
-    attempt.with_retries(lambda: attempt.lease.hand_over(requests, message))
+    attempt.with_retries(lambda: attempt.lease.split_into_parts(requests, message))
 
 
 def _groups(attempt: Attempt, candidates: Sequence[Candidate], numbers: Sequence[int]) -> list[list[int]]:

@@ -55,7 +55,7 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     data = attempt.data(work)
     asked = specs[0]
     # The job's own seed makes the split, so that all of a sweep's trials share it.
-    kind, planned = plan(data.dataset, asked.but(seed=work.spec.seed), earlier, work.split)
+    kind, planned = plan(data.dataset, asked.replace(seed=work.spec.seed), earlier, work.split)
     recipe = RECIPES[kind.name]
     device = choose_device(planned, recipe.gains_from_bf16)
     # A later attempt keeps the first one's choices, so that its checkpoints fit.
@@ -67,19 +67,19 @@ def set_up(attempt: Attempt, job: Job, work: Training, specs: Sequence[TrainingS
     kind.mark(problem.manifest)
     attempt.warn_of(unused_column_warnings(kind, data.dataset, asked, problem.spec, problem.manifest))
     if not resolved:
-        problem.spec = problem.spec.but(epochs=max(1, round(share * (problem.spec.epochs or 0))))
+        problem.spec = problem.spec.replace(epochs=max(1, round(share * (problem.spec.epochs or 0))))
 
     members = []
     for spec in specs:
-        trial = problem.spec.but(**spec.model_dump(include=_STACKABLE_KEYS, exclude_none=True))
+        trial = problem.spec.replace(**spec.model_dump(include=_STACKABLE_KEYS, exclude_none=True))
         members += new_members(problem, trial)
     problem.manifest.parameters = _parameter_count(averaged(members)) // len(specs)
     if warm_start:
         attempt.report(warm_start.load_into([member.module for member in members], problem.task.head, problem))
 
     choices = _how_to_step(attempt, SetUp(problem, members, device), planned, resolved)
-    problem.spec = problem.spec.but(**choices)
-    members = [member._replace(spec=member.spec.but(**choices)) for member in members]
+    problem.spec = problem.spec.replace(**choices)
+    members = [member._replace(spec=member.spec.replace(**choices)) for member in members]
     if not attempt.rank:
         attempt.with_retries(lambda: attempt.lease.report(_summary(problem, members), problem.spec.to_message()))
     join_ranks(attempt.rank, attempt.ranks, attempt.rendezvous_path, device)

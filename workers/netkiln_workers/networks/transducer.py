@@ -118,7 +118,7 @@ class Encoder(nn.Module):
         self.front = front
         self.dropout = Dropout(spec.dropout or 0)
         self.hidden: nn.Module = LastHidden()
-        self.stack = RecurrentLayers(spec.but(hidden=spec.hidden // 2, layers=1, bidirectional=True), front.width)
+        self.stack = RecurrentLayers(spec.replace(hidden=spec.hidden // 2, layers=1, bidirectional=True), front.width)
         self.shortcut = nn.Linear(front.width, spec.hidden)
         self.norm = nn.LayerNorm(spec.hidden)
 
@@ -145,7 +145,7 @@ class Decoder(nn.Module):
         super().__init__()
         assert spec.hidden and spec.layers and spec.embedding
         hidden = spec.hidden
-        one_layer = spec.but(layers=1, bidirectional=False)
+        one_layer = spec.replace(layers=1, bidirectional=False)
         input_widths = [spec.embedding] + [hidden] * (spec.layers - 1)
         self.state_shape = state_shape(spec)
         self.attention_scale = 3 / math.sqrt(hidden)

@@ -8,7 +8,7 @@ from torch import nn
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Factors, TrainingSpec
 from netkiln.v1.models_pb2 import InputColumn
-from netkiln_core.formats.labels import Labels, Matcher
+from netkiln_core.formats.labels import Labels, SpellingMatcher
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.ratings.factors import FACTORS_FILE, StoredFactors
 from netkiln_core.kinds.table.encoding import learn_column
@@ -43,7 +43,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     # Each user and item has a vector and a bias, and so do an unknown user and an unknown item.
     parameters = (users + items + 2) * (network.size + 1)
     size = Cost(parameters, _STEP_COST_PER_FACTOR * network.size, 4 * network.size)
-    spec = _with_optimiser(spec.but(network=network), len(rows), size, device)
+    spec = _with_optimiser(spec.replace(network=network), len(rows), size, device)
     check_memory(spec, size, 0, device)
 
     split = training_rows, _ = split_rows(target_columns.strata(ratings), spec.validation_fraction or 0, spec.seed)
@@ -66,7 +66,7 @@ def _id_columns(context: TrainingContext, table: Table, spec: TrainingSpec) -> l
     columns = [learn_column(table, name, "category", every_value=True) for name in spec.inputs]
     if context.earlier:
         for column, earlier in zip(columns, context.earlier.table, strict=False):
-            known = Matcher(earlier.values, loose_zeros=True)
+            known = SpellingMatcher(earlier.values, loose_zeros=True)
             new_values = [value for value in column.values if known.position(value) < 0]
             column.values[:] = [*earlier.values, *new_values]
     return columns
@@ -75,7 +75,7 @@ def _id_columns(context: TrainingContext, table: Table, spec: TrainingSpec) -> l
 def _with_optimiser(spec: TrainingSpec, rows: int, size: Cost, device: Device) -> TrainingSpec:
     # The optimiser moves every vector at each step, so an epoch should have few steps: about 40.
     batch_size = int(np.clip(2 ** int(math.log2(max(rows / 40, 1))), 64, 65536))
-    spec = spec.filled(batch_size=batch_size, weight_decay=0.0)
+    spec = spec.with_defaults(batch_size=batch_size, weight_decay=0.0)
     rate = 4e-3 if rows > 20_000 else 1e-2
     return with_schedule(spec, rows, size.multiplications, device, epochs=(5, 30), adam_rate=rate)
 

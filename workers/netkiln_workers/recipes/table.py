@@ -6,11 +6,11 @@ from copy import deepcopy
 import numpy as np
 from torch import nn
 
-from netkiln.errors import InvalidInput, listing, refuse_bad_rows
+from netkiln.errors import InvalidInput, quoted_list, refuse_bad_rows
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Ensemble, Mlp, Perceptron, TrainingSpec
 from netkiln.v1.models_pb2 import InputColumn, Manifest
-from netkiln_core.formats.column_names import plain_name
+from netkiln_core.formats.column_names import normalised_name
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.table.encoding import ROLES, RowEncoder, learn_column
 from netkiln_core.sizing.costs import Cost, cost, total
@@ -40,7 +40,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     rows = all_rows[has_target]
     outputs = target_columns.output_count(targets)
 
-    spec = spec.but(roles=spec.roles | {column.name: column.role for column in columns})
+    spec = spec.replace(roles=spec.roles | {column.name: column.role for column in columns})
     spec = _with_network(spec, *rows.shape)
     network = spec.network
     assert isinstance(network, Mlp | Perceptron)
@@ -74,14 +74,14 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 def _input_roles(context: TrainingContext, spec: TrainingSpec) -> dict[str, str]:
     """A column that an earlier version read keeps the role that it had there."""
     earlier_columns = context.earlier.table if context.earlier else ()
-    earlier_roles = {plain_name(column.name): column.role for column in earlier_columns}
-    return {name: earlier_roles.get(plain_name(name), spec.roles[name]) for name in spec.inputs}
+    earlier_roles = {normalised_name(column.name): column.role for column in earlier_columns}
+    return {name: earlier_roles.get(normalised_name(name), spec.roles[name]) for name in spec.inputs}
 
 
 def _columns(context: TrainingContext, table: Table, spec: TrainingSpec) -> list[InputColumn]:
     if not context.earlier:
         # Sorted by name within each role, so that the order of a file's columns does not change the weights.
-        names = sorted(spec.inputs, key=lambda name: (ROLES.index(spec.roles[name]), plain_name(name)))
+        names = sorted(spec.inputs, key=lambda name: (ROLES.index(spec.roles[name]), normalised_name(name)))
         return [learn_column(table, name, spec.roles[name]) for name in names]
     columns = list(deepcopy(context.earlier.table))
     if len(spec.inputs) != len(columns):
@@ -114,7 +114,7 @@ def row_signature(rows: Array, manifest: Manifest) -> Signature:
 def _roles_text(columns: list[InputColumn], unused: list[str]) -> str:
     by_role = {role: [column.name for column in columns if column.role == role] for role in ROLES}
     by_role["left out"] = unused
-    parts = [f"{role}: {listing(names, 12)}" for role, names in by_role.items() if names]
+    parts = [f"{role}: {quoted_list(names, 12)}" for role, names in by_role.items() if names]
     return f"{len(columns):,} columns ({'; '.join(parts)})"
 
 
@@ -127,23 +127,23 @@ def _bins(spec: TrainingSpec) -> int:
 def _with_network(spec: TrainingSpec, rows: int, width: int) -> TrainingSpec:
     """A network that the spec names is taken at its word: it gets no bins, dropout or folds that it did not ask for."""
     if rows < _FEWEST_ROWS_TO_VALIDATE:
-        spec = spec.filled(validation_fraction=0.0)
+        spec = spec.with_defaults(validation_fraction=0.0)
     if isinstance(spec.network, Mlp):
-        return spec.but(network=spec.network.filled(hidden=(256, 256), dropout=0.0, bins=0))
+        return spec.replace(network=spec.network.with_defaults(hidden=(256, 256), dropout=0.0, bins=0))
     if spec.network:
         return spec
     bins = int(np.clip(rows // 128, 4, 128)) if width <= _MOST_COLUMNS_TO_BIN else 0
     network = Mlp(hidden=(256,) * 3 if rows > 5000 else (128,) * 2, dropout=0.2, bins=bins)
     if spec.validation_fraction is None and (spec.devices or 1) == 1 and rows <= _MOST_ROWS_FOR_FOLDS:
-        spec = spec.filled(ensemble=Ensemble(size=FOLDS, method="folds"))
-    return spec.but(network=network)
+        spec = spec.with_defaults(ensemble=Ensemble(size=FOLDS, method="folds"))
+    return spec.replace(network=network)
 
 
 def _with_optimiser(spec: TrainingSpec, rows: int, size: Cost, device: Device) -> TrainingSpec:
     """Binned numbers let a network overfit much sooner, so they come with early stopping and more weight decay."""
     has_bins = bool(_bins(spec))
     stops_early = has_bins and spec.validation_fraction != 0
-    spec = spec.filled(standardise=True, patience=15 if stops_early else 0)
+    spec = spec.with_defaults(standardise=True, patience=15 if stops_early else 0)
     rate = 3e-3 if size.multiplications > 5000 else 2e-2  # In a small network, each weight has further to go.
     return with_schedule(
         spec,

@@ -36,7 +36,9 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     texts = table[column].filter(has_target).to_pylist()
     outputs = target_columns.output_count(targets)
     strata = target_columns.strata(targets)
-    spec = spec.filled(validation_fraction=min(0.05, _MAX_VALIDATION_ROWS / len(texts)), tokens="subwords", window=512)
+    spec = spec.with_defaults(
+        validation_fraction=min(0.05, _MAX_VALIDATION_ROWS / len(texts)), tokens="subwords", window=512
+    )
     split = training_rows, _ = split_rows(strata, spec.validation_fraction or 0, spec.seed)
 
     training_texts = [texts[row] for row in training_rows]
@@ -44,7 +46,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     tokens = vocabulary.padded(texts, spec.window or 0)
     # Up to the last token that is not 0. An unknown character is 0 too, so counting the others would fall short.
     lengths = np.where(tokens > 0, np.arange(tokens.shape[1]), 0).max(axis=1) + 1
-    spec, size = _resolved(spec.filled(vocabulary_size=size_limit), lengths, len(vocabulary), device)
+    spec, size = _resolved(spec.with_defaults(vocabulary_size=size_limit), lengths, len(vocabulary), device)
     network = spec.network
     assert isinstance(network, Rnn)
     check_memory(spec, size, tokens.nbytes, device)
@@ -91,10 +93,12 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 def _resolved(spec: TrainingSpec, lengths: Array, vocabulary: int, device: Device) -> tuple[TrainingSpec, Cost]:
     network = spec.network or Rnn(kind="gru")
     assert isinstance(network, Rnn)
-    network = network.filled(hidden=64, layers=1, embedding=64, dropout=0.5, bidirectional=True)
+    network = network.with_defaults(hidden=64, layers=1, embedding=64, dropout=0.5, bidirectional=True)
     embedding = network.embedding or 0
     size = total(recurrent_cost(network, embedding, round(lengths.mean())), Cost(vocabulary * embedding, 0, 0))
-    spec = spec.but(network=network).filled(clip_norm=1.0, label_smoothing=0.1 if spec.task == "classify" else None)
+    spec = spec.replace(network=network).with_defaults(
+        clip_norm=1.0, label_smoothing=0.1 if spec.task == "classify" else None
+    )
     work = _GRU_SLOWNESS * size.multiplications
     return with_schedule(spec, len(lengths), work, device, epochs=(2, 6), adam_rate=5e-3), size
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.tensors import Array
 from netkiln.specs import Perceptron, TrainingSpec
 from netkiln.v1.jobs_pb2 import JobResult
-from netkiln_core.formats.labels import Labels, Matcher
+from netkiln_core.formats.labels import Labels, SpellingMatcher
 from netkiln_core.scoring.metrics import label_metrics, label_result, log_loss
 from netkiln_core.scoring.ranking import WEIGHTED_LOG_LOSS
 from netkiln_workers.tasks import Task
@@ -124,12 +124,12 @@ def _class_weights(labels: Labels, spec: TrainingSpec) -> Tensor | None:
         return None
     counts = np.bincount(labels.codes, minlength=len(labels.classes))
     weights = 1 / counts.clip(1) if spec.class_weights.balanced else np.ones(len(counts))
-    matcher = Matcher(labels.classes)
+    matcher = SpellingMatcher(labels.classes)
     for label, factor in spec.class_weights.labels.items():
         position = matcher.position(label)
         if position < 0:
             raise InvalidInput(
-                "BAD_SPEC", f"spec.class_weights names {label!r}, but the labels are {listing(labels.classes)}."
+                "BAD_SPEC", f"spec.class_weights names {label!r}, but the labels are {quoted_list(labels.classes)}."
             )
         weights[position] *= factor
     normalised = weights * counts.sum() / (weights @ counts)

@@ -107,7 +107,7 @@ class RowBatches:
 
     def reseeded(self, seed: int) -> "RowBatches":
         """The same split, with the training rows in another order."""
-        return replace(self, spec=self.spec.but(seed=seed))
+        return replace(self, spec=self.spec.replace(seed=seed))
 
     def fold(self, number: int, folds: int) -> "RowBatches":
         """Splits all rows anew for stratified cross-validation, with fold `number` held out."""

@@ -52,8 +52,8 @@ def with_schedule(
     `multiplications` are for one row. `epochs` are the fewest to run, and the most that large data gains from.
     """
     if spec.network and spec.network.kind == "perceptron":
-        spec = spec.filled(**_PERCEPTRON, initialisation=None if spec.initial_range else "zeros")
-    spec = spec.filled(optimiser="adamw")
+        spec = spec.with_defaults(**_PERCEPTRON, initialisation=None if spec.initial_range else "zeros")
+    spec = spec.with_defaults(optimiser="adamw")
     usual_batch = _usual_batch_size(rows, largest_batch, device)
     batch_size = min(spec.batch_size or usual_batch, rows)
     batch_size += -batch_size % (spec.devices or 1)  # Up to a multiple of the devices.
@@ -68,7 +68,7 @@ def with_schedule(
     effort = spec.effort or 1
     chosen_epochs = max(fewest_epochs * min(effort, 1), min(affordable_epochs * effort, useful * effort**0.5))
 
-    spec = spec.filled(
+    spec = spec.with_defaults(
         epochs=max(1, round(chosen_epochs)),
         learning_rate=_learning_rate(spec.optimiser or "", adam_rate, batch_size),
         momentum=0.9 if spec.optimiser in ("adamw", "momentum") else 0.0,
@@ -78,7 +78,7 @@ def with_schedule(
         clip_norm=0.0,
         patience=0,
     )
-    return spec.but(batch_size=batch_size, device=device.torch.type, precision="bf16" if device.bf16 else "fp32")
+    return spec.replace(batch_size=batch_size, device=device.torch.type, precision="bf16" if device.bf16 else "fp32")
 
 
 def _usual_batch_size(rows: int, largest: int, device: Device) -> int:

@@ -68,7 +68,7 @@ def autotune(
 
     def step_time_s(choice: Choice) -> float:
         attempt.tick()
-        copies = [Member(deepcopy(member.module), member.batches, member.spec.but(**choice)) for member in members]
+        copies = [Member(deepcopy(member.module), member.batches, member.spec.replace(**choice)) for member in members]
         return _step_time_s(Trainer(copies, problem.task, device))
 
     load = _LoadMeter()

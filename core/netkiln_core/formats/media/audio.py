@@ -11,7 +11,7 @@ import soxr
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.protocol.tensors import Array
 
-BANDS = 40
+MEL_BANDS = 40
 MAX_RATE = 16_000
 MAX_SECONDS = 30
 _MAX_SAMPLES = MAX_SECONDS * 192_000 * 8  # The longest clip, at 192 kHz and with 8 channels.
@@ -41,13 +41,13 @@ def _opened(content: bytes, name: str) -> soundfile.SoundFile:
         raise InvalidInput("BAD_AUDIO", f"{name} is corrupt, or not sound in WAV, FLAC, Ogg or MP3 form.") from None
 
 
-def rate_of(content: bytes, name: str) -> int:
+def read_sample_rate(content: bytes, name: str) -> int:
     """A sound file's sample rate, in Hz."""
     with _opened(content, name) as file:
         return int(file.samplerate)
 
 
-def frames_of(content: bytes, rate: int, name: str) -> Array:
+def log_mel_spectrogram(content: bytes, rate: int, name: str) -> Array:
     """The log-mel spectrogram of a sound file resampled to `rate`, as [frames, bands].
 
     Values are relative to the clip's loudest point, which is 1. They are all above 0, so that 0 can stand for padding.
@@ -95,7 +95,7 @@ def _mel_filters(rate: int) -> _MelFilters:
     fft_size = 1 << (len(window) - 1).bit_length()  # The smallest power of two that holds the window.
     bin_mels = _to_mel(np.fft.rfftfreq(fft_size, 1 / rate))
     lowest_mel, highest_mel = _to_mel(np.array([_LOWEST_HZ, _HIGHEST_SHARE_OF_RATE * rate]))
-    edges, spacing = np.linspace(lowest_mel, highest_mel, BANDS + 2, retstep=True)
+    edges, spacing = np.linspace(lowest_mel, highest_mel, MEL_BANDS + 2, retstep=True)
     centres = edges[1:-1]
     distances = np.abs(bin_mels[:, None] - centres) / spacing
     bank = (1 - distances).clip(min=0).astype(np.float32)

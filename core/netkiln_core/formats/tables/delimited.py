@@ -8,12 +8,12 @@ import pyarrow as pa
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln_core.formats.tables import layout
 from netkiln_core.formats.tables.csv_parser import CsvText, ParsedRows, is_comment
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.sniffing import sniff
 from netkiln_core.formats.tables.table import MAX_COLUMNS, Table
 
 
-def read_delimited(text: str, name: str, hints: Hints) -> Table:
+def read_delimited(text: str, name: str, hints: ReadHints) -> Table:
     dialect = sniff(text, hints)
     csv_text = CsvText(text[dialect.start :], dialect.delimiter, name)
     sample = list(islice(csv_text.raw_rows(), layout.SAMPLE_ROWS))

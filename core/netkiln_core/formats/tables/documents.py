@@ -10,7 +10,7 @@ from netkiln.v1.datasets_pb2 import ClassCount, Part
 from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables import reader
-from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.hints import NO_HINTS, ReadHints
 from netkiln_core.formats.tables.parquet import read_parquet
 from netkiln_core.formats.tables.parsing import label_column
 from netkiln_core.formats.tables.readings import evident_decimal_mark
@@ -20,7 +20,7 @@ from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.workbooks import read_workbook
 
 
-def read_table(source: DocumentSource, hints: Hints = NO_HINTS) -> Table:
+def read_table(source: DocumentSource, hints: ReadHints = NO_HINTS) -> Table:
     if isinstance(source.content, str):
         table = reader.read_text(source.content, source.name, hints)
     elif source.format == "parquet":

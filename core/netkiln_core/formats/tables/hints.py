@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Hints(NamedTuple):
+class ReadHints(NamedTuple):
     names: Sequence[str] = ()
     """The column names in the training file's header. A first row that mostly has these names is a header."""
     headerless: bool = False
@@ -22,4 +22,4 @@ class Hints(NamedTuple):
         return bool(self.text_column) and is_txt and "\t" not in start[: 1 << 16]
 
 
-NO_HINTS = Hints()
+NO_HINTS = ReadHints()

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.column_names import match_names
 from netkiln_core.formats.tables.date_formats import looks_like_time
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.table import Cells, Table, cells, unique_names
 from netkiln_core.formats.tables.values import is_missing, matches, not_numbers
 
@@ -75,7 +75,7 @@ def _could_be_title(row: Sequence[str], width: int, median_filled: int) -> bool:
 
 
 def table_from_columns(
-    columns: list[Any], name: str, hints: Hints, faults: Mapping[int, str], has_short_header: bool = False
+    columns: list[Any], name: str, hints: ReadHints, faults: Mapping[int, str], has_short_header: bool = False
 ) -> Table:
     """`columns` start below any title, so their first row is either the header or data.
 
@@ -103,7 +103,7 @@ def looks_like_names(row: Sequence[str]) -> bool:
     return bool(np.all(not_numbers(cells(filled)))) and not any(map(looks_like_time, filled))
 
 
-def _is_header(first_row: Sequence[str], rows_below: Sequence[Cells], hints: Hints) -> bool:
+def _is_header(first_row: Sequence[str], rows_below: Sequence[Cells], hints: ReadHints) -> bool:
     """Compares each cell of the first row with the column below it, for as many columns as `rows_below` has."""
     if hints.names:
         matched = match_names([cell.strip() for cell in first_row], hints.names)

@@ -39,7 +39,7 @@ class TimeColumn(NamedTuple):
     errors: Errors
 
 
-def note_rows(table: Table, name: str, flagged: Array, reason: str, message: str, quoted: bool = True) -> None:
+def warn_of_rows(table: Table, name: str, flagged: Array, reason: str, message: str, quoted: bool = True) -> None:
     """Adds a finding about the cells in the mask `flagged`, if there are any. With `quoted`, it shows the first."""
     if table.faults:  # Rows with faults are placeholders, and already have an error.
         flagged = flagged & ~np.isin(np.arange(len(table)), list(table.faults))
@@ -48,7 +48,7 @@ def note_rows(table: Table, name: str, flagged: Array, reason: str, message: str
         table.findings.add(reason, message, int(flagged.sum()), example)
 
 
-def note_spellings(table: Table, name: str, spellings: Mapping[str, str]) -> None:
+def warn_of_spellings(table: Table, name: str, spellings: Mapping[str, str]) -> None:
     """`spellings` maps each variant of a value to the spelling that it is merged into."""
     if spellings:
         other, usual = next(iter(spellings.items()))
@@ -76,7 +76,7 @@ def read_numbers(table: Table, name: str) -> NumberColumn:
 def _read_numbers(table: Table, name: str) -> NumberColumn:
     mark = table.reading(name).decimal_mark or table.default_decimal_mark
     parsed = _parse_numbers(table, name, mark)
-    note_rows(table, name, parsed.infinite, "INFINITE_VALUE", f"An infinite value in {name!r} counts as missing.")
+    warn_of_rows(table, name, parsed.infinite, "INFINITE_VALUE", f"An infinite value in {name!r} counts as missing.")
     bad_cells = flagged_cells(table, name, parsed.bad)
     if not bad_cells:
         return NumberColumn(parsed.values, {})
@@ -118,7 +118,7 @@ def _numbers_from_text(table: Table, name: str, text: Cells, mark: str) -> Numbe
     with_other_mark = numbers(text, other_mark)
     needs_other_mark = parsed.bad & ~with_other_mark.bad
     message = f"A number in {name!r} has {other_mark!r} as its decimal mark, where {mark!r} is expected."
-    note_rows(table, name, needs_other_mark, "OTHER_DECIMAL_MARK", message)
+    warn_of_rows(table, name, needs_other_mark, "OTHER_DECIMAL_MARK", message)
     return _where(needs_other_mark, with_other_mark, parsed)
 
 
@@ -190,7 +190,7 @@ def number_rows(
             missing = np.isnan(column_values)
             missing[list(parsed.errors)] = False
             message = f"A missing value in {name!r} reaches the model as NaN, which not every model copes with."
-            note_rows(table, name, missing, "MISSING_VALUE", message, quoted=False)
+            warn_of_rows(table, name, missing, "MISSING_VALUE", message, quoted=False)
     good_row = next((row for row in range(len(table)) if row not in errors), None)
     values[:, list(errors)] = 0 if good_row is None else values[:, good_row, None]
     return values.T, errors

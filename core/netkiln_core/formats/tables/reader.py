@@ -9,7 +9,7 @@ import pyarrow as pa
 from netkiln.errors import InvalidInput
 from netkiln_core.formats.column_names import match_name
 from netkiln_core.formats.tables.delimited import read_delimited
-from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.hints import NO_HINTS, ReadHints
 from netkiln_core.formats.tables.records import from_records, read_json_lines, read_json_lines_strictly
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.totals import only_data_rows
@@ -22,7 +22,7 @@ def is_json(text: str) -> bool:
     return bool(_JSON_START.match(text))
 
 
-def read_text(text: str, name: str, hints: Hints = NO_HINTS) -> Table:
+def read_text(text: str, name: str, hints: ReadHints = NO_HINTS) -> Table:
     if hints.has_one_text_per_line(name, text):
         return from_lines(text, name, hints, is_first_block=True)
     json_start = _JSON_START.match(text)
@@ -36,7 +36,7 @@ def read_text(text: str, name: str, hints: Hints = NO_HINTS) -> Table:
     return from_records(read_json_lines_strictly(text, name), name)
 
 
-def from_lines(text: str, name: str, hints: Hints, is_first_block: bool) -> Table:
+def from_lines(text: str, name: str, hints: ReadHints, is_first_block: bool) -> Table:
     """One column, `text`, with a cell for each line. A first line that names the model's own column is left out."""
     lines = [line for line in text.split("\n") if line.strip()]
     if is_first_block and lines and hints.names and match_name(lines[0], [hints.text_column]):
@@ -44,7 +44,7 @@ def from_lines(text: str, name: str, hints: Hints, is_first_block: bool) -> Tabl
     return Table(name, ["text"], [pa.array(lines, pa.large_string())], has_header=False)
 
 
-def _read_json_array(text: str, name: str, hints: Hints) -> Table:
+def _read_json_array(text: str, name: str, hints: ReadHints) -> Table:
     try:
         records = json.loads(text.rstrip().removesuffix("```"))
         return from_records(records, name, as_rows=hints.as_rows)

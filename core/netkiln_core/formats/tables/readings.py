@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import pyarrow.compute as pc
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.v1.models_pb2 import ColumnReading
-from netkiln_core.formats.column_names import plain_name
+from netkiln_core.formats.column_names import normalised_name
 from netkiln_core.formats.findings import Findings
+from netkiln_core.formats.tables.booleans import FALSE, TRUE, boolean_spellings
 from netkiln_core.formats.tables.date_formats import DAY_FIRST, MONTH_FIRST, is_ambiguous
 from netkiln_core.formats.tables.parsing import flagged_cells, read_times
 from netkiln_core.formats.tables.table import Table, cells, text_part
 from netkiln_core.formats.tables.times import count_date_orders
-from netkiln_core.formats.tables.truth import FALSE, TRUE, truth_spellings
 from netkiln_core.formats.tables.values import (
     DECIMAL_MARKS,
     count_decimal_marks,
@@ -51,7 +51,7 @@ class _ColumnGroup(NamedTuple):
     """Training's convention. Empty if the training data showed none."""
 
 
-class Evidence:
+class ConventionEvidence:
     """Which conventions the cells of one file prove. It may be gathered a block at a time."""
 
     def __init__(self, complete: bool = False) -> None:
@@ -112,7 +112,7 @@ class Evidence:
                 proving_columns = [name for name in names if self._proofs[name]]
                 findings.add(
                     f"OTHER_{_CONVENTION_FIELDS[group.role].upper()}",
-                    f"{self._file_name} has {_CONVENTION_DESCRIPTIONS[proven]} in {listing(proving_columns)}, unlike "
+                    f"{self._file_name} has {_CONVENTION_DESCRIPTIONS[proven]} in {quoted_list(proving_columns)}, unlike "
                     "the training data. The whole file was read that way.",
                 )
         return changed
@@ -181,27 +181,27 @@ def with_readings(table: Table, readings: Iterable[ColumnReading]) -> Table:
     return replace(table, readings={**table.readings, **{reading.column: reading for reading in readings}})
 
 
-def by_own_conventions(table: Table) -> Table:
+def with_file_conventions(table: Table) -> Table:
     """Replaces training's readings, which `table` has, wherever the whole table proves other conventions."""
     if table.as_rows:
         return table
-    evidence = Evidence()
+    evidence = ConventionEvidence()
     evidence.add(table)
     return with_readings(table, evidence.for_prediction(table.findings))
 
 
 def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[ColumnReading] = ()) -> Table:
     """Gives a training table readings for the columns in `roles`. `earlier` are those of a version to start from."""
-    earlier_by_name = {plain_name(reading.column): reading for reading in earlier}
+    earlier_by_name = {normalised_name(reading.column): reading for reading in earlier}
     readings = {}
     for name, role in roles.items():
-        inherited = earlier_by_name.get(plain_name(name))
+        inherited = earlier_by_name.get(normalised_name(name))
         reading = _new_reading(table, name, role) if inherited is None else deepcopy(inherited)
         reading.column = name
         reading.role = role
         readings[name] = reading
 
-    evidence = Evidence(complete=True)
+    evidence = ConventionEvidence(complete=True)
     evidence.add(with_readings(table, readings.values()))
     file_mark = evident_decimal_mark(table) if "number" in roles.values() else ""
     for reading in evidence.for_training(file_mark, table.findings):
@@ -214,8 +214,8 @@ def learn_readings(table: Table, roles: Mapping[str, str], earlier: Iterable[Col
     for name in date_columns:
         times = read_times(table, name).times
         _refuse_ambiguous_dates(table, name, flagged_cells(table, name, times.bad).values())
-        if plain_name(name) not in earlier_by_name:
-            table.readings[name].time_zone = times.own_zone()
+        if normalised_name(name) not in earlier_by_name:
+            table.readings[name].time_zone = times.infer_zone()
     return table
 
 
@@ -237,7 +237,7 @@ def _new_reading(table: Table, name: str, role: str) -> ColumnReading:
         return ColumnReading()
     counted = pc.value_counts(table[name].filter(~is_missing(table[name])))
     commonest_first = counted.field("values").take(pc.array_sort_indices(counted.field("counts"), "descending"))
-    spellings = truth_spellings(commonest_first.to_pylist())
+    spellings = boolean_spellings(commonest_first.to_pylist())
     if not spellings:
         return ColumnReading()
     true, false = ("1", "0") if role == "number" else spellings

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from netkiln.errors import InvalidInput
 from netkiln.files.text import cell_text
-from netkiln_core.formats.column_names import plain_name
+from netkiln_core.formats.column_names import normalised_name
 from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, mixed, unique_names
 
 _ABSENT = object()  # Stands for a key that a record does not have.
@@ -99,12 +99,12 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), a
 def _gather_differing_keys(records: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
     """The values by key. Each list ends at the last record that has its key."""
     values_by_key: dict[str, list[Any]] = {name: [] for name in names}
-    first_spellings = {plain_name(name): name for name in names}
+    first_spellings = {normalised_name(name): name for name in names}
     for row, record in enumerate(records):
         for key, value in record.items():
             if key not in values_by_key:
                 # Two spellings of a name are one column, unless this record has both.
-                first_spelling = first_spellings.setdefault(plain_name(key), key)
+                first_spelling = first_spellings.setdefault(normalised_name(key), key)
                 if first_spelling not in record:
                     key = first_spelling
                 values_by_key.setdefault(key, [])

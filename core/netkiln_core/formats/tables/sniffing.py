@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netkiln_core.formats.column_names import match_name
 from netkiln_core.formats.tables import quoting
 from netkiln_core.formats.tables.csv_parser import NO_DELIMITER, CsvText
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.layout import MAX_TITLE_ROWS, SAMPLE_ROWS
 from netkiln_core.formats.tables.table import cells
 from netkiln_core.formats.tables.values import not_numbers, numbers
@@ -29,7 +29,7 @@ class Dialect(NamedTuple):
     """The offset of the first line after Excel's `sep=;`, if the file has that line."""
 
 
-def sniff(text: str, hints: Hints) -> Dialect:
+def sniff(text: str, hints: ReadHints) -> Dialect:
     declared = re.match(r'"?sep=(.)"?\n', text)
     start = declared.end() if declared else 0
     lines = text[start : start + _SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
@@ -67,7 +67,7 @@ def _sniffer_choice(lines: list[str], candidates: list[str]) -> str | None:
         return None
 
 
-def _is_one_column(lines: list[str], hints: Hints) -> bool:
+def _is_one_column(lines: list[str], hints: ReadHints) -> bool:
     """A sniffer would take the commas in a single column of texts, or of numbers such as 2,5, for delimiters."""
     filled_lines = [line.strip() for line in lines if line.strip()][:SAMPLE_ROWS]
     if not filled_lines:

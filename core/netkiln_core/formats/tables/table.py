@@ -16,15 +16,15 @@ from netkiln.files.text import cell_text
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import ColumnReading
 from netkiln_core.formats.findings import Findings
-from netkiln_core.formats.tables import truth
+from netkiln_core.formats.tables import booleans
 
 MAX_COLUMNS = 20_000
 _BLOCK_CELLS = 500_000
 Cells = Any  # A pyarrow array of trimmed strings, without nulls.
 # In JSON and in a workbook, one column may hold both typed numbers and text. Where `number` is null, `text` counts.
 MIXED = pa.struct([("text", pa.large_string()), ("number", pa.float64())])
-_TRUE = pa.array(sorted(truth.TRUE))
-_FALSE = pa.array(sorted(truth.FALSE))
+_TRUE = pa.array(sorted(booleans.TRUE))
+_FALSE = pa.array(sorted(booleans.FALSE))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 from netkiln.errors import OverLimit
 from netkiln.files.text import decode
 from netkiln_core.formats.tables import delimited, quoting, reader, sniffing
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.records import from_records, read_json_lines
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.totals import MAX_TRAILING_TOTALS, has_total_label, only_data_rows
@@ -39,7 +39,7 @@ def can_stream(start: bytes, encoding: str) -> bool:
 class TextBlocks:
     """The first block settles the delimiter and the columns. A later line that does not fit them fails only its row."""
 
-    def __init__(self, file: BinaryIO, name: str, encoding: str, hints: Hints) -> None:
+    def __init__(self, file: BinaryIO, name: str, encoding: str, hints: ReadHints) -> None:
         self._file = file
         self._name = name
         self._encoding = encoding

@@ -61,7 +61,7 @@ class Times(NamedTuple):
     zone: str = ""
     """The time zone, if the column is a typed one that names it."""
 
-    def of_rows(self, rows: Array) -> "Times":
+    def take(self, rows: Array) -> "Times":
         return Times(self.local_s[rows], self.offset_s[rows], self.is_unix[rows], self.bad[rows], self.zone)
 
     def instants(self, zone: str) -> Array:
@@ -70,7 +70,7 @@ class Times(NamedTuple):
         assumed_offset_s = zones.offsets_of_local(self.local_s, zone or "UTC") if lacks_offset.any() else 0
         return np.asarray(self.local_s - np.where(lacks_offset, assumed_offset_s, self.offset_s))
 
-    def on_clock_of(self, zone: str) -> Array:
+    def local_times_in(self, zone: str) -> Array:
         """Local times in `zone`. A time without an offset stays as it is written, as do all if `zone` is empty."""
         lacks_offset = np.isnan(self.offset_s)
         if not zone or lacks_offset.all():
@@ -78,7 +78,7 @@ class Times(NamedTuple):
         instants = self.local_s - self.offset_s
         return np.where(lacks_offset, self.local_s, instants + zones.offsets_at(instants, zone))
 
-    def own_zone(self, likely: str = "") -> str:
+    def infer_zone(self, likely: str = "") -> str:
         """A zone with all these times' offsets: `likely` if it fits, and UTC if none does. Empty without offsets."""
         has_offset = ~np.isnan(self.offset_s)
         if self.zone or not has_offset.any():
@@ -113,7 +113,7 @@ def times(cells: Cells, order: str) -> Times:
         local_s[row], offset_s[row] = parse_time(text, order)
 
     is_bad = np.isnan(local_s) & ~is_missing(distinct)
-    return Times(local_s, offset_s, is_unix, is_bad).of_rows(encoded.indices.to_numpy())
+    return Times(local_s, offset_s, is_unix, is_bad).take(encoded.indices.to_numpy())
 
 
 def typed_times(column: Any) -> Times:

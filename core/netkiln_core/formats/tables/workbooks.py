@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from netkiln.errors import InvalidInput
 from netkiln.files.text import cell_text
 from netkiln_core.formats.tables import layout
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.table import Table, cells, columns_of, mixed
 from netkiln_core.formats.tables.totals import only_data_rows
 
@@ -21,7 +21,7 @@ from netkiln_core.formats.tables.totals import only_data_rows
 _FRACTION_PREFIX = "\x1f"
 
 
-def read_workbook(content: bytes, name: str, hints: Hints) -> Table:
+def read_workbook(content: bytes, name: str, hints: ReadHints) -> Table:
     """Reads the largest sheet, since the others tend to hold notes."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -35,7 +35,7 @@ def read_workbook(content: bytes, name: str, hints: Hints) -> Table:
     return only_data_rows(replace(table, columns=list(map(_with_typed_numbers, table.columns))))
 
 
-def _table_in_sheet(sheet_rows: Iterable[Sequence[Any]], name: str, hints: Hints) -> Table:
+def _table_in_sheet(sheet_rows: Iterable[Sequence[Any]], name: str, hints: ReadHints) -> Table:
     text_rows = ([_sheet_cell(value) for value in row] for row in sheet_rows)
     rows = (row for row in text_rows if not layout.is_filler_row(row))
     sample = list(islice(rows, layout.SAMPLE_ROWS))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.manifests import takes_whole_table
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest
@@ -48,10 +48,10 @@ def aligned(table: Table, manifest: Manifest, needed: Sequence[str]) -> Table:
 
 def _no_such_columns(table: Table, lacking: Sequence[str]) -> InvalidInput:
     if table.has_header:
-        has = f"It has: {listing(table.names, 30)}"
+        has = f"It has: {quoted_list(table.names, 30)}"
     else:
         has = f"It has {len(table.names)} columns, and its first row was taken for data, not for a header"
-    return InvalidInput("NO_SUCH_COLUMN", f"{table.name} has no column {listing(lacking)}. {has}.")
+    return InvalidInput("NO_SUCH_COLUMN", f"{table.name} has no column {quoted_list(lacking)}. {has}.")
 
 
 def _with_absent_keys(table: Table, manifest: Manifest, sources: Sources) -> tuple[Table, Sources]:
@@ -99,7 +99,7 @@ def _by_position(table: Table, manifest: Manifest, needed: set[str]) -> dict[str
     for order in (manifest.columns, without_targets, only_needed):
         if len(order) == len(table.names):
             if len(order) > 1:
-                table.check_ordered(f"the keys {listing(order)}, or a file")
+                table.check_ordered(f"the keys {quoted_list(order)}, or a file")
             return dict(zip(order, table.names, strict=True))
     return {}
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.v1.datasets_pb2 import Column
-from netkiln_core.formats.column_names import is_named_as_key, plain_name
+from netkiln_core.formats.column_names import is_named_as_key, normalised_name
 
 # Numbers with more different values than this are a quantity, unless something shows them to be codes.
 MAX_WHOLE_CLASSES = 20
@@ -34,13 +34,13 @@ def check_classes(file: str, rows: int, target: Column) -> None:
         raise InvalidInput(
             "UNCLEAR_TARGET",
             f"{target.name!r} in {file} seems to hold numbers, but too many of its cells also have a unit or a word: "
-            f"it starts {listing(target.examples)}. Leave only numbers and blanks in it. {_HOW_TO_CLASSIFY}",
+            f"it starts {quoted_list(target.examples)}. Leave only numbers and blanks in it. {_HOW_TO_CLASSIFY}",
         )
     if target.distinct > rows / 2:
         raise InvalidInput(
             "UNCLEAR_TARGET",
             f"{target.name!r} in {file} has {target.distinct:,} different values in {rows:,} rows, such as "
-            f"{listing(target.examples)}, which are neither numbers nor classes that repeat. {_HOW_TO_CLASSIFY}",
+            f"{quoted_list(target.examples)}, which are neither numbers nor classes that repeat. {_HOW_TO_CLASSIFY}",
         )
 
 
@@ -49,7 +49,7 @@ def check_media_classes(file: str, rows: int, target: Column) -> None:
     if target.role != "number":
         check_classes(file, rows, target)
         return
-    is_named_as_class = is_named_as_key(target.name) or _CLASS_NAME.fullmatch(plain_name(target.name))
+    is_named_as_class = is_named_as_key(target.name) or _CLASS_NAME.fullmatch(normalised_name(target.name))
     if not target.whole:
         most_classes = min(MAX_WHOLE_CLASSES, rows / 2)
     elif is_named_as_class:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.tables.truth import truth_spellings
+from netkiln_core.formats.tables.booleans import boolean_spellings
 
 
 def add_readings(manifest: Manifest, number_targets: bool) -> None:
@@ -42,7 +42,7 @@ def add_date(manifest: Manifest, name: str, stored: Any) -> None:
 
 def _add_truth_spellings(manifest: Manifest, name: str, values: Sequence[str]) -> None:
     """Only if training saw one spelling of true and one of false, since it learnt any others as separate values."""
-    spellings = truth_spellings(list(values))
+    spellings = boolean_spellings(list(values))
     if spellings and set(values) <= set(spellings):
         true, false = spellings
         manifest.readings.add(column=name, role="category", true_spelling=true, false_spelling=false)

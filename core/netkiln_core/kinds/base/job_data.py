@@ -12,7 +12,7 @@ from netkiln.v1.datasets_pb2 import Dataset, Part
 from netkiln.v1.models_pb2 import ImageFormat
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.formats.selection import Loaded, Selection
-from netkiln_core.formats.tables.hints import NO_HINTS, Hints
+from netkiln_core.formats.tables.hints import NO_HINTS, ReadHints
 
 if TYPE_CHECKING:
     from netkiln_core.formats.tables.table import Table
@@ -89,7 +89,7 @@ class JobData(DescribedData):
             assert isinstance(source, DocumentSource)
             return source.loaded()
 
-    def table(self, hints: Hints = NO_HINTS) -> "Table":
+    def table(self, hints: ReadHints = NO_HINTS) -> "Table":
         from netkiln_core.formats.tables.documents import read_table  # It imports Arrow, which takes 40 MB.
 
         return read_table(self.document(), hints)

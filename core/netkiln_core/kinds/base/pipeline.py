@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import BatchPrediction
 from netkiln.v1.models_pb2 import Manifest
 from netkiln.v1.warnings_pb2 import ResultWarning
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.kinds.base.answers import Answers, LabelAnswers, NumberAnswers
 from netkiln_core.kinds.base.inputs import Given, Inputs, Options
 from netkiln_core.kinds.base.job_data import DescribedData, JobData
@@ -76,15 +76,15 @@ class Pipeline(ABC):
 
     def encode(self, given: Given, options: Options) -> Inputs:
         """From a request's tensors: one for each column, or one that holds a table's file."""
-        from netkiln_core.formats.tables.readings import by_own_conventions
+        from netkiln_core.formats.tables.readings import with_file_conventions
 
         table = given_table(given, self.table_hints(), self.manifest.encoding)
-        table = by_own_conventions(self.aligned(table, options))
+        table = with_file_conventions(self.aligned(table, options))
         inputs = self.encode_table(table, options)
         inputs.findings = table.findings
         return inputs.with_errors({**inputs.errors, **table.faults})
 
-    def table_hints(self) -> Hints:
+    def table_hints(self) -> ReadHints:
         """How to read a file of rows to predict."""
         return evaluation_hints(self.manifest)._replace(tolerant=True)
 
@@ -107,7 +107,7 @@ class Pipeline(ABC):
         unseen = sorted(character for character in set(prompt) - {"\r"} if character not in known) if known else []
         if not unseen:
             return []
-        message = f"Training never saw {listing(unseen)}, so that part of the prompt tells the model nothing."
+        message = f"Training never saw {quoted_list(unseen)}, so that part of the prompt tells the model nothing."
         return [ResultWarning(reason="UNSEEN_CHARACTER", message=message)]
 
     def check_values(self, inputs: Mapping[str, Array]) -> None:  # noqa: B027

@@ -13,7 +13,7 @@ from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln.protocol.names import check_encoding
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import TableFile
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.kinds.base.inputs import Given, as_texts, is_table_file
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def may_be_packed(given: Given) -> bool:
     return file is not None and not file.data.startswith((b"{", b"[{"))
 
 
-def given_table(given: Given, hints: Hints, likely_encoding: str) -> "Table":
+def given_table(given: Given, hints: ReadHints, likely_encoding: str) -> "Table":
     from netkiln_core.kinds.base.alignment import from_arrays  # It imports Arrow, which takes 40 MB.
 
     file = _table_file(given)
@@ -43,7 +43,7 @@ def given_table(given: Given, hints: Hints, likely_encoding: str) -> "Table":
     return table
 
 
-def _read(file: TableFile, hints: Hints, likely_encoding: str) -> "Table":
+def _read(file: TableFile, hints: ReadHints, likely_encoding: str) -> "Table":
     from netkiln_core.formats.tables.documents import read_table
 
     name = file.name or "The table"

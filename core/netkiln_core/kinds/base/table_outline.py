@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.specs import TrainingSpec
 from netkiln.v1.datasets_pb2 import Column, Part
 from netkiln_core.formats.column_names import find_column, is_named_as_id, match_name
@@ -20,7 +20,7 @@ class TableOutline:
         self.columns = {column.name: deepcopy(column) for column in part.columns}
         """By name, with the roles that the spec sets."""
         roles = {self.find_one("the keys of roles", name): role for name, role in spec.roles.items()}
-        self.spec = spec.but(
+        self.spec = spec.replace(
             target=self.find("target", spec.target), inputs=self.find("inputs", spec.inputs), roles=roles
         )
         """With each column by its exact name."""
@@ -39,13 +39,13 @@ class TableOutline:
 
     def check_not_targets(self, inputs: Sequence[str]) -> None:
         if both := set(self.spec.target) & set(inputs):
-            raise InvalidInput("BAD_SPEC", f"{listing(both)} is the target, so it cannot be an input too.")
+            raise InvalidInput("BAD_SPEC", f"{quoted_list(both)} is the target, so it cannot be an input too.")
 
     def check_numbers(self, names: Sequence[str]) -> None:
         for name in names:
             column = self.columns[name]
             if column.role != "number" and not column.whole:
-                examples = listing(column.examples) or "blanks"
+                examples = quoted_list(column.examples) or "blanks"
                 raise InvalidInput("BAD_VALUES", f"{name!r} in {self.file} must hold numbers, not {examples}.")
 
     @property
@@ -59,7 +59,7 @@ class TableOutline:
             raise InvalidInput(
                 "NO_TARGET",
                 f"{self.file} is a table, so it needs a column to predict. Set target to one of: "
-                f"{listing(self.columns, 30)}.",
+                f"{quoted_list(self.columns, 30)}.",
             )
         return self.columns[self.spec.target[0]]
 
@@ -95,13 +95,13 @@ class TableOutline:
             raise InvalidInput(
                 "NO_INPUT",
                 f"A recurrent network reads one column of text, but {self.file} seems to have {len(texts)}. Set "
-                f"inputs to one of: {listing(column.name for column in self.inputs)}.",
+                f"inputs to one of: {quoted_list(column.name for column in self.inputs)}.",
             )
         return texts[0].name
 
     def spec_with_task(self) -> TrainingSpec:
         """With regress or classify, by what the targets hold, unless the spec has a task."""
-        spec = self.spec.filled(task="regress" if self._target_is_quantity() else "classify")
+        spec = self.spec.with_defaults(task="regress" if self._target_is_quantity() else "classify")
         if spec.task == "regress":
             self.check_numbers(spec.target)
         elif len(spec.target) > 1:
@@ -132,7 +132,7 @@ class TableOutline:
         raise InvalidInput(
             "NO_INPUT",
             f"Besides the target, {self.file} has only what was taken for ids and empty columns: "
-            f"{listing(column.name for column in others)}. If ids name files, give the folder or archive that holds "
+            f"{quoted_list(column.name for column in others)}. If ids name files, give the folder or archive that holds "
             "both the table and the files. Otherwise, set inputs to use them anyway.",
         )
 

@@ -6,7 +6,7 @@ from netkiln.errors import refuse_bad_rows
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.labels import Labels
-from netkiln_core.formats.tables.readings import by_own_conventions
+from netkiln_core.formats.tables.readings import with_file_conventions
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.base.alignment import aligned
 from netkiln_core.kinds.base.job_data import JobData, RunningJob
@@ -18,7 +18,7 @@ from netkiln_core.scoring.metrics import label_result, number_result
 
 def evaluation_table(data: JobData, manifest: Manifest, columns: Sequence[str]) -> Table:
     """These `columns` of the job's table, under the names that training used."""
-    return by_own_conventions(aligned(data.table(evaluation_hints(manifest)), manifest, columns))
+    return with_file_conventions(aligned(data.table(evaluation_hints(manifest)), manifest, columns))
 
 
 def scored_table(job: RunningJob, manifest: Manifest, table: Table, pieces: Iterable[Piece]) -> EvaluationSet:

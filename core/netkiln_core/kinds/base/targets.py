@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables.parsing import label_column, number_column
@@ -26,10 +26,10 @@ def read_targets(job: RunningJob, table: Table, names: Sequence[str], task: str 
     if not has_target.any():
         raise no_targets(table, names)
     if left_out := (np.flatnonzero(~has_target) + 1).tolist():
-        message = f"{len(left_out):,} rows have no {listing(names)} and are left out: {listing(left_out)}."
+        message = f"{len(left_out):,} rows have no {quoted_list(names)} and are left out: {quoted_list(left_out)}."
         job.warn("ROWS_LEFT_OUT", message)
     return targets, has_target
 
 
 def no_targets(table: Table, names: Sequence[str]) -> InvalidInput:
-    return InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {listing(names)}.")
+    return InvalidInput("LABELS_MISSING", f"No row of {table.name} has a value for {quoted_list(names)}.")

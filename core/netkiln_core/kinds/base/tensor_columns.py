@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from netkiln.errors import InvalidInput, listing
-from netkiln.protocol.tensors import HELD_AS, Array
+from netkiln.errors import InvalidInput, quoted_list
+from netkiln.protocol.tensors import MEMORY_DTYPES, Array
 from netkiln.v1.models_pb2 import ColumnReading, TensorInfo
-from netkiln_core.formats.column_names import match_name, plain_name
+from netkiln_core.formats.column_names import match_name, normalised_name
 from netkiln_core.formats.tables.parsing import number_rows
 from netkiln_core.formats.tables.table import Table, is_binary, is_nested, is_number
 from netkiln_core.kinds.base.inputs import Given
@@ -34,9 +34,9 @@ def input_columns(table: Table, inputs: Sequence[TensorInfo], kept: Sequence[str
         return names
     raise InvalidInput(
         "NO_SUCH_COLUMN",
-        f"The model takes {listing(info.name for info in inputs)}, as columns of those names or as {abs(row_size):,} "
-        f"columns of numbers, but {table.name} has {len(table.names):,}: {listing(table.names)}. Name other columns "
-        "with keep, or remove them.",
+        f"The model takes {quoted_list(info.name for info in inputs)}, as columns of those names or as "
+        f"{abs(row_size):,} columns of numbers, but {table.name} has {len(table.names):,}: {quoted_list(table.names)}. "
+        "Name other columns with keep, or remove them.",
     )
 
 
@@ -47,7 +47,7 @@ def _columns_of_lone_input(table: Table, info: TensorInfo, row_size: int, kept: 
     if len(packed) == 1:
         return packed
     not_kept = [name for name in table.names if name not in kept]
-    not_ids_or_labels = [name for name in not_kept if not _NOT_INPUTS.fullmatch(plain_name(name))]
+    not_ids_or_labels = [name for name in not_kept if not _NOT_INPUTS.fullmatch(normalised_name(name))]
     wanted_count = 1 if info.datatype == "BYTES" else row_size
     return next((names for names in (table.names, not_kept, not_ids_or_labels) if len(names) == wanted_count), None)
 
@@ -79,7 +79,7 @@ def tensors_of(table: Table, inputs: Sequence[TensorInfo], gaps: bool = False) -
     """
 
     def numbers_for(info: TensorInfo, names: Sequence[str]) -> tuple[Array, dict[int, str]]:
-        dtype = HELD_AS[info.datatype]
+        dtype = MEMORY_DTYPES[info.datatype]
         return number_rows(table, names, dtype, gaps and dtype.kind == "f")
 
     if len(table.names) > len(inputs):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.files.splits import CALIBRATION, EVALUATION
-from netkiln.protocol.tensors import HELD_AS, Array, cast, shape_fits
+from netkiln.protocol.tensors import MEMORY_DTYPES, Array, cast, shape_fits
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln.v1.models_pb2 import TensorInfo
 from netkiln_core.formats.labels import Labels, check_some_known
@@ -49,15 +49,17 @@ class TensorPipeline(Pipeline):
         first_name = next(iter(self._infos), "")
         arrays = {name or first_name: array for name, array in given}
         if len(arrays) != len(given) or arrays.keys() != self._infos.keys():
-            found = listing(name[:80] for name, _ in given) or "none"
-            raise InvalidInput("WRONG_INPUTS", f"The model takes the tensors {listing(self._infos)}, but got {found}.")
+            found = quoted_list(name[:80] for name, _ in given) or "none"
+            raise InvalidInput(
+                "WRONG_INPUTS", f"The model takes the tensors {quoted_list(self._infos)}, but got {found}."
+            )
         inputs = Inputs()
         for name, info in self._infos.items():
             inputs[name] = np.asarray(self.encode_tensor(info, arrays[name], options.strict), order="C")
         return inputs
 
     def encode_tensor(self, info: TensorInfo, array: Array, strict: bool) -> Array:
-        if array.dtype != HELD_AS[info.datatype] and (strict or array.dtype.hasobject):
+        if array.dtype != MEMORY_DTYPES[info.datatype] and (strict or array.dtype.hasobject):
             hint = " This model takes numbers, not files or text." if array.dtype.hasobject else ""
             raise InvalidInput("BAD_TENSOR", f"The input {info.name!r} must have the datatype {info.datatype}.{hint}")
         if not (info.any_shape or shape_fits(info.shape, array.shape)):
@@ -151,7 +153,7 @@ def made_up_tensors(infos: Sequence[TensorInfo], rows: int, other_sizes: int = 8
         shape = [other_sizes if size < 0 else size for size in info.shape]
         if shape and info.shape[0] < 0:
             shape[0] = rows
-        inputs[info.name] = np.full(shape, "a" if info.datatype == "BYTES" else 1, HELD_AS[info.datatype])
+        inputs[info.name] = np.full(shape, "a" if info.datatype == "BYTES" else 1, MEMORY_DTYPES[info.datatype])
     return inputs
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Rnn, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
@@ -48,9 +48,9 @@ class ForecastKind(Kind):
 
     def plan(self, request: TrainingRequest) -> TrainingSpec:
         table = request.table
-        spec = table.spec.but(time_column=table.find("time_column", table.spec.time_column))
+        spec = table.spec.replace(time_column=table.find("time_column", table.spec.time_column))
         if spec.series_column:
-            spec = spec.but(series_column=table.find("series_column", [spec.series_column])[0])
+            spec = spec.replace(series_column=table.find("series_column", [spec.series_column])[0])
             table.check_not_targets([spec.series_column or ""])
         table.check_not_targets(spec.time_column)
         with self.naming_guess(spec, "forecast"):
@@ -95,14 +95,14 @@ def _with_columns(table: TableOutline, spec: TrainingSpec) -> TrainingSpec:
         raise InvalidInput("NO_TARGET", f"{table.file} has no column of numbers to forecast.")
     inputs = spec.inputs or tuple(name for name in numbers if name not in targets)
     table.check_numbers([*targets, *inputs])
-    return spec.filled(task="forecast", target=targets, inputs=inputs, time_column=time_columns)
+    return spec.with_defaults(task="forecast", target=targets, inputs=inputs, time_column=time_columns)
 
 
 def _find_time_columns(table: TableOutline, candidates: Sequence[str]) -> tuple[str, ...]:
     """A column of dates; or else year, month and so on; or else a count of steps. Without any, rows are in order."""
     dates = [name for name in candidates if table.columns[name].role == "date"]
     if len(dates) > 1:
-        raise bad_spec(f"{table.file} has the dates {listing(dates)}. Set time_column to one of them.")
+        raise bad_spec(f"{table.file} has the dates {quoted_list(dates)}. Set time_column to one of them.")
     if dates:
         return tuple(dates)
     calendar = []

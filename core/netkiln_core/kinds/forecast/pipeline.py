@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import BatchPrediction
 from netkiln_core.formats.tables.table import Table
@@ -70,7 +70,9 @@ class ForecastPipeline(Pipeline):
         spec = self.manifest.spec
         which = f" of {one.name!r}" if one.name else ""
         if not len(one.steps):
-            raise InvalidInput("NO_INPUT", f"No row{which} has a value for {listing(spec.target)} to forecast from.")
+            raise InvalidInput(
+                "NO_INPUT", f"No row{which} has a value for {quoted_list(spec.target)} to forecast from."
+            )
         window = series.dense(one, one.last_open_step + 1 - spec.window, spec.window, self.manifest.series)
         for position, target in enumerate(spec.target):
             if np.isnan(window[:, position]).all():

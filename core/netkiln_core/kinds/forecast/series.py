@@ -9,7 +9,7 @@ from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import Manifest, SeriesFormat
 from netkiln_core.formats.tables import zones
-from netkiln_core.formats.tables.parsing import note_rows, number_column
+from netkiln_core.formats.tables.parsing import number_column, warn_of_rows
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.forecast.calendars import Calendar, Calendars
 from netkiln_core.kinds.forecast.time_grid import HOUR_S, Timeline, grid_steps
@@ -99,7 +99,7 @@ def read_series(table: Table, manifest: Manifest) -> list[Series]:
         is_closed[rows] = ~calendars[name].is_open(all_steps[rows])
         rows = rows[~is_closed[rows]]
         rows = rows[np.argsort(all_steps[rows], kind="stable")]
-        steps, own_values, own_timeline = all_steps[rows], values[rows], timeline.of_rows(rows)
+        steps, own_values, own_timeline = all_steps[rows], values[rows], timeline.take(rows)
         last_with_value = _last_with_value(steps, has_value[rows])
         is_future[rows] = steps > last_with_value
         repeats = np.flatnonzero(np.diff(steps) == 0)
@@ -128,12 +128,12 @@ def _last_with_value(steps: Array, has_value: Array) -> int:
 def _note_unused(table: Table, manifest: Manifest, is_closed: Array, is_future: Array) -> None:
     if is_closed.any():
         message = "A row is left out, because training hardly ever had a value at that time of the week."
-        note_rows(table, manifest.spec.time_column[0], is_closed, "CLOSED_TIME", message)
+        warn_of_rows(table, manifest.spec.time_column[0], is_closed, "CLOSED_TIME", message)
     if not is_future.any():
         return
     for name in manifest.spec.inputs:
         message = f"A forecast reads {name!r} only from the past, so its value in a future row is not used."
-        note_rows(table, name, is_future & ~np.isnan(number_column(table, name)), "FUTURE_INPUT_UNUSED", message)
+        warn_of_rows(table, name, is_future & ~np.isnan(number_column(table, name)), "FUTURE_INPUT_UNUSED", message)
 
 
 def _is_clock_change(timeline: Timeline, repeats: Array, format: SeriesFormat) -> bool:
@@ -155,7 +155,7 @@ def _first_unexplained(timeline: Timeline, repeats: Array, format: SeriesFormat)
 
 
 def _repeated_time(table: Table, manifest: Manifest, rows: Array, step: int, timeline: Timeline) -> InvalidInput:
-    [time] = time_texts(np.array([step]), timeline.of_rows(rows[:1]), manifest.series)
+    [time] = time_texts(np.array([step]), timeline.take(rows[:1]), manifest.series)
     hint = "" if manifest.spec.series_column else " If they belong to different series, set series_column."
     return InvalidInput(
         "REPEATED_TIME",

@@ -49,14 +49,14 @@ class Timeline(NamedTuple):
             raise InvalidInput("BAD_VALUES", f"Row {lacking.argmax() + 1:,} of {table.name} has no time.")
         return cls(times, zone)
 
-    def of_rows(self, rows: Array) -> "Timeline":
-        return Timeline(self.times.of_rows(rows), self.zone)
+    def take(self, rows: Array) -> "Timeline":
+        return Timeline(self.times.take(rows), self.zone)
 
     def moments(self, format: SeriesFormat) -> Array:
         """On the grid's clock, and in its unit."""
         if format.clock == "elapsed":
             return self.times.instants(self.zone)
-        local_s = self.times.on_clock_of(self.zone if format.clock == "zone" else "")
+        local_s = self.times.local_times_in(self.zone if format.clock == "zone" else "")
         return months_of(local_s) if format.unit == "months" else local_s
 
 
@@ -104,7 +104,7 @@ def _best_clock(timeline: Timeline, format: SeriesFormat) -> str:
     times = timeline.times
     if format.unit != "months" and format.step <= HOUR_S:
         return "zone" if format.calendars else "elapsed"  # Opening hours follow the clock, and other data real time.
-    if not np.array_equal(times.on_clock_of(timeline.zone), times.local_s):
+    if not np.array_equal(times.local_times_in(timeline.zone), times.local_s):
         return "written"  # No one zone fits, as with shops in several, and each has its own midnight.
     if format.unit == "months":
         return format.clock

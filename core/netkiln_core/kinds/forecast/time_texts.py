@@ -23,7 +23,7 @@ def time_texts(steps: Array, own: Timeline, format: SeriesFormat) -> list[str]:
     """`steps` are grid steps, and `own` has the times of the series' rows, in order."""
     if format.unit == "row":
         return [str(step + 1) for step in steps.tolist()]
-    recent = own.of_rows(np.arange(len(own.times.local_s))[-_RECENT_ROWS:])
+    recent = own.take(np.arange(len(own.times.local_s))[-_RECENT_ROWS:])
     if format.unit == "number":
         return [f"{value:.15g}" for value in _shifted_times(steps, recent.times.local_s, recent, format).tolist()]
 
@@ -67,7 +67,7 @@ def _shifted_times(steps: Array, written: Array, recent: Timeline, format: Serie
 
 def _monthly_times(steps: Array, own: Timeline, format: SeriesFormat) -> Array:
     """On the day of the month that the recent rows keep to, and at the last row's time of day."""
-    last = own.of_rows(np.array([-1]))
+    last = own.take(np.array([-1]))
     months = _shifted_times(steps, months_of(last.times.local_s), last, format).round()
     recent_s = own.times.local_s[-_RECENT_MONTHS:]
     recent_days = days_of_month(recent_s)
@@ -94,7 +94,7 @@ def _shown_zone(own: Timeline) -> str:
     if np.isnan(offsets_s[-1]) or own.times.is_unix[-1]:
         return ""
     changes = np.flatnonzero(np.diff(offsets_s))
-    ends_and_changes = own.times.of_rows(np.r_[0, changes, changes + 1, -1])
+    ends_and_changes = own.times.take(np.r_[0, changes, changes + 1, -1])
     # The training data's zone is tried first, since it may know of clock changes that these few rows do not show.
-    zone = ends_and_changes.own_zone(likely=own.zone)
+    zone = ends_and_changes.infer_zone(likely=own.zone)
     return zones.offset_text(offsets_s[-1]) if zone == "UTC" else zone

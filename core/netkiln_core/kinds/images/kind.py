@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.files.splits import TRAINING
 from netkiln.protocol.manifests import InputForm
 from netkiln.specs import Cnn, Mlp, TrainingSpec
@@ -38,7 +38,7 @@ class ImagesKind(Kind):
         if request.data.is_document:
             spec = _plan_pixel_columns(request.table)
         else:
-            spec = _without_unfit_preset_shape(request.spec, request.data.first_part).filled(task="classify")
+            spec = _without_unfit_preset_shape(request.spec, request.data.first_part).with_defaults(task="classify")
         if spec.task == "regress":
             raise no_media_regression()
         return spec
@@ -58,7 +58,7 @@ class ImagesKind(Kind):
         shape, classes = selection.image_shape(planned.image_shape), selection.classes
         if len(classes) < 2:
             raise InvalidInput(
-                "ONE_CLASS", f"Every row of {selection} has the label {listing(classes)}. A classifier needs two."
+                "ONE_CLASS", f"Every row of {selection} has the label {quoted_list(classes)}. A classifier needs two."
             )
         if not (request.spec.task or request.spec.start_from):
             check_image_labels(str(selection), selection.part.rows, classes)
@@ -95,7 +95,7 @@ def _without_unfit_preset_shape(spec: TrainingSpec, part: Part) -> TrainingSpec:
     """A preset's image_shape is for files, which can be scaled, and for flat rows. Other arrays keep their own size."""
     is_from_preset = spec.preset and spec.image_shape == presets()[spec.preset]["spec"].get("image_shape")
     has_own_shape = part.element_type != "file" and len(part.row_shape) > 1
-    return spec.but(image_shape=None) if is_from_preset and has_own_shape else spec
+    return spec.replace(image_shape=None) if is_from_preset and has_own_shape else spec
 
 
 def _plan_pixel_columns(table: TableOutline) -> TrainingSpec:
@@ -105,6 +105,6 @@ def _plan_pixel_columns(table: TableOutline) -> TrainingSpec:
     if len(table.spec.target) > 1:
         raise bad_spec("Images have one label each, so they take one target.")
     side = math.isqrt(len(pixels))
-    spec = table.spec.filled(task="classify", image_shape=f"{side}x{side}")
+    spec = table.spec.with_defaults(task="classify", image_shape=f"{side}x{side}")
     flat_shape(len(pixels), spec.image_shape or "", table.file)  # It refuses a shape that the columns do not fill.
-    return spec.but(inputs=pixels)
+    return spec.replace(inputs=pixels)

@@ -34,7 +34,7 @@ class LanguageKind(Kind):
                 "CORPUS_TOO_SHORT",
                 f"{dataset.name} {found}. To learn a style takes {MIN_CORPUS_CHARACTERS} at the least.",
             )
-        return request.spec.filled(task="generate")
+        return request.spec.with_defaults(task="generate")
 
     def suggestion(self, request: TrainingRequest, refusal: InvalidInput) -> str:
         if request.spec.task or request.spec.target:

@@ -10,7 +10,7 @@ from netkiln.errors import InvalidInput
 from netkiln.protocol.tensors import Array
 from netkiln.v1.jobs_pb2 import JobResult
 from netkiln_core.formats.column_names import match_name
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.kinds.base.answers import Answers, TextAnswers
 from netkiln_core.kinds.base.inputs import Given, Inputs, Options, as_texts
 from netkiln_core.kinds.base.job_data import DescribedData, JobData
@@ -49,7 +49,7 @@ class LanguagePipeline(Pipeline):
             embedding_slot=top_output_slot,
         )
 
-    def table_hints(self) -> Hints:
+    def table_hints(self) -> ReadHints:
         return super().table_hints()._replace(text_column="prompt")
 
     def aligned(self, table: "Table", options: Options, kept: Sequence[str] = ()) -> "Table":

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
-from netkiln_core.formats.column_names import plain_name
+from netkiln_core.formats.column_names import normalised_name
 from netkiln_core.kinds.base import format_1
 from netkiln_core.kinds.base.kind import COLUMN_KEYS, Kind, TrainingRequest, bad_spec
 from netkiln_core.kinds.base.pipeline import Pipeline, Version
@@ -43,7 +43,7 @@ class RatingsKind(Kind):
         with self.naming_guess(request.spec, "rate"):
             user, item, rating = _three_columns(table)
             table.check_numbers([rating])
-        return table.spec.but(task="rate", inputs=(user, item), target=(rating,))
+        return table.spec.replace(task="rate", inputs=(user, item), target=(rating,))
 
     def roles_left_out_quietly(self, manifest: Manifest) -> set[str]:
         return {"id", "date"}  # Most logs of ratings say when each was given.
@@ -61,7 +61,7 @@ class RatingsKind(Kind):
 
 
 def _first_named(pattern: str, names: Iterable[str]) -> str | None:
-    return next((name for name in names if re.fullmatch(pattern, plain_name(name))), None)
+    return next((name for name in names if re.fullmatch(pattern, normalised_name(name))), None)
 
 
 def _is_named_as_ratings(table: TableOutline) -> bool:

@@ -42,10 +42,10 @@ class SequencesKind(Kind):
         table = request.table
         if not spec.target and len(table.columns) == 2:
             _, second_column = table.columns
-            table = TrainingRequest(data, spec.but(target=(second_column,))).table
+            table = TrainingRequest(data, spec.replace(target=(second_column,))).table
         if len(table.spec.target) > 1:
             raise bad_spec("transduce writes one column of text, so it takes one target.")
-        return table.spec.but(task="transduce", inputs=(table.text_input(),))
+        return table.spec.replace(task="transduce", inputs=(table.text_input(),))
 
     def spec_keys_for(self, data: DescribedData) -> frozenset[str]:
         return self.spec_keys | {"image_shape"} if data.is_folder else self.spec_keys

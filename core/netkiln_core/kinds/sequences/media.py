@@ -19,9 +19,9 @@ def steps_of(content: bytes, manifest: Manifest, name: str) -> Array:
     that a data set can be held as bytes.
     """
     if manifest.medium == "audio":
-        from netkiln_core.formats.media.audio import frames_of
+        from netkiln_core.formats.media.audio import log_mel_spectrogram
 
-        return frames_of(content, manifest.sample_rate, name)
+        return log_mel_spectrogram(content, manifest.sample_rate, name)
     if manifest.medium == "image":
         frames = image_files.decode(content, manifest.frame, name)[None]
     else:
@@ -34,9 +34,9 @@ def steps_of(content: bytes, manifest: Manifest, name: str) -> Array:
 def step_shape(manifest: Manifest) -> tuple[int, ...]:
     if manifest.medium != "audio":
         return image_arrays.shape_in(manifest.frame)
-    from netkiln_core.formats.media.audio import BANDS
+    from netkiln_core.formats.media.audio import MEL_BANDS
 
-    return (BANDS,)
+    return (MEL_BANDS,)
 
 
 def padded(rows: Sequence[Array], manifest: Manifest) -> Array:

@@ -1,6 +1,6 @@
 """What a job makes of sounds in class folders, or of a table that names images, sounds or videos."""
 
-from netkiln.errors import InvalidInput, listing
+from netkiln.errors import InvalidInput, quoted_list
 from netkiln.specs import TrainingSpec
 from netkiln.v1.datasets_pb2 import Column, Part
 from netkiln_core.formats.column_names import find_column
@@ -15,7 +15,7 @@ def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
         spec = _with_target(file, part, spec)
     elif spec.target or spec.task == "transduce":
         raise InvalidInput("BAD_SPEC", f"{file} has class folders, and no table that gives a text for each file.")
-    spec = spec.filled(task="classify")
+    spec = spec.with_defaults(task="classify")
     medium = medium_of(part)
     meaningless_keys = []
     if not part.columns:
@@ -27,11 +27,11 @@ def plan_media(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
     if spec.task == "classify":
         meaningless_keys += ["tokens", "vocabulary_size"]
     for key in meaningless_keys:
-        if not spec.is_open(key):
+        if not spec.is_unset(key):
             raise InvalidInput(
                 "BAD_SPEC", f"spec.{key} has no meaning for {spec.task} of {medium} files. Leave it out."
             )
-    return spec.but(inputs=())
+    return spec.replace(inputs=())
 
 
 def medium_of(part: Part) -> str:
@@ -51,7 +51,9 @@ def _with_target(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
     files = next(name for name, column in columns.items() if column.role == "media")
     others = [name for name in columns if name != files]
     if len(spec.target or others) != 1:
-        raise InvalidInput("NO_TARGET", f"Set target to the one column of {file} to predict: {listing(others, 30)}.")
+        raise InvalidInput(
+            "NO_TARGET", f"Set target to the one column of {file} to predict: {quoted_list(others, 30)}."
+        )
     target = columns[find_column(spec.target[0], list(columns), file, "target") if spec.target else others[0]]
     if target.name == files:
         raise InvalidInput("BAD_SPEC", f"{files!r} names the files, so it cannot be the target.")
@@ -63,12 +65,12 @@ def _with_target(file: str, part: Part, spec: TrainingSpec) -> TrainingSpec:
     if beside_files := [name for name in used if name != files]:
         raise InvalidInput(
             "NOT_SUPPORTED",
-            f"netkiln cannot yet use {listing(dict.fromkeys(beside_files))} together with the files that {files!r} "
+            f"netkiln cannot yet use {quoted_list(dict.fromkeys(beside_files))} together with the files that {files!r} "
             "names. Leave inputs and roles out to learn from the files alone, or give the table without the files "
             "to learn from its columns.",
         )
     task = spec.task or _guess_task(file, part.rows, target, roles.get(target.name))
-    return spec.but(task=task, target=(target.name,))
+    return spec.replace(task=task, target=(target.name,))
 
 
 def _guess_task(file: str, rows: int, target: Column, role: str | None) -> str:

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from netkiln.files.text import cell_text
 from netkiln.protocol.tensors import Array
 from netkiln.v1.models_pb2 import InputColumn
-from netkiln_core.formats.labels import Matcher, other_spellings
-from netkiln_core.formats.tables.parsing import note_rows, note_spellings, read_numbers, read_times
+from netkiln_core.formats.labels import SpellingMatcher, variant_spellings
+from netkiln_core.formats.tables.parsing import read_numbers, read_times, warn_of_rows, warn_of_spellings
 from netkiln_core.formats.tables.table import Cells, Table
 from netkiln_core.formats.tables.values import MISSING, is_missing
 
@@ -77,8 +77,8 @@ def _count_categories(table: Table, name: str, merges_spellings: bool) -> Counte
     for value, count in zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True):
         counts[_category(value)] += count
     if merges_spellings:
-        spellings = other_spellings(counts)
-        note_spellings(table, name, spellings)
+        spellings = variant_spellings(counts)
+        warn_of_spellings(table, name, spellings)
         for other, usual in spellings.items():
             counts[usual] += counts.pop(other)
     return counts
@@ -103,7 +103,7 @@ class _Input:
         self.role = column.role
         self.has_gaps = column.has_gaps
         self.width = width(column)
-        self.values = Matcher(column.values, loose_zeros=True)
+        self.values = SpellingMatcher(column.values, loose_zeros=True)
         self.training_range = f"{column.low:.6g} to {column.high:.6g}"
         margin = _FAR_WIDTHS * (column.high - column.low) or _LARGEST  # A range that is not known has no width.
         self.least_usual = max(column.low - margin, -_LARGEST)
@@ -136,7 +136,7 @@ class RowEncoder:
                 values, own_errors = read_numbers(table, column.name)
             elif column.role == "date":
                 times, own_errors = read_times(table, column.name)
-                values = _date_features(times.on_clock_of(table.reading(column.name).time_zone))
+                values = _date_features(times.local_times_in(table.reading(column.name).time_zone))
             else:
                 values = _codes(table[column.name], column)
             if self._warns:
@@ -175,22 +175,22 @@ def _note_unseen(table: Table, column: _Input, values: Array, bad_rows: list[int
             return
         missing = unknown & is_missing(table[name])
         message = f"{name!r} has a value that training did not learn, so the answer cannot depend on which it is."
-        note_rows(table, name, unknown & ~missing, "UNSEEN_CATEGORY", message)
+        warn_of_rows(table, name, unknown & ~missing, "UNSEEN_CATEGORY", message)
     else:
         missing = np.isnan(values if column.role == "number" else values[:, 0])
         missing[bad_rows] = False
     if not column.has_gaps:
         message = f"{name!r} is missing, which it never was in training, so the model can only guess."
-        note_rows(table, name, missing, "MISSING_VALUE", message, quoted=False)
+        warn_of_rows(table, name, missing, "MISSING_VALUE", message, quoted=False)
     if column.role == "number":
         message = f"A number in {name!r} is far outside what training saw, which was {column.training_range}."
-        note_rows(table, name, (values < column.least_usual) | (values > column.most_usual), "OUT_OF_RANGE", message)
+        warn_of_rows(table, name, (values < column.least_usual) | (values > column.most_usual), "OUT_OF_RANGE", message)
     if column.role == "date" and not table.reading(name).time_zone:
         times = read_times(table, name).times
         message = (
             f"Times in {name!r} had no zone in training, so this one is read by its own clock, without its offset."
         )
-        note_rows(table, name, ~np.isnan(times.offset_s) & ~times.is_unix, "TIME_ZONE_UNKNOWN", message)
+        warn_of_rows(table, name, ~np.isnan(times.offset_s) & ~times.is_unix, "TIME_ZONE_UNKNOWN", message)
 
 
 def _iso_days(cells: Sequence[Any]) -> Array | None:

@@ -25,7 +25,7 @@ class TableKind(Kind):
     def plan(self, request: TrainingRequest) -> TrainingSpec:
         roles = {column.name: _input_role(column) for column in request.table.inputs}
         spec = request.table.spec_with_task()
-        return spec.but(inputs=tuple(roles), roles={**spec.roles, **roles})
+        return spec.replace(inputs=tuple(roles), roles={**spec.roles, **roles})
 
     def check_training(self, request: TrainingRequest, planned: TrainingSpec) -> None:
         if isinstance(planned.network, Mlp):

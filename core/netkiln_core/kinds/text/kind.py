@@ -26,7 +26,7 @@ class TextKind(Kind):
         return not spec.network and request.table.has_one_text_input
 
     def plan(self, request: TrainingRequest) -> TrainingSpec:
-        return request.table.spec_with_task().but(inputs=(request.table.text_input(),))
+        return request.table.spec_with_task().replace(inputs=(request.table.text_input(),))
 
     def input_form(self, manifest: Manifest) -> InputForm:
         return InputForm.TEXTS

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from netkiln.errors import InvalidInput
-from netkiln_core.formats.tables.hints import Hints
+from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.kinds.base.inputs import Given, Inputs, Options, as_texts, check_decoded_size
 from netkiln_core.kinds.base.pipeline import Pipeline, Version
 from netkiln_core.runtime.vocabulary import Tokens
@@ -25,7 +25,7 @@ class TextPipeline(Pipeline):
     def _tokens(self) -> Tokens:
         return Tokens(self.manifest.vocabulary)
 
-    def table_hints(self) -> Hints:
+    def table_hints(self) -> ReadHints:
         return super().table_hints()._replace(text_column=self.column)
 
     def encode(self, given: Given, options: Options) -> Inputs:

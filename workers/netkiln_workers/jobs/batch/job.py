@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, listing
+from netkiln.errors import AlreadyExists, FailedPrecondition, InvalidInput, quoted_list
 from netkiln.protocol.manifests import InputForm, takes_whole_table
 from netkiln.v1.jobs_pb2 import BatchPrediction, CreateJobRequest, Job, JobResult, Piece
 from netkiln_core.formats.column_names import find_column, match_name
@@ -53,7 +53,7 @@ def predict_batch(attempt: Attempt, job: Job) -> None:
     shards = [list(work.plan.pieces)] if is_shard else _shards(source, answerer, work)
     if len(shards) > 1:
         requests = [_shard_request(work, pieces) for pieces in shards]
-        attempt.with_retries(lambda: attempt.lease.hand_over(requests, f"Cut into {len(shards):,} shards."))
+        attempt.with_retries(lambda: attempt.lease.split_into_parts(requests, f"Cut into {len(shards):,} shards."))
         return
     pieces = shards[0] if shards else []
     findings = Findings.from_warnings(warning for piece in pieces for warning in piece.warnings)
@@ -111,7 +111,7 @@ def _row_columns(answerer: Answerer, work: BatchPrediction, block: Block) -> Out
     names = [find_column(name, table.names, table.name, "keep") for name in wanted]
     kept = {name: _kept(block, name) for name in names}
     if both := kept.keys() & {*answers, "probabilities"}:
-        raise InvalidInput("BAD_SPEC", f"The output has its own {listing(both)}, so that column cannot be kept.")
+        raise InvalidInput("BAD_SPEC", f"The output has its own {quoted_list(both)}, so that column cannot be kept.")
     return kept | answers
 
 

@@ -15,7 +15,7 @@ from netkiln.protocol.manifests import InputForm, takes_whole_table
 from netkiln.v1.jobs_pb2 import BatchPrediction, Piece
 from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.streams import BLOCK_FILES, Block, Stream, files_block, stream_of
-from netkiln_core.formats.tables.readings import Evidence
+from netkiln_core.formats.tables.readings import ConventionEvidence
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.kinds.base.pipeline import Pipeline
 from netkiln_core.store.roots import Roots, changed, fingerprint
@@ -48,8 +48,8 @@ class Input:
         with self._source(piece) as source:
             if not isinstance(source, DocumentSource):
                 return
-            source.settle_encoding(self._pipeline.manifest.encoding)
-            evidence, findings = Evidence(), Findings.from_warnings(source.warnings)
+            source.detect_encoding(self._pipeline.manifest.encoding)
+            evidence, findings = ConventionEvidence(), Findings.from_warnings(source.warnings)
             for block in self._stream_of(source).read(0, None):
                 self._attempt.tick()
                 evidence.add(aligned(block))

@@ -47,7 +47,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     grid, steps, _ = laid_out
     origins = series.origins(laid_out, manifest)
     has_rows_to_spare = len(origins) >= 50 + 10 * horizon
-    spec = spec.filled(horizon=horizon, window=window, validation_fraction=0.1 if has_rows_to_spare else 0.0)
+    spec = spec.with_defaults(horizon=horizon, window=window, validation_fraction=0.1 if has_rows_to_spare else 0.0)
     # Validation is the latest part, and no training target reaches into it.
     validation_start = _first_validation_step(steps[origins], spec.validation_fraction or 0)
     training_rows = origins[steps[origins + horizon - 1] < validation_start]
@@ -108,10 +108,10 @@ def _resolved(
 ) -> tuple[TrainingSpec, Cost]:
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
-    network = network.filled(hidden=32 if rows < 10_000 else 64, layers=1, dropout=0.1, bidirectional=False)
+    network = network.with_defaults(hidden=32 if rows < 10_000 else 64, layers=1, dropout=0.1, bidirectional=False)
     size = recurrent_cost(network, inputs, spec.window or 0)
     # Few rows get many epochs, in which they can be learnt by heart.
-    spec = spec.but(network=network).filled(clip_norm=1.0, patience=30 if rows < 1000 else 0)
+    spec = spec.replace(network=network).with_defaults(clip_norm=1.0, patience=30 if rows < 1000 else 0)
     work = _RNN_SLOWNESS * size.multiplications
     return with_schedule(spec, training_rows, work, device, epochs=(2, 10), adam_rate=3e-3, adam_decay=0.5), size
 

@@ -71,7 +71,7 @@ def _run_side_by_side(all_series: list[Series]) -> bool:
 
 
 def _with_series_column(table: Table, spec: TrainingSpec, column: str | None) -> FoundSeries:
-    spec = spec.but(series_column=column, inputs=tuple(name for name in spec.inputs if name != column))
+    spec = spec.replace(series_column=column, inputs=tuple(name for name in spec.inputs if name != column))
     manifest = Manifest(spec=spec.to_message())
     _find_grid(table, manifest)
     return FoundSeries(spec, manifest, series.series_with_values(table, manifest))

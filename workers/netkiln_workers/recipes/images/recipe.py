@@ -93,15 +93,15 @@ def _resolved(spec: TrainingSpec, image_set: ImageSet, device: Device) -> Traini
     assert isinstance(network, Mlp | Perceptron | Cnn)
     rate, warps = 2e-3, _SHIFTS if hard else _WARPS
     if isinstance(network, Mlp):
-        network = network.filled(hidden=(512, 256), dropout=0.0)
+        network = network.with_defaults(hidden=(512, 256), dropout=0.0)
     elif isinstance(network, Cnn):
         network = _sized(network, side, hard, spec.effort or 1, device)
         if not network.layers or any(one.type in ("batch_norm", "residual") for one in network.layers):
             rate = 5e-3 if network.layers else 1e-2
     if side < 8 or isinstance(network, Perceptron):  # On a handful of pixels, a warp only blurs.
         warps = dict.fromkeys(warps, 0.0)
-    spec = spec.but(network=network, augmentation=(spec.augmentation or Augmentation()).filled(**warps))
-    spec = spec.filled(label_smoothing=0.1 * (spec.loss != "squared_error"), standardise=True)
+    spec = spec.replace(network=network, augmentation=(spec.augmentation or Augmentation()).with_defaults(**warps))
+    spec = spec.with_defaults(label_smoothing=0.1 * (spec.loss != "squared_error"), standardise=True)
     work = cost(network, shape, len(labels.classes)).multiplications / (_HARD_WORK if hard else 1)
     decay = 0.15 if hard else 0.05
     return with_schedule(spec, len(images), work, device, epochs=(5, 30), adam_rate=rate, adam_decay=decay)
@@ -112,7 +112,7 @@ def _sized(network: Cnn, side: int, hard: bool, effort: float, device: Device) -
         return network
     channels = default_channels(side, device, wide=hard or effort >= 4)
     if not hard or side < 16 or network.model_fields_set - {"kind"}:
-        return network.but(channels=channels)
+        return network.replace(channels=channels)
     layers: list[Layer] = []
     for stage, size in enumerate(channels):  # The first looks at every pixel, since texture may tell classes apart.
         layers += [Layer(type="convolution", size=size), Layer(type="max_pool"), Layer(type="batch_norm")]

@@ -27,9 +27,9 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     source = data.document()
     text = source.text
     if len(text) < _FEWEST_CHARACTERS_TO_VALIDATE:
-        spec = spec.filled(validation_fraction=0.0)
-    spec = spec.filled(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)))
-    spec = spec.filled(tokens="subwords" if spec.vocabulary_size else "characters")
+        spec = spec.with_defaults(validation_fraction=0.0)
+    spec = spec.with_defaults(validation_fraction=min(0.05, MAX_VALIDATION_CHARACTERS / len(text)))
+    spec = spec.with_defaults(tokens="subwords" if spec.vocabulary_size else "characters")
     training_text, validation_text = _split(text, spec.validation_fraction or 0)
 
     earlier_vocabulary = earlier.vocabulary if earlier else None
@@ -37,7 +37,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     training, validation = tokens.encode(training_text), tokens.encode(validation_text)
     # An empty prompt is continued as a new line would be, or else from the commonest token.
     tokens.vocabulary.start = int(tokens.encode("\n")[0] if "\n" in text else np.bincount(training).argmax())
-    spec, size = _resolved(spec.filled(vocabulary_size=size_limit), len(training), len(tokens), device)
+    spec, size = _resolved(spec.with_defaults(vocabulary_size=size_limit), len(training), len(tokens), device)
     network, lanes = spec.network, spec.batch_size
     assert isinstance(network, Rnn) and lanes
     check_memory(spec, size, training.nbytes, device)
@@ -80,14 +80,14 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
     large = device.is_gpu and length > 300_000
-    network = network.filled(
+    network = network.with_defaults(
         hidden=512 if large else 320 if length > 300_000 else 192,
         layers=1 + large,
         embedding=64 if large else 32,
         bidirectional=False,
     )
     window = spec.window or (64 if large else 16)
-    spec = spec.filled(window=window, clip_norm=1.0, patience=10)
+    spec = spec.with_defaults(window=window, clip_norm=1.0, patience=10)
     size = _window_cost(network, window, vocabulary)
     spec = with_schedule(
         spec,
@@ -99,8 +99,8 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
         adam_decay=0.15,
     )
     # Text that is read many times gets learnt by heart.
-    network = network.filled(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
-    return spec.but(network=network), size
+    network = network.with_defaults(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
+    return spec.replace(network=network), size
 
 
 def _window_cost(network: Rnn, window: int, vocabulary: int) -> Cost:

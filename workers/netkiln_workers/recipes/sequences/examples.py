@@ -56,13 +56,13 @@ def _media_sources(context: TrainingContext, spec: TrainingSpec) -> Sources:
         steps_by_row = decode_files(context.attempt, rows, spec, manifest)
     usable = sorted(steps_by_row)
     table = replace(rows.table, columns=[column.take(usable) for column in rows.table.columns])
-    spec = spec.filled(window=manifest.spec.window or None)
+    spec = spec.with_defaults(window=manifest.spec.window or None)
     return Sources(table, [steps_by_row[row] for row in usable], manifest, spec)
 
 
 def _text_sources(context: TrainingContext, spec: TrainingSpec) -> Sources:
     table = context.data.table()
-    spec = spec.filled(window=_DEFAULT_SOURCE_TOKENS)
+    spec = spec.with_defaults(window=_DEFAULT_SOURCE_TOKENS)
     texts = table[spec.inputs[0]].to_pylist()
     tokens, _ = learn_vocabulary(texts, spec, _SOURCE_SUBWORDS, context.earlier.vocabulary if context.earlier else None)
     only_padding = np.zeros(1, np.int64)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.errors import InvalidInput, OverLimit, listing
+from netkiln.errors import InvalidInput, OverLimit, quoted_list
 from netkiln.protocol.tensors import Array
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
@@ -48,7 +48,9 @@ def decode_files(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest
         if len(decoded) % 1024 == 0:
             check_fits(size_bytes)
     if errors:
-        message = f"The files of {len(errors):,} rows cannot be used: {listing(sorted(errors))}. {errors[min(errors)]}"
+        message = (
+            f"The files of {len(errors):,} rows cannot be used: {quoted_list(sorted(errors))}. {errors[min(errors)]}"
+        )
         if len(errors) > MAX_BAD_SHARE * len(names):
             raise InvalidInput("TOO_MANY_BAD_ROWS", message)
         attempt.warn("ROWS_LEFT_OUT", f"{message} They are left out.")
@@ -58,7 +60,7 @@ def decode_files(attempt: Attempt, rows: MediaRows, spec: TrainingSpec, manifest
 def _choose_format(files: Sequence[bytes], rows: MediaRows, spec: TrainingSpec, manifest: Manifest) -> None:
     manifest.medium = rows.medium
     if rows.medium == "audio":
-        rates = _of_readable(files, lambda content: audio.rate_of(content, ""), rows.medium)
+        rates = _of_readable(files, lambda content: audio.read_sample_rate(content, ""), rows.medium)
         manifest.sample_rate = int(np.clip(np.median(rates), _LOWEST_SAMPLE_RATE, audio.MAX_RATE))
         return
     shapes = _of_readable(

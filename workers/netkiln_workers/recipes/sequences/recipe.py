@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netkiln.errors import listing
+from netkiln.errors import quoted_list
 from netkiln.protocol.tensors import Array
 from netkiln.protocol.version_files import DECODER_FILE
 from netkiln.specs import Cnn, Rnn, TrainingSpec
@@ -114,7 +114,7 @@ def _classifier(context: TrainingContext, sources: Sources) -> Problem:
 
 def _summary(sources: Sources, split: tuple[Array, Array]) -> str:
     training_rows, validation_rows = map(len, split)
-    what = f"{listing(sources.spec.target) or 'labels'} from {sources.manifest.medium or 'the text'}"
+    what = f"{quoted_list(sources.spec.target) or 'labels'} from {sources.manifest.medium or 'the text'}"
     return f"{what}; {training_rows:,} training and {validation_rows:,} validation rows from {sources.table.name}"
 
 
@@ -140,18 +140,18 @@ def _resolved(
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
     hidden = (512 if device.is_gpu else 256) if outputs > 1000 else 128
-    network = network.filled(
+    network = network.with_defaults(
         hidden=hidden, layers=2, embedding=hidden // 2 if outputs > 1000 else hidden, bidirectional=True
     )
     hidden = network.hidden or 0
-    network = network.but(hidden=hidden + hidden % 2)  # The encoder's two directions each get half.
+    network = network.replace(hidden=hidden + hidden % 2)  # The encoder's two directions each get half.
     size = _row_cost(network, manifest, lengths, outputs, device)
     validation_fraction = min(0.05, _MAX_VALIDATION_ROWS / len(lengths))
-    spec = spec.filled(clip_norm=1.0, label_smoothing=0.1, validation_fraction=validation_fraction)
+    spec = spec.with_defaults(clip_norm=1.0, label_smoothing=0.1, validation_fraction=validation_fraction)
     work = size.multiplications / (_WORK if outputs > 1000 else 3)
     spec = with_schedule(spec, len(lengths), work, device, epochs=(2, 20), adam_rate=3e-3)
-    network = network.filled(dropout=0.1 if (spec.epochs or 0) > 5 else 0.0)
-    spec = spec.but(network=network)
+    network = network.with_defaults(dropout=0.1 if (spec.epochs or 0) > 5 else 0.0)
+    spec = spec.replace(network=network)
     check_memory(spec, size, sum(source.nbytes for source in steps), device)
     return spec, network
 
@@ -160,7 +160,7 @@ def _row_cost(network: Rnn, manifest: Manifest, lengths: Array, outputs: int, de
     """For a row of average lengths."""
     source_length, text_length = lengths.mean(axis=0).round().astype(int).tolist()
     hidden, width = network.hidden or 0, network.embedding or 0
-    decoder = recurrent_cost(network.but(bidirectional=False), width, text_length)
+    decoder = recurrent_cost(network.replace(bidirectional=False), width, text_length)
     attention_and_output = Cost(
         parameters=outputs * (hidden + width),
         multiplications=text_length * hidden * (outputs + 3 * hidden),
@@ -170,7 +170,7 @@ def _row_cost(network: Rnn, manifest: Manifest, lengths: Array, outputs: int, de
         one_frame = cost(_frame_cnn(manifest, device), step_shape(manifest), width)
         encoder = total(*[one_frame] * source_length)
     else:
-        encoder = recurrent_cost(network.but(hidden=hidden // 2, layers=1), width, source_length)
+        encoder = recurrent_cost(network.replace(hidden=hidden // 2, layers=1), width, source_length)
     return total(encoder, decoder, attention_and_output)
 
 

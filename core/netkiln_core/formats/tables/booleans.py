@@ -18,7 +18,7 @@ TRUE = frozenset(true for true, _ in _WORD_PAIRS + _LETTER_PAIRS)
 FALSE = frozenset(false for _, false in _WORD_PAIRS + _LETTER_PAIRS)
 
 
-def truth_spellings(values: Iterable[str]) -> tuple[str, str] | None:
+def boolean_spellings(values: Iterable[str]) -> tuple[str, str] | None:
     """The first spelling of true and of false among a column's values; None if it holds anything else."""
     values = list(values)
     lowered = {value.lower() for value in values}
