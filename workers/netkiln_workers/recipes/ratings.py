@@ -22,6 +22,7 @@ from netkiln_workers.training.batches import RowBatches, split_rows
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, row_fetcher
+from netkiln_workers.training.ramps import interpolated, ramp
 
 # Looking vectors up and moving them costs far more than their product. For the budget, a factor counts so many times.
 _STEP_COST_PER_FACTOR = 100
@@ -76,7 +77,7 @@ def _with_optimiser(spec: TrainingSpec, rows: int, size: Cost, device: Device) -
     # The optimiser moves every vector at each step, so an epoch should have few steps: about 40.
     batch_size = int(np.clip(2 ** int(math.log2(max(rows / 40, 1))), 64, 65536))
     spec = spec.with_defaults(batch_size=batch_size, weight_decay=0.0)
-    rate = 4e-3 if rows > 20_000 else 1e-2
+    rate = interpolated(1e-2, 4e-3, ramp(rows, 10_000, 40_000))
     return with_schedule(spec, rows, size.multiplications, device, epochs=(5, 30), adam_rate=rate)
 
 

@@ -23,6 +23,7 @@ from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, some_rows
 from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, row_fetcher
+from netkiln_workers.training.ramps import interpolated, interpolated_width, ramp
 
 FOLDS = 8
 _FEWEST_ROWS_TO_VALIDATE = 40
@@ -133,7 +134,9 @@ def _with_network(spec: TrainingSpec, rows: int, width: int) -> TrainingSpec:
     if spec.network:
         return spec
     bins = int(np.clip(rows // 128, 4, 128)) if width <= _MOST_COLUMNS_TO_BIN else 0
-    network = Mlp(hidden=(256,) * 3 if rows > 5000 else (128,) * 2, dropout=0.2, bins=bins)
+    size_share = ramp(rows, 2500, 10_000)
+    hidden = (interpolated_width(128, 256, size_share),) * round(2 + size_share)
+    network = Mlp(hidden=hidden, dropout=0.2, bins=bins)
     if spec.validation_fraction is None and (spec.devices or 1) == 1 and rows <= _MOST_ROWS_FOR_FOLDS:
         spec = spec.with_defaults(ensemble=Ensemble(size=FOLDS, method="folds"))
     return spec.replace(network=network)
@@ -144,7 +147,8 @@ def _with_optimiser(spec: TrainingSpec, rows: int, size: Cost, device: Device) -
     has_bins = bool(_bins(spec))
     stops_early = has_bins and spec.validation_fraction != 0
     spec = spec.with_defaults(standardise=True, patience=15 if stops_early else 0)
-    rate = 3e-3 if size.multiplications > 5000 else 2e-2  # In a small network, each weight has further to go.
+    # In a small network, each weight has further to go.
+    rate = interpolated(2e-2, 3e-3, ramp(size.multiplications, 2500, 10_000))
     return with_schedule(
         spec,
         rows,

@@ -26,6 +26,7 @@ from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, some_rows
 from netkiln_workers.training.problem import Problem, Recipe, TrainingContext
+from netkiln_workers.training.ramps import interpolated_width, ramp
 
 # A small recurrent network's arithmetic runs this much slower than the CNN's, by which the budget is set.
 _RNN_SLOWNESS = 2
@@ -108,7 +109,8 @@ def _resolved(
 ) -> tuple[TrainingSpec, Cost]:
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
-    network = network.with_defaults(hidden=32 if rows < 10_000 else 64, layers=1, dropout=0.1, bidirectional=False)
+    hidden = interpolated_width(32, 64, ramp(rows, 5000, 20_000))
+    network = network.with_defaults(hidden=hidden, layers=1, dropout=0.1, bidirectional=False)
     size = recurrent_cost(network, inputs, spec.window or 0)
     # Few rows get many epochs, in which they can be learnt by heart.
     spec = spec.replace(network=network).with_defaults(clip_norm=1.0, patience=30 if rows < 1000 else 0)

@@ -21,7 +21,9 @@ from netkiln_workers.training.streaming import RowFile, Rows
 _CACHE_FORMAT = 3
 # Statistics come from a sample of about this many pixel values.
 _SAMPLE_VALUES = 1 << 22
-_FEWEST_ROWS_TO_PROBE = 10_000
+# The nearest neighbours are found among a sample of so many images, which are shrunk to so many pixels a side.
+_NEIGHBOUR_SAMPLE = 8000
+_NEIGHBOUR_SIDE = 14
 
 
 class ImageSet(NamedTuple):
@@ -29,7 +31,7 @@ class ImageSet(NamedTuple):
     labels: Labels
     format: ImageFormat
     neighbour_error: float
-    """How often an image's nearest neighbour has another label; 0 if there are too few to tell."""
+    """The share of images whose nearest neighbour, by its pixels, has another label."""
 
 
 def measured(images: Rows, labels: Labels, black: float, white: float) -> ImageSet:
@@ -49,13 +51,18 @@ def sample(images: Rows, rows: Array) -> Array:
 
 
 def _neighbour_error(images: Rows, codes: Array) -> float:
-    if len(images) < _FEWEST_ROWS_TO_PROBE:
-        return 0
-    rows = np.random.default_rng(0).permutation(len(images))[:8000]
-    pieces = (torch.from_numpy(images[some]).float() for some in np.array_split(rows, 125))
-    small = torch.cat([nn.functional.adaptive_avg_pool2d(piece, (14, 14)).flatten(1) for piece in pieces])
-    nearest = torch.cat([torch.cdist(some, small[2000:]).argmin(dim=1) for some in small[:2000].split(250)]).numpy()
-    return float(np.mean(codes[rows[:2000]] != codes[rows[2000:]][nearest]))
+    """A quarter of a sample is classified by its nearest neighbours among the rest."""
+    rows = np.random.default_rng(0).permutation(len(images))[:_NEIGHBOUR_SAMPLE]
+    query_count = len(rows) // 4
+    if not query_count:
+        return 0.0
+    # In small pieces, since the images may be large and on disk.
+    pieces = (torch.from_numpy(images[rows[start : start + 64]]).float() for start in range(0, len(rows), 64))
+    side = min(_NEIGHBOUR_SIDE, *images.shape[2:])
+    shrunk = torch.cat([nn.functional.adaptive_avg_pool2d(piece, side).flatten(1) for piece in pieces])
+    queries, references = shrunk[:query_count], shrunk[query_count:]
+    nearest = torch.cat([torch.cdist(some, references).argmin(dim=1) for some in queries.split(250)]).numpy()
+    return float(np.mean(codes[rows[:query_count]] != codes[rows[query_count:]][nearest]))
 
 
 def load_image_set(context: TrainingContext, selection: Selection, shape: Shape) -> ImageSet:

@@ -7,7 +7,7 @@ from torch import nn
 
 from netkiln.errors import refuse_bad_rows
 from netkiln.files.splits import TRAINING
-from netkiln.specs import Augmentation, Cnn, Layer, Mlp, Perceptron, TrainingSpec
+from netkiln.specs import Cnn, Mlp, Perceptron, TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.media import image_arrays
@@ -15,21 +15,15 @@ from netkiln_core.formats.tables.parsing import number_rows
 from netkiln_core.sizing.costs import cost
 from netkiln_workers.networks import build_network
 from netkiln_workers.recipes import targets as target_columns
-from netkiln_workers.recipes.cnn_sizes import default_channels
+from netkiln_workers.recipes.images.defaults import resolved
 from netkiln_workers.recipes.images.image_sets import ImageSet, load_image_set, measured
 from netkiln_workers.recipes.images.mistakes import mistakes_file
 from netkiln_workers.recipes.images.transforms import Standardise, warp
 from netkiln_workers.recipes.source_table import record_table, training_table
 from netkiln_workers.training.batches import RowBatches, split_rows
-from netkiln_workers.training.defaults import with_schedule
-from netkiln_workers.training.devices import Device, check_memory
+from netkiln_workers.training.devices import check_memory
 from netkiln_workers.training.export import Signature, some_rows
 from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, row_fetcher
-
-# Images are hard if more than this share have a nearest neighbour of another class.
-_HARD, _HARD_WORK = 0.15, 4.8
-_WARPS = {"rotate_degrees": 10.0, "scale": 0.1, "shift": 0.07}
-_SHIFTS = {"rotate_degrees": 0.0, "scale": 0.0, "shift": 0.05}
 
 
 def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
@@ -42,7 +36,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
     manifest.image.CopyFrom(format)
     manifest.inputs.add(name="image", datatype="FP32", shape=[-1, *shape])
 
-    spec = _resolved(spec, image_set, device)
+    spec = resolved(spec, image_set, device)
     network = spec.network
     assert isinstance(network, Mlp | Perceptron | Cnn) and spec.augmentation
     check_memory(spec, cost(network, shape, classes), 0, device)
@@ -82,43 +76,6 @@ def _from_table(context: TrainingContext, spec: TrainingSpec, manifest: Manifest
     shape = image_arrays.flat_shape(len(spec.inputs), spec.image_shape or "", table.name)
     images = np.ascontiguousarray(image_arrays.as_nchw(pixels[has_label], shape, table.name), np.float32)
     return measured(images, labels, *image_arrays.value_range(images, table.name)), table.name
-
-
-def _resolved(spec: TrainingSpec, image_set: ImageSet, device: Device) -> TrainingSpec:
-    """Hard images gain from a larger network and more work, and lose by the blur of a warp."""
-    images, labels = image_set.images, image_set.labels
-    hard = image_set.neighbour_error > _HARD
-    shape, side = images.shape[1:], min(images.shape[2:])
-    network = spec.network or (Cnn() if side >= 4 else Mlp())
-    assert isinstance(network, Mlp | Perceptron | Cnn)
-    rate, warps = 2e-3, _SHIFTS if hard else _WARPS
-    if isinstance(network, Mlp):
-        network = network.with_defaults(hidden=(512, 256), dropout=0.0)
-    elif isinstance(network, Cnn):
-        network = _sized(network, side, hard, spec.effort or 1, device)
-        if not network.layers or any(one.type in ("batch_norm", "residual") for one in network.layers):
-            rate = 5e-3 if network.layers else 1e-2
-    if side < 8 or isinstance(network, Perceptron):  # On a handful of pixels, a warp only blurs.
-        warps = dict.fromkeys(warps, 0.0)
-    spec = spec.replace(network=network, augmentation=(spec.augmentation or Augmentation()).with_defaults(**warps))
-    spec = spec.with_defaults(label_smoothing=0.1 * (spec.loss != "squared_error"), standardise=True)
-    work = cost(network, shape, len(labels.classes)).multiplications / (_HARD_WORK if hard else 1)
-    decay = 0.15 if hard else 0.05
-    return with_schedule(spec, len(images), work, device, epochs=(5, 30), adam_rate=rate, adam_decay=decay)
-
-
-def _sized(network: Cnn, side: int, hard: bool, effort: float, device: Device) -> Cnn:
-    if network.layers or network.channels:
-        return network
-    channels = default_channels(side, device, wide=hard or effort >= 4)
-    if not hard or side < 16 or network.model_fields_set - {"kind"}:
-        return network.replace(channels=channels)
-    layers: list[Layer] = []
-    for stage, size in enumerate(channels):  # The first looks at every pixel, since texture may tell classes apart.
-        layers += [Layer(type="convolution", size=size), Layer(type="max_pool"), Layer(type="batch_norm")]
-        if stage and (stage + 1 < len(channels) or effort >= 4):
-            layers += [Layer(type="convolution", size=size), Layer(type="batch_norm")]
-    return Cnn(layers=tuple(layers), dropout=0.2)
 
 
 RECIPE = Recipe(prepare, gains_from_bf16=lambda spec, device_type: True)

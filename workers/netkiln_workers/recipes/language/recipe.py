@@ -14,6 +14,7 @@ from netkiln_workers.tasks.generate import Generate
 from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, is_lstm_on_cpu
+from netkiln_workers.training.ramps import interpolated_width, ramp
 
 MAX_VALIDATION_CHARACTERS = 10_000
 _FEWEST_CHARACTERS_TO_VALIDATE = 2000
@@ -79,14 +80,16 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
     """`length` is that of the training text, in tokens."""
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
-    large = device.is_gpu and length > 300_000
+    # A longer text can fill a larger network. Only a GPU can afford the deeper one, and its longer windows.
+    size_share = ramp(length, 100_000, 900_000)
+    gpu_share = size_share if device.is_gpu else 0.0
     network = network.with_defaults(
-        hidden=512 if large else 320 if length > 300_000 else 192,
-        layers=1 + large,
-        embedding=64 if large else 32,
+        hidden=interpolated_width(192, 512 if device.is_gpu else 320, size_share),
+        layers=round(1 + gpu_share),
+        embedding=interpolated_width(32, 64, gpu_share),
         bidirectional=False,
     )
-    window = spec.window or (64 if large else 16)
+    window = spec.window or interpolated_width(16, 64, gpu_share)
     spec = spec.with_defaults(window=window, clip_norm=1.0, patience=10)
     size = _window_cost(network, window, vocabulary)
     spec = with_schedule(
@@ -99,7 +102,7 @@ def _resolved(spec: TrainingSpec, length: int, vocabulary: int, device: Device) 
         adam_decay=0.15,
     )
     # Text that is read many times gets learnt by heart.
-    network = network.with_defaults(dropout=0.0 if (spec.epochs or 0) <= 10 else 0.3)
+    network = network.with_defaults(dropout=round(0.3 * ramp(spec.epochs or 0, 7, 15), 2))
     return spec.replace(network=network), size
 
 

@@ -36,9 +36,12 @@ from netkiln_workers.training.defaults import with_schedule
 from netkiln_workers.training.devices import Device, check_memory
 from netkiln_workers.training.export import Signature, export
 from netkiln_workers.training.problem import Problem, Recipe, TrainingContext, is_lstm_on_cpu
+from netkiln_workers.training.ramps import interpolated, interpolated_width, ramp
 
 _MAX_VALIDATION_ROWS = 1000
-_WORK = 12  # Times the usual budget, since a decoder has much more to learn than a classifier.
+# A job gets so many times the usual budget of arithmetic, since reading sequences is slow to learn.
+_LEAST_BUDGETS = 3
+_MOST_BUDGETS = 12
 # The export's examples are kept short where each step is costly.
 _MOST_EXAMPLE_STEPS = 9
 
@@ -139,18 +142,23 @@ def _resolved(
     """The spec with every choice made, and its network. `lengths` has each row's source length and text length."""
     network = spec.network or Rnn()
     assert isinstance(network, Rnn)
-    hidden = (512 if device.is_gpu else 256) if outputs > 1000 else 128
+    # A large vocabulary of outputs comes from much and varied text, which takes a larger network and more work.
+    size_share = ramp(outputs, 500, 2000)
     network = network.with_defaults(
-        hidden=hidden, layers=2, embedding=hidden // 2 if outputs > 1000 else hidden, bidirectional=True
+        hidden=interpolated_width(128, 512 if device.is_gpu else 256, size_share),
+        embedding=interpolated_width(128, 256 if device.is_gpu else 128, size_share),
+        layers=2,
+        bidirectional=True,
     )
     hidden = network.hidden or 0
     network = network.replace(hidden=hidden + hidden % 2)  # The encoder's two directions each get half.
     size = _row_cost(network, manifest, lengths, outputs, device)
     validation_fraction = min(0.05, _MAX_VALIDATION_ROWS / len(lengths))
     spec = spec.with_defaults(clip_norm=1.0, label_smoothing=0.1, validation_fraction=validation_fraction)
-    work = size.multiplications / (_WORK if outputs > 1000 else 3)
+    work = size.multiplications / interpolated(_LEAST_BUDGETS, _MOST_BUDGETS, size_share)
     spec = with_schedule(spec, len(lengths), work, device, epochs=(2, 20), adam_rate=3e-3)
-    network = network.with_defaults(dropout=0.1 if (spec.epochs or 0) > 5 else 0.0)
+    # Rows that are read many times get learnt by heart.
+    network = network.with_defaults(dropout=round(0.1 * ramp(spec.epochs or 0, 4, 8), 2))
     spec = spec.replace(network=network)
     check_memory(spec, size, sum(source.nbytes for source in steps), device)
     return spec, network
