@@ -101,8 +101,8 @@ def _choose_by_key(
     if len(matches) != 1:
         raise InvalidInput(
             "BAD_DATA",
-            f"It is unclear which of {quoted_list(candidates)} in {file_name} holds the {what}. Save it with the keys x "
-            "and y, or x_train, y_train, x_test and y_test.",
+            f"It is unclear which of {quoted_list(candidates)} in {file_name} holds the {what}. Save it with the keys "
+            "x and y, or x_train, y_train, x_test and y_test.",
         )
     return matches[0]
 

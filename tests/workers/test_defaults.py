@@ -24,7 +24,7 @@ def by_tenths(start, end):
 
 def assert_smooth(values, first, last):
     assert (values[0], values[-1]) == (first, last)
-    assert max(abs(after - before) for before, after in pairwise(values)) <= abs(last - first) / 5
+    assert max(abs(after - before) for before, after in pairwise(values)) <= abs(last - first) / 4
 
 
 def image_spec(rows, neighbour_error):

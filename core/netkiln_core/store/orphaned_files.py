@@ -1,8 +1,8 @@
 """Garbage collection of artifacts that nothing refers to.
 
 A path is marked as orphaned before it is written, and unmarked by the transaction that first refers to it. A crash in
-between leaves the mark, and `remove_expired` later removes the file. Only marked paths are ever removed, so starting with an
-empty database, or one restored from a backup, deletes no file that the database does not know.
+between leaves the mark, and `remove_expired` later removes the file. Only marked paths are ever removed, so starting
+with an empty database, or one restored from a backup, deletes no file that the database does not know.
 """
 
 from typing import Any

@@ -112,8 +112,8 @@ class ConventionEvidence:
                 proving_columns = [name for name in names if self._proofs[name]]
                 findings.add(
                     f"OTHER_{_CONVENTION_FIELDS[group.role].upper()}",
-                    f"{self._file_name} has {_CONVENTION_DESCRIPTIONS[proven]} in {quoted_list(proving_columns)}, unlike "
-                    "the training data. The whole file was read that way.",
+                    f"{self._file_name} has {_CONVENTION_DESCRIPTIONS[proven]} in {quoted_list(proving_columns)}, "
+                    "unlike the training data. The whole file was read that way.",
                 )
         return changed
 

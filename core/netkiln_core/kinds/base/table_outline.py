@@ -132,8 +132,8 @@ class TableOutline:
         raise InvalidInput(
             "NO_INPUT",
             f"Besides the target, {self.file} has only what was taken for ids and empty columns: "
-            f"{quoted_list(column.name for column in others)}. If ids name files, give the folder or archive that holds "
-            "both the table and the files. Otherwise, set inputs to use them anyway.",
+            f"{quoted_list(column.name for column in others)}. If ids name files, give the folder or archive that "
+            "holds both the table and the files. Otherwise, set inputs to use them anyway.",
         )
 
     def _check_readable(self, inputs: Sequence[Column]) -> None:
