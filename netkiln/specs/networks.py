@@ -100,6 +100,8 @@ class Rnn(Spec):
     """The probability of dropping a layer's output."""
     bidirectional: bool | None = None
     """Reads the sequence backward too. Not for `generate`."""
+    naive_bayes: bool | None = None
+    """For classifying texts: adds naive Bayes scores to the network's. It is on only if the spec has no network."""
 
 
 class Factors(Spec):

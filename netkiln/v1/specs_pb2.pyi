@@ -182,18 +182,20 @@ class Layer(_message.Message):
     def __init__(self, type: _Optional[str] = ..., size: _Optional[int] = ..., kernel: _Optional[int] = ..., stride: _Optional[int] = ..., padding: _Optional[int] = ..., rate: _Optional[float] = ..., unit_biases: bool = ...) -> None: ...
 
 class Rnn(_message.Message):
-    __slots__ = ("hidden", "layers", "embedding", "dropout", "bidirectional")
+    __slots__ = ("hidden", "layers", "embedding", "dropout", "bidirectional", "naive_bayes")
     HIDDEN_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_FIELD_NUMBER: _ClassVar[int]
     DROPOUT_FIELD_NUMBER: _ClassVar[int]
     BIDIRECTIONAL_FIELD_NUMBER: _ClassVar[int]
+    NAIVE_BAYES_FIELD_NUMBER: _ClassVar[int]
     hidden: int
     layers: int
     embedding: int
     dropout: float
     bidirectional: bool
-    def __init__(self, hidden: _Optional[int] = ..., layers: _Optional[int] = ..., embedding: _Optional[int] = ..., dropout: _Optional[float] = ..., bidirectional: bool = ...) -> None: ...
+    naive_bayes: bool
+    def __init__(self, hidden: _Optional[int] = ..., layers: _Optional[int] = ..., embedding: _Optional[int] = ..., dropout: _Optional[float] = ..., bidirectional: bool = ..., naive_bayes: bool = ...) -> None: ...
 
 class Sizes(_message.Message):
     __slots__ = ("values",)

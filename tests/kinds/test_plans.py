@@ -136,6 +136,31 @@ def test_a_networks_keys_need_no_kind(content, spec, kind, hidden):
     assert (network.kind, network.hidden) == (kind, hidden)
 
 
+@pytest.mark.parametrize(
+    ("content", "spec", "words"),
+    [
+        (story(50), {"network": {"kind": "gru", "naive_bayes": True}}, "naive_bayes has no meaning for generate"),
+        (
+            csv_text(reviews(60)),
+            {"target": "stars", "task": "regress", "inputs": "text", "network": {"naive_bayes": True}},
+            "is for classify",
+        ),
+        (npz(x=digits()[0][:50], y=digits()[1][:50]), {"network": {"bins": 8}}, "bins has no meaning for images"),
+        (csv_text(ROWS), {"target": "churned", "horizon": 2, "task": "classify"}, "horizon has no meaning for a table"),
+        (story(50), {"ensemble": 2}, "ensemble has no meaning"),
+        (
+            csv_text(reviews(60)),
+            {"target": "mood", "inputs": "text", "ensemble": {"method": "folds"}},
+            "restarts, boost",
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_key_that_a_kind_would_not_read_is_refused(content, spec, words):
+    with refused("BAD_SPEC", words):
+        planned(content, **spec)
+
+
 def test_a_key_that_the_default_network_lacks_is_refused():
     with refused("BAD_SPEC", "spec.network.lstm", "no key 'bins'"):
         planned(story(50), network={"bins": 8})

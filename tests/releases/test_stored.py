@@ -54,6 +54,9 @@ def test_jobs_data_sets_and_aliases_are_whole(released, tmp_path):
         stored = kiln.job(kiln.model("churn").record.job_id).record.training.dataset
         assert kiln.evaluate("churn", stored).finish().rows == 80
         assert kiln.train(stored, name="later", start_from="churn", epochs=1).wait().classes == ["007", "é"]
+        reviews = kiln.job(kiln.model("mood").record.job_id).record.training.dataset
+        later = kiln.train(reviews, name="later-mood", start_from="mood", epochs=1).wait()
+        assert later.record.manifest.spec.network.gru.naive_bayes
 
 
 def test_every_kind_moves_to_a_second_server_as_a_bundle(released, express, tmp_path):

@@ -145,6 +145,16 @@ def test_recurrent_costs_are_pytorchs(cell):
     )
 
 
+@pytest.mark.parametrize(
+    ("network", "has_naive_bayes"), [(None, True), ("gru", False), ({"kind": "lstm", "naive_bayes": True}, True)]
+)
+def test_a_named_network_gets_naive_bayes_only_if_it_asks(store, network, has_naive_bayes):
+    job = train(
+        store, json_lines(reviews(60)), spec={"target": "mood", "inputs": "text", "network": network, "epochs": 1}
+    )
+    assert ("evidence" in weights_of(store, job)) == has_naive_bayes
+
+
 def test_text_regression_reports_rows_without_a_target(store):
     job = train(
         store,

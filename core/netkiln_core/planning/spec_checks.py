@@ -27,6 +27,9 @@ def _check_fits_kind(kind: Kind, request: TrainingRequest) -> None:
     if spec.network and spec.network.kind not in kind.networks:
         choices = ", ".join(kind.networks)
         raise bad_spec(f"spec.network cannot be {spec.network.kind} for {kind.title}. Use one of: {choices}.")
+    for key in sorted({key for other in KINDS if other is not kind for key in other.own_network_keys}):
+        if getattr(spec.network, key, None):
+            raise _unusable(f"network.{key} has no meaning for {kind.title}")
     if spec.ensemble and spec.ensemble.method not in kind.ensemble_methods:
         choices = ", ".join(kind.ensemble_methods)
         raise bad_spec(

@@ -23,5 +23,6 @@ def upgrade(manifest: Manifest) -> None:
         return
     if manifest.format == 1:
         kind.upgrade_format_1(manifest)
+    kind.upgrade_format_2(manifest)
     kind.mark(manifest)
     manifest.format = FORMAT

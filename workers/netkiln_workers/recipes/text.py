@@ -58,7 +58,7 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 
     def build() -> nn.Module:
         reader = TextReader(network, len(vocabulary), outputs)
-        if not manifest.classes:
+        if not network.naive_bayes:
             return reader
         training_tokens, labels = torch.from_numpy(tokens[training_rows]), torch.from_numpy(strata[training_rows])
         return WithNaiveBayes(reader, training_tokens, labels, len(vocabulary), outputs)
@@ -91,7 +91,8 @@ def prepare(context: TrainingContext, spec: TrainingSpec) -> Problem:
 
 
 def _resolved(spec: TrainingSpec, lengths: Array, vocabulary: int, device: Device) -> tuple[TrainingSpec, Cost]:
-    network = spec.network or Rnn(kind="gru")
+    """A network that the spec names is taken at its word: only the default one comes with naive Bayes."""
+    network = spec.network or Rnn(kind="gru", naive_bayes=spec.task == "classify")
     assert isinstance(network, Rnn)
     network = network.with_defaults(hidden=64, layers=1, embedding=64, dropout=0.5, bidirectional=True)
     embedding = network.embedding or 0

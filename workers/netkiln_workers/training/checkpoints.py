@@ -14,7 +14,7 @@ from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 
 # Increase this whenever the same data is encoded into other inputs than before, since saved weights would not fit them.
-FORMAT = 2
+FORMAT = 3
 _FILES_KEPT = 2
 _STEP_DIGITS = 12
 

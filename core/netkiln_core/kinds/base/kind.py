@@ -57,6 +57,8 @@ class Kind(ABC):
     """The default comes first."""
     spec_keys: frozenset[str]
     """The keys that it reads, of those that not every kind does. Another kind's key is refused."""
+    own_network_keys: frozenset[str] = frozenset()
+    """The keys of a network that only this kind reads."""
     column_keys: tuple[str, ...] = ("target", "inputs")
     """The spec keys that name the columns which a model reads or predicts."""
     inherited_keys: frozenset[str] = frozenset()
@@ -134,6 +136,9 @@ class Kind(ABC):
     def upgrade_format_1(self, manifest: Manifest) -> None:
         """Adds the readings of the columns, which format 1 did not store."""
         format_1.add_readings(manifest, number_targets=manifest.task == "regress")
+
+    def upgrade_format_2(self, manifest: Manifest) -> None:  # noqa: B027
+        """Adds what format 3 stores of this kind, besides its name."""
 
     # Shared by the kinds and the planner.
 

@@ -46,10 +46,6 @@ class ImagesKind(Kind):
     def spec_keys_for(self, data: DescribedData) -> frozenset[str]:
         return self.spec_keys | COLUMN_KEYS if data.first_part.columns else self.spec_keys
 
-    def check_spec(self, spec: TrainingSpec) -> None:
-        if isinstance(spec.network, Mlp) and spec.network.bins:
-            raise bad_spec("spec.network.bins is for a table's numbers. Leave it out.")
-
     def check_training(self, request: TrainingRequest, planned: TrainingSpec) -> None:
         if request.data.is_document:
             request.data.check_lone_document()

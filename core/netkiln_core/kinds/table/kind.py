@@ -15,6 +15,7 @@ class TableKind(Kind):
     tasks = (CLASSIFY, REGRESS)
     networks = ("mlp", "perceptron")
     spec_keys = COLUMN_KEYS | {"ensemble", "standardise"}
+    own_network_keys = frozenset({"bins"})
     inherited_keys = frozenset({"standardise"})
     ensemble_methods = ("restarts", "folds", "boosting")
     graph_names = frozenset({"rows", "probabilities", "values"})
