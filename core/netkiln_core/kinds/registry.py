@@ -35,7 +35,9 @@ def kind_of(manifest: Manifest) -> Kind:
         if kind.name == manifest.kind:
             return kind
     raise FailedPrecondition(
-        "UNKNOWN_KIND", f"This netkiln does not know the kind of model {manifest.kind[:80]!r}. Upgrade netkiln."
+        "UNKNOWN_KIND",
+        f"This server does not know the kind of model {manifest.kind[:80]!r}. Upgrade netkiln on it, or install the "
+        "package that adds that kind.",
     )
 
 

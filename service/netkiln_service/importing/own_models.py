@@ -39,6 +39,7 @@ def check_bundled(manifest: Manifest, files: dict[str, bytes]) -> tuple[Manifest
             Manifest(classes=manifest.classes, metrics=manifest.metrics, quantised_from=manifest.quantised_from)
         )
         return found, files
+    kind_of(manifest).mark(manifest)
     files.pop(SERVED_FILE, None)
     for graph in (parse_self_contained(content) for name, content in files.items() if name.endswith(".onnx")):
         manifest.cost_varies |= bool(graph.functions) or any(node.op_type == "Loop" for node in graph.graph.node)
@@ -63,7 +64,6 @@ def _check_arrays(files: dict[str, bytes]) -> None:
 def _try_out(manifest: Manifest, files: dict[str, bytes]) -> None:
     """Loads and runs it as serving will."""
     TrainingSpec.parse(manifest.spec)
-    kind_of(manifest).mark(manifest)
     model = LoadedModel(Version("The model", manifest, files.__getitem__), files[GRAPH_FILE], embeds=True)
     outputs = model.try_out(rows=2)
     if not model.writer and len(outputs) != 1:
