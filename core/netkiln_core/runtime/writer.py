@@ -105,8 +105,7 @@ class Writer:
             raise _bad_sampling(f"beams must be from 1 to {MAX_BEAMS}")
         if request.beams > 1 and (not self.has_encoder or temperature or wants_details):
             raise _bad_sampling(
-                "beams are for a model that translates, transcribes or describes, at temperature 0 and without "
-                "log-probabilities"
+                "beams are for a model with an encoder and a decoder, at temperature 0 and without log-probabilities"
             )
         if not 0 <= request.alternatives <= MAX_ALTERNATIVES:
             raise _bad_sampling(f"alternatives must be from 0 to {MAX_ALTERNATIVES}")

@@ -43,7 +43,7 @@ def first_column_as_labels(table: Table) -> Labels:
 
 
 def describe_document(source: DocumentSource) -> Part:
-    """Text that is not a table is not refused, since a language model can train on it. `table_problem` says why."""
+    """Text that is not a table is not refused, since it can be trained on as plain text. `table_problem` says why."""
     part = Part(element_type="cell")
     is_text = source.format == "text"
     if is_text:

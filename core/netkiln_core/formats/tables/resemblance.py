@@ -1,4 +1,4 @@
-"""Tells data from prose, so that a damaged table is never used to train a language model."""
+"""Tells data from prose, so that a damaged table is never trained on as plain text."""
 
 import re
 from collections import Counter

@@ -66,7 +66,7 @@ class Pipeline(ABC):
         if options.embedding and not self.manifest.embedding_size:
             raise InvalidInput("NO_EMBEDDING", f"{name} was imported, so its last hidden layer is not known.")
         if options.top:
-            raise InvalidInput("WRONG_TASK", f"{name} does not recommend items, so it takes no top.")
+            raise InvalidInput("WRONG_TASK", f"{name} gives no ranked list, so it takes no top.")
 
     # Encoding.
 

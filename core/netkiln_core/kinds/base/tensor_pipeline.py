@@ -17,6 +17,7 @@ from netkiln_core.kinds.base.inputs import Given, Inputs, Options, as_texts, is_
 from netkiln_core.kinds.base.job_data import DescribedData, JobData
 from netkiln_core.kinds.base.pieces import EncodeRows, EvaluationSet, Predicted, in_pieces
 from netkiln_core.kinds.base.pipeline import Pipeline, Version
+from netkiln_core.scoring.metrics import label_result
 
 if TYPE_CHECKING:
     from netkiln_core.formats.tables.table import Table
@@ -141,8 +142,6 @@ class TensorPipeline(Pipeline):
         return EvaluationSet(row_count, in_pieces(range(row_count), self.stored_piece_rows, encode), score)
 
     def score_labels(self, outputs: Array, labels: Labels) -> JobResult:
-        from netkiln_core.scoring.metrics import label_result
-
         return label_result(outputs.astype(float), labels, self.manifest.classes)
 
 

@@ -12,6 +12,7 @@ from netkiln_core.kinds.base.answers import Answers, OutputColumns, list_column
 from netkiln_core.kinds.base.inputs import Options
 from netkiln_core.kinds.base.tensor_pipeline import TensorPipeline
 from netkiln_core.runtime.wire import Encode, field_start, tensor_encoder
+from netkiln_core.scoring.metrics import label_result
 
 
 class TensorAnswers(Answers):
@@ -56,8 +57,6 @@ class ImportedPipeline(TensorPipeline):
 
     def score_labels(self, outputs: Array, labels: Labels) -> JobResult:
         """The first output is taken as a score for each class. Classes that have no names are 0, 1, 2 and so on."""
-        from netkiln_core.scoring.metrics import label_result
-
         classes = self.manifest.classes[:] or [str(number) for number in range(outputs.shape[1])]
         if outputs.shape[1] != len(classes) or len(classes) < 2:
             raise InvalidInput(
