@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _TRIALS_SHOWN = 20
 _CLASSES_SHOWN = 20
-_LEADERBOARD_METRICS = (*HEADLINE_METRICS, "log_loss")
+_LEADERBOARD_METRICS = (*HEADLINE_METRICS, "log_loss", "weighted_log_loss")
 
 
 def outcome_lines(job: "Job") -> list[str]:
