@@ -133,7 +133,7 @@ class AutoNetwork(BaseModel):
 
 
 def _with_kind(value: Any) -> Any:
-    """A key that only one kind has says which is meant."""
+    """A lone name is the kind. Without a kind, a list of sizes or layers shows it, or else the data will."""
     if isinstance(value, Mapping) and "kind" not in value:
         for key, kind in {"hidden": "mlp", "channels": "cnn", "layers": "cnn"}.items():
             if isinstance(value.get(key), list | tuple):

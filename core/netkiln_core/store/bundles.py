@@ -71,7 +71,8 @@ def _checked_files(archive: zipfile.ZipFile) -> dict[str, bytes]:
         raise _too_new()
     checksums = index["sha256"]
     unlisted_or_lacking = (sizes.keys() - {_INDEX_FILE}) ^ checksums.keys()
-    if odd := unlisted_or_lacking | (checksums.keys() - _KNOWN_FILES):
+    unknown = checksums.keys() - _KNOWN_FILES
+    if odd := unlisted_or_lacking | unknown:
         raise damaged(f"it lacks or should not have {quoted_list(sorted(name[:80] for name in odd))}")
     files = {name: archive.read(name) for name in checksums}
     for name, content in files.items():

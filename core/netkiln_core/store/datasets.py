@@ -30,11 +30,15 @@ class DatasetStore:
         self._max_bytes = max_bytes
 
     def add(self, file: BinaryIO, name: str, sha256: str = "", unread: bool = False, encoding: str = "") -> Dataset:
-        """Checks that `file` can be read as data, and stores it unless the same content is there already."""
+        """Checks that `file` can be read as data, and stores it unless the same content is there already.
+
+        If it is to stay `unread`, it is stored without that check, and described when a job first needs it.
+        """
         name = "".join(filter(str.isprintable, name))[-200:] or "upload"
         file.seek(0)
         sha256 = sha256 or hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        id = dataset_id(sha256, encoding := check_encoding(encoding))
+        encoding = check_encoding(encoding)
+        id = dataset_id(sha256, encoding)
         with suppress(NotFound):
             return self.get(id) if unread else self.described(id)
         size_bytes = file.seek(0, os.SEEK_END)
@@ -64,7 +68,7 @@ class DatasetStore:
             return _dataset(find_dataset(connection, id))
 
     def described(self, id: str) -> Dataset:
-        """Reads it now, if it was stored unread or an older netkiln described it."""
+        """With a current description, which is made now if it was stored unread or by an older netkiln."""
         if (stored := self.get(id)).description_format >= DESCRIPTION_FORMAT:
             return stored
         with self.open(id) as file:
@@ -100,7 +104,9 @@ class DatasetStore:
 
 def find_dataset(connection: Connection, id: str, *, lock: bool = False) -> Any:
     query = datasets.select().where(datasets.c.id == id)
-    row = DATASET_ID.fullmatch(id) and connection.execute(query.with_for_update() if lock else query).first()
+    if lock:
+        query = query.with_for_update()
+    row = connection.execute(query).first() if DATASET_ID.fullmatch(id) else None
     if not row:
         raise NotFound("DATASET_NOT_FOUND", f"There is no data set {id[:80]!r}. Upload it, and use the id you get.")
     return row
