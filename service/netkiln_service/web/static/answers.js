@@ -1,12 +1,12 @@
 // A prediction, shown as fits its task.
 
-import { bytesOf } from "./api.js";
+import { decodeBase64 } from "./api.js";
 import { chart } from "./chart.js";
 import { el } from "./dom.js";
 import { number, percent } from "./format.js";
 import { bar, figures, note, problem, table } from "./parts.js";
 
-const ARRAYS = {
+const TYPED_ARRAYS = {
   BOOL: Uint8Array,
   UINT8: Uint8Array,
   UINT16: Uint16Array,
@@ -23,11 +23,11 @@ const ARRAYS = {
 const MAX_SHOWN = 100;
 
 function tensor({ name, datatype, shape, data }) {
-  const { buffer } = bytesOf(data);
-  const values = ARRAYS[datatype] && new ARRAYS[datatype](buffer);
+  const { buffer } = decodeBase64(data);
+  const values = TYPED_ARRAYS[datatype] && new TYPED_ARRAYS[datatype](buffer);
   const text =
     values &&
-    [...values.slice(0, MAX_SHOWN)].map((one) => number(Number(one))).join("  ") +
+    [...values.slice(0, MAX_SHOWN)].map((value) => number(Number(value))).join("  ") +
       (values.length > MAX_SHOWN ? " …" : "");
   return [
     note(`${name}: ${datatype} [${shape.join(", ")}]`),
@@ -35,21 +35,21 @@ function tensor({ name, datatype, shape, data }) {
   ];
 }
 
-function label(classes, { label, probabilities }) {
+function classification(classes, { label, probabilities }) {
   const likeliest = classes
     .map((name, index) => [name, probabilities[index]])
     .sort((a, b) => b[1] - a[1])
     .slice(0, 6);
-  const row = ([name, chance]) => el("li", {}, el("span", {}, name), bar(chance), el("span", {}, percent(chance)));
+  const row = ([name, probability]) => el("li", {}, el("span", {}, name), bar(probability), el("span", {}, percent(probability)));
   return [el("output", { class: "verdict" }, label), el("ul", { class: "chances" }, likeliest.map(row))];
 }
 
 function forecast(targets, predictions) {
-  const lines = [...Map.groupBy(predictions, (one) => one.series)].slice(0, 6).map(([series, steps]) => ({
+  const lines = [...Map.groupBy(predictions, (step) => step.series)].slice(0, 6).map(([series, steps]) => ({
     name: series || targets[0],
-    points: steps.map((one, index) => [index + 1, one.values[0]]),
+    points: steps.map((step, index) => [index + 1, step.values[0]]),
   }));
-  const rows = predictions.slice(0, MAX_SHOWN).map((one) => [`${one.series} ${one.time}`, ...one.values.map(number)]);
+  const rows = predictions.slice(0, MAX_SHOWN).map((step) => [`${step.series} ${step.time}`, ...step.values.map(number)]);
   return [chart("Forecast", "steps ahead", lines), table(["Time", ...targets], rows)];
 }
 
@@ -57,7 +57,7 @@ export function answer({ classes, targets, predictions, tensors }) {
   const [first] = predictions;
   if (!first) return tensors.map(tensor);
   if (first.error) return problem(first.error);
-  if (first.probabilities.length) return label(classes, first);
+  if (first.probabilities.length) return classification(classes, first);
   if (first.items.length)
     return table(
       ["Item", "Rating"],

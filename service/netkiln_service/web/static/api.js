@@ -6,17 +6,17 @@ export const key = {
   forget: () => sessionStorage.removeItem("netkiln-key"),
 };
 
-export const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+export const decodeBase64 = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
-const failure = ({ error, reason }) => Object.assign(new Error(error), { reason });
+const apiError = ({ error, reason }) => Object.assign(new Error(error), { reason });
 
 async function post(path, body, signal) {
   const headers = key.get() ? { Authorization: `Bearer ${key.get()}` } : {};
   const response = await fetch(`netkiln.v1.${path}`, { method: "POST", body, headers, signal }).catch((error) => {
-    throw signal?.aborted ? error : failure({ error: "The server cannot be reached.", reason: "UNREACHABLE" });
+    throw signal?.aborted ? error : apiError({ error: "The server cannot be reached.", reason: "UNREACHABLE" });
   });
   if (response.ok) return response;
-  throw failure(await response.json().catch(() => ({ error: `The server answered with status ${response.status}.` })));
+  throw apiError(await response.json().catch(() => ({ error: `The server answered with status ${response.status}.` })));
 }
 
 export const call = async (method, request = {}, signal) =>
@@ -35,7 +35,7 @@ export async function* stream(method, request, signal) {
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop();
     for (const reply of lines.map((line) => JSON.parse(line))) {
-      if (reply.reason) throw failure(reply);
+      if (reply.reason) throw apiError(reply);
       yield reply;
     }
   }

@@ -7,25 +7,25 @@ import { card, note, scrolling, table } from "./parts.js";
 const MAX_MATRIX_CLASSES = 20;
 
 function matrix(classes) {
-  const cell = (truth, { label }) => {
-    const rows = Object.hasOwn(truth.confusion, label) ? truth.confusion[label] : 0;
-    const strength = rows && 0.2 + (0.8 * rows) / truth.rows;
+  const cell = (trueClass, { label }) => {
+    const rows = Object.hasOwn(trueClass.confusion, label) ? trueClass.confusion[label] : 0;
+    const strength = rows && 0.2 + (0.8 * rows) / trueClass.rows;
     return el(
       "td",
-      { class: label === truth.label ? "right" : "wrong", "--strength": strength },
+      { class: label === trueClass.label ? "right" : "wrong", "--strength": strength },
       rows ? count(rows) : "",
     );
   };
   const head = (label, scope) => el("th", { scope, title: label }, label);
-  const row = (truth) =>
+  const row = (trueClass) =>
     el(
       "tr",
       {},
-      head(truth.label, "row"),
-      classes.map((given) => cell(truth, given)),
-      el("td", {}, truth.rows ? percent(truth.recall) : ""),
+      head(trueClass.label, "row"),
+      classes.map((predicted) => cell(trueClass, predicted)),
+      el("td", {}, trueClass.rows ? percent(trueClass.recall) : ""),
     );
-  const top = el(
+  const headerRow = el(
     "tr",
     {},
     el("td"),
@@ -33,16 +33,16 @@ function matrix(classes) {
     head("recall", "col"),
   );
   return [
-    scrolling(el("table", { class: "matrix" }, top, classes.map(row))),
+    scrolling(el("table", { class: "matrix" }, headerRow, classes.map(row))),
     note("Rows are true labels, and columns are predicted ones."),
   ];
 }
 
-function commonest(classes) {
+function commonestMistakes(classes) {
   const wrong = classes.flatMap(({ label, confusion }) =>
     Object.entries(confusion)
-      .filter(([given]) => given !== label)
-      .map(([given, rows]) => [label, given, rows]),
+      .filter(([predicted]) => predicted !== label)
+      .map(([predicted, rows]) => [label, predicted, rows]),
   );
   const worst = wrong.sort((a, b) => b[2] - a[2]).slice(0, 12);
   return [
@@ -52,4 +52,4 @@ function commonest(classes) {
 }
 
 export const confusionCard = (classes = []) =>
-  classes.length > 0 && card("Confusion matrix", (classes.length > MAX_MATRIX_CLASSES ? commonest : matrix)(classes));
+  classes.length > 0 && card("Confusion matrix", (classes.length > MAX_MATRIX_CLASSES ? commonestMistakes : matrix)(classes));

@@ -1,6 +1,6 @@
 // Builds elements. A string always becomes a text node, never markup.
 
-const nodes = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+const renderable = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -8,7 +8,7 @@ function build(element, attributes, children) {
     else if (name.startsWith("--")) element.style.setProperty(name, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...nodes(children));
+  element.append(...renderable(children));
   return element;
 }
 
@@ -19,15 +19,15 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 /** Replaces only what differs, so that a live page keeps its focus and scroll, and a click is not lost. */
 export function show(parent, ...children) {
-  const fresh = [...el("div", {}, children).childNodes];
-  const old = [...parent.childNodes];
-  fresh.forEach((node, index) => {
-    const before = old[index];
-    if (!before) parent.append(node);
-    else if (before.isEqualNode(node)) return;
-    else if (node.firstElementChild && before.cloneNode().isEqualNode(node.cloneNode()))
-      show(before, [...node.childNodes]);
-    else before.replaceWith(node);
+  const newNodes = [...el("div", {}, children).childNodes];
+  const oldNodes = [...parent.childNodes];
+  newNodes.forEach((node, index) => {
+    const oldNode = oldNodes[index];
+    if (!oldNode) parent.append(node);
+    else if (oldNode.isEqualNode(node)) return;
+    else if (node.firstElementChild && oldNode.cloneNode().isEqualNode(node.cloneNode()))
+      show(oldNode, [...node.childNodes]);
+    else oldNode.replaceWith(node);
   });
-  old.slice(fresh.length).forEach((node) => node.remove());
+  oldNodes.slice(newNodes.length).forEach((node) => node.remove());
 }

@@ -18,12 +18,12 @@ export function duration(seconds) {
 
 export const metric = (name, value) => (/accuracy|agreement|exact_match/.test(name) ? percent : number)(value);
 
-const LEADING = ["accuracy", "rmse", "bleu", "nats_per_char"];
+const HEADLINE_METRICS = ["accuracy", "rmse", "bleu", "nats_per_char"];
 
 /** The metrics' names, with the one that best sums up the task first and the baselines last. */
 export function metricNames(metrics) {
   const rank = (name) =>
-    LEADING.includes(name) ? LEADING.indexOf(name) - LEADING.length : +name.startsWith("baseline");
+    HEADLINE_METRICS.includes(name) ? HEADLINE_METRICS.indexOf(name) - HEADLINE_METRICS.length : +name.startsWith("baseline");
   return Object.keys(metrics).sort((a, b) => rank(a) - rank(b));
 }
 
@@ -34,7 +34,7 @@ export function headline(metrics = {}) {
 
 /** A nested spec as rows of key and value, with the keys that `--set` takes. */
 export const flattened = (value, prefix = "") =>
-  Object.entries(value).flatMap(([name, one]) => {
-    if (one?.constructor === Object) return flattened(one, `${prefix}${name}.`);
-    return one?.length === 0 ? [] : [[prefix + name, typeof one === "string" ? one : JSON.stringify(one)]];
+  Object.entries(value).flatMap(([name, child]) => {
+    if (child?.constructor === Object) return flattened(child, `${prefix}${name}.`);
+    return child?.length === 0 ? [] : [[prefix + name, typeof child === "string" ? child : JSON.stringify(child)]];
   });

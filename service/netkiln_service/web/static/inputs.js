@@ -8,7 +8,7 @@ const submit = (text) => el("button", { class: "primary" }, text);
 const asImage = (content) => ({ images: [content] });
 
 /** Whether a model writes text token by token. */
-export const writes = (manifest) => manifest.state_shape.length > 0;
+export const generatesText = (manifest) => manifest.state_shape.length > 0;
 
 function image({ image }, send) {
   const sendFile = (file) => send(() => ({ file, fields: asImage }));
@@ -27,7 +27,7 @@ function image({ image }, send) {
 
 function media(manifest, send) {
   const { medium } = manifest;
-  const fields = writes(manifest) ? (content) => ({ media: content }) : asImage;
+  const fields = generatesText(manifest) ? (content) => ({ media: content }) : asImage;
   return filePicker(`Choose or drop a file: ${medium}`, (file) => send(() => ({ file, fields })));
 }
 
@@ -38,27 +38,27 @@ const wholeTable = ({ columns }, send) =>
 
 function prompt({ input_form }, send) {
   const text = el("textarea", { rows: 4 });
-  const numbers = {
+  const settingInputs = {
     max_tokens: el("input", { type: "number", min: 1, placeholder: "default" }),
     temperature: el("input", { type: "number", min: 0, step: "any", placeholder: "default" }),
   };
-  const given = () => ({
+  const readInput = () => ({
     argument: text.value,
     fields: () => ({ prompt: text.value }),
     settings: Object.fromEntries(
-      Object.entries(numbers)
-        .filter(([, one]) => one.value)
-        .map(([name, one]) => [name, one.valueAsNumber]),
+      Object.entries(settingInputs)
+        .filter(([, input]) => input.value)
+        .map(([name, input]) => [name, input.valueAsNumber]),
     ),
   });
   const settings = el(
     "div",
     { class: "fields" },
-    field("Most tokens", numbers.max_tokens),
-    field("Temperature", numbers.temperature),
+    field("Most tokens", settingInputs.max_tokens),
+    field("Temperature", settingInputs.temperature),
   );
   const label = input_form === "prompt" ? "Prompt" : "Text";
-  return form(() => send(given), field(label, text), settings, submit("Generate"));
+  return form(() => send(readInput), field(label, text), settings, submit("Generate"));
 }
 
 function text(_, send) {
@@ -78,17 +78,17 @@ function row({ table, task }, send) {
       list: role === "category" && `values-${index}`,
     }),
   );
-  const lists = table.map(
+  const datalists = table.map(
     ({ role, values }, index) =>
       role === "category" &&
       el(
         "datalist",
         { id: `values-${index}` },
-        values.slice(0, 500).map((one) => option(one)),
+        values.slice(0, 500).map((value) => option(value)),
       ),
   );
   const valueOf = ({ type, value }) => (value === "" ? null : type === "number" ? Number(value) : value);
-  function given() {
+  function readInput() {
     // A model that rates gives a user's best items when the row names none.
     const cells = table
       .map(({ name }, index) => [name, valueOf(controls[index])])
@@ -97,13 +97,13 @@ function row({ table, task }, send) {
     return { argument: rows, fields: () => ({ rows }) };
   }
   return form(
-    () => send(given),
+    () => send(readInput),
     el(
       "div",
       { class: "fields" },
       table.map(({ name }, index) => field(name, controls[index])),
     ),
-    lists,
+    datalists,
     submit("Predict"),
   );
 }
@@ -112,7 +112,7 @@ function tensors({ inputs }, send) {
   const zeros = ([size, ...rest]) => (size === undefined ? 0 : Array(Math.abs(size)).fill(zeros(rest)));
   const shapeOf = (value) => (Array.isArray(value) ? [value.length, ...shapeOf(value[0])] : []);
   const areas = inputs.map(({ shape }) => el("textarea", { rows: 4 }, JSON.stringify(zeros(shape))));
-  function given() {
+  function readInput() {
     const arrays = inputs.map(({ name }, index) => [name, JSON.parse(areas[index].value)]);
     const tensors = arrays.map(([name, array]) => ({ name, shape: shapeOf(array), values: [array].flat(Infinity) }));
     return { argument: Object.fromEntries(arrays), fields: () => ({ tensors }) };
@@ -120,13 +120,13 @@ function tensors({ inputs }, send) {
   const fields = inputs.map(({ name, datatype, shape }, index) =>
     field(`${name}: ${datatype} [${shape.join(", ")}], as JSON`, areas[index]),
   );
-  return form(() => send(given), fields, submit("Predict"));
+  return form(() => send(readInput), fields, submit("Predict"));
 }
 
 // The controls for each input form of a manifest.
 const CONTROLS = { images: image, media, prompt, rows: row, tensors, texts: text, whole_table: wholeTable };
 
 export function inputFor(manifest, send) {
-  const writesAboutText = manifest.input_form === "texts" && writes(manifest);
-  return (writesAboutText ? prompt : CONTROLS[manifest.input_form])(manifest, send);
+  const generatesFromText = manifest.input_form === "texts" && generatesText(manifest);
+  return (generatesFromText ? prompt : CONTROLS[manifest.input_form])(manifest, send);
 }

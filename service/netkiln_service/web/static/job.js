@@ -8,7 +8,7 @@ import { bar, card, columns, figures, heading, link, metricEntries } from "./par
 import { note, problem, specCard, table, warnings } from "./parts.js";
 import { Run, curves, elapsed, hasEnded, kindOf, nameOf, stateTag } from "./runs.js";
 
-function standing(job) {
+function statusCard(job) {
   const { progress, result } = job;
   if (result) {
     const bad = result.bad_rows ? [["bad rows", count(result.bad_rows)]] : [];
@@ -74,7 +74,7 @@ function log(events) {
 
 export async function jobPage({ root, poll, attempt, reload }, id) {
   const run = new Run(id);
-  const action = (method) => {
+  const actionButton = (method) => {
     const onclick = attempt(() => call(`Jobs/${method}`, { id }).then(reload));
     return el("button", { onclick }, method);
   };
@@ -87,11 +87,11 @@ export async function jobPage({ root, poll, attempt, reload }, id) {
       heading(
         [nameOf(job), " ", stateTag(job)],
         [`${kindOf(job)} · ${job.id}`, job.parent && [" · part of ", link(`job/${job.parent}`, job.parent)]],
-        !job.parent && !job.result && action(hasEnded(job) ? "Resume" : "Cancel"),
+        !job.parent && !job.result && actionButton(hasEnded(job) ? "Resume" : "Cancel"),
         job.result?.version > 0 && link(`model/${nameOf(job)}`, "Try the model", { class: "button primary" }),
       ),
       warnings(job.result?.warnings ?? run.events.flatMap((event) => event.warning ?? [])),
-      standing(job),
+      statusCard(job),
       leaderboard(job.result?.trials),
       partsCard(parts),
       curves([run], () => "latest"),

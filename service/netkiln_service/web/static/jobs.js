@@ -6,9 +6,9 @@ import { duration, headline, time } from "./format.js";
 import { bar, card, empty, heading, link, note, table } from "./parts.js";
 import { elapsed, kindOf, nameOf, stateTag } from "./runs.js";
 
-export async function jobsPage({ root, poll }, token) {
-  const chosen = new Set();
-  const onclick = () => (location.hash = `#/compare/${[...chosen].join(",")}`);
+export async function jobsPage({ root, poll }, pageToken) {
+  const selectedIds = new Set();
+  const onclick = () => (location.hash = `#/compare/${[...selectedIds].join(",")}`);
   const compare = el("button", { disabled: true, onclick }, "Compare");
   const list = el("div", { class: "stack" });
   root.append(
@@ -23,14 +23,14 @@ export async function jobsPage({ root, poll }, token) {
 
   function row(job) {
     const onchange = ({ target }) => {
-      chosen[target.checked ? "add" : "delete"](job.id);
-      compare.disabled = chosen.size < 2;
+      selectedIds[target.checked ? "add" : "delete"](job.id);
+      compare.disabled = selectedIds.size < 2;
     };
-    const box = el("input", { type: "checkbox", "aria-label": `Compare ${job.id}`, onchange });
-    box.checked = chosen.has(job.id);
+    const checkbox = el("input", { type: "checkbox", "aria-label": `Compare ${job.id}`, onchange });
+    checkbox.checked = selectedIds.has(job.id);
     const running = job.state === "RUNNING" && job.progress;
     return [
-      job.training && box,
+      job.training && checkbox,
       link(`job/${job.id}`, nameOf(job)),
       stateTag(job),
       running
@@ -43,7 +43,7 @@ export async function jobsPage({ root, poll }, token) {
   }
 
   await poll(async () => {
-    const { jobs, next_page_token } = await call("Jobs/List", { page_size: 50, page_token: decodeURIComponent(token) });
+    const { jobs, next_page_token } = await call("Jobs/List", { page_size: 50, page_token: decodeURIComponent(pageToken) });
     if (!jobs.length)
       return show(
         list,

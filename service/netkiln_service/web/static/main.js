@@ -20,11 +20,11 @@ const PAGES = new Map([
   ["model", [modelPage, "models"]],
 ]);
 const main = document.querySelector("main");
-const forget = document.querySelector("#forget");
-let leaving = new AbortController();
+const forgetButton = document.querySelector("#forget");
+let pageController = new AbortController();
 
 /** What a page gets: where to draw, and ways to call the server that end when the user leaves. */
-function newPage(signal) {
+function createPageContext(signal) {
   const [root, alerts] = [el("div", { class: "stack" }), el("div", { class: "alerts" })];
   main.replaceChildren(alerts, root);
   const fail = (error) => {
@@ -34,13 +34,13 @@ function newPage(signal) {
   };
   const attempt =
     (action) =>
-    async (...given) => {
+    async (...args) => {
       show(alerts);
-      await action(...given).catch(fail);
+      await action(...args).catch(fail);
     };
   /** Repeats `step` until it returns true, and through any time that the server is away. */
   const poll = async (step, pauseMs = 1000) => {
-    for (let failed = false; !signal.aborted; await new Promise((wake) => setTimeout(wake, pauseMs))) {
+    for (let failed = false; !signal.aborted; await new Promise((resolve) => setTimeout(resolve, pauseMs))) {
       try {
         const done = await step();
         if (failed) show(alerts);
@@ -53,15 +53,15 @@ function newPage(signal) {
       }
     }
   };
-  return { root, signal, attempt, poll, reload: open };
+  return { root, signal, attempt, poll, reload: openPage };
 }
 
 function askForKey() {
-  leaving.abort();
+  pageController.abort();
   const input = el("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
   const submit = () => {
     key.set(input.value.trim());
-    open();
+    openPage();
   };
   main.replaceChildren(
     empty(
@@ -73,26 +73,26 @@ function askForKey() {
   input.focus();
 }
 
-function open() {
-  leaving.abort();
-  leaving = new AbortController();
+function openPage() {
+  pageController.abort();
+  pageController = new AbortController();
   const [name, argument = ""] = location.hash.slice(2).split("/");
-  const [draw, section] = PAGES.get(name || "jobs") ?? [];
+  const [render, section] = PAGES.get(name || "jobs") ?? [];
   for (const entry of document.querySelectorAll("nav a"))
     entry.ariaCurrent = entry.hash === `#/${section}` ? "page" : null;
-  forget.hidden = !key.get();
-  const page = newPage(leaving.signal);
-  if (draw) page.attempt(draw)(page, argument);
+  forgetButton.hidden = !key.get();
+  const page = createPageContext(pageController.signal);
+  if (render) page.attempt(render)(page, argument);
   else show(page.root, empty("There is no such page", link("jobs", "See the jobs")));
 }
 
-forget.addEventListener("click", () => {
+forgetButton.addEventListener("click", () => {
   key.forget();
-  open();
+  openPage();
 });
 addEventListener("hashchange", () => {
-  open();
+  openPage();
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
-open();
+openPage();

@@ -10,15 +10,15 @@ import { playground } from "./playground.js";
 import { usageCard } from "./usage.js";
 import { aliasTags, versionsCard } from "./versions.js";
 
-function insides({ layers, filters, mistakes }) {
-  const layer = (one) => [one.operator, one.shape.join(" × "), one.parameters ? count(one.parameters) : ""];
+function inspectionCards({ layers, filters, mistakes }) {
+  const layerRow = (layer) => [layer.operator, layer.shape.join(" × "), layer.parameters ? count(layer.parameters) : ""];
   const mistake = ({ png, label, predicted, probability }) => [
     png,
     `An image of ${label}`,
     [el("strong", {}, label), ` taken for ${predicted}`, el("br"), percent(probability)],
   ];
   return [
-    layers.length > 0 && card("Layers", table(["Operator", "Shape", "Weights"], layers.map(layer))),
+    layers.length > 0 && card("Layers", table(["Operator", "Shape", "Weights"], layers.map(layerRow))),
     filters.length > 0 &&
       card(
         "First-layer filters",
@@ -32,37 +32,37 @@ function insides({ layers, filters, mistakes }) {
   ];
 }
 
-export async function modelPage(page, named) {
-  const version = await call("Models/Get", { model: decodeURIComponent(named) });
+export async function modelPage(page, encodedModel) {
+  const version = await call("Models/Get", { model: decodeURIComponent(encodedModel) });
   const { name, manifest } = version;
   const model = `${name}:${version.version}`;
-  const about = [
+  const subtitleParts = [
     manifest.task || "imported",
     manifest.spec?.network?.kind,
     `${count(manifest.parameters)} weights`,
     time(version.create_time),
   ];
   const metrics = metricEntries(manifest.metrics);
-  const more = el("div", { class: "stack" });
+  const lowerCards = el("div", { class: "stack" });
   page.root.append(
     heading(
       [model, " ", aliasTags(version)],
-      about.filter(Boolean).join(" · "),
+      subtitleParts.filter(Boolean).join(" · "),
       version.job_id && link(`job/${version.job_id}`, "See its job", { class: "button" }),
     ),
     ...warnings(version.warnings),
     metrics.length ? card("", figures(metrics)) : "",
     playground(page, model, manifest),
-    more,
+    lowerCards,
   );
   const versions = versionsCard(page, version, await allVersions(name));
   // A key that may only predict still gets the playground.
   const details = await call("Models/Inspect", { model }).catch((error) => {
     if (error.reason !== "MISSING_SCOPE") throw error;
   });
-  more.append(
+  lowerCards.append(
     columns(confusionCard(manifest.per_class), details && usageCard(page, model)),
-    columns(details && insides(details)),
+    columns(details && inspectionCards(details)),
     versions,
     specCard(manifest.spec) ?? "",
   );

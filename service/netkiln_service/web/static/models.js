@@ -6,7 +6,7 @@ import { count, headline, time } from "./format.js";
 import { card, empty, heading, link, note, table } from "./parts.js";
 
 function row([name, versions]) {
-  const { version, manifest } = versions.find((one) => one.aliases.includes("default")) ?? versions[0];
+  const { version, manifest } = versions.find((candidate) => candidate.aliases.includes("default")) ?? versions[0];
   return [
     link(`model/${name}`, name),
     manifest.task || "imported",
@@ -20,9 +20,9 @@ function row([name, versions]) {
 
 export async function modelsPage({ root, poll }) {
   await poll(async () => {
-    const models = [...Map.groupBy(await allVersions(), (one) => one.name)];
-    const heads = ["Model", "Task", "Default", "Result", "Weights", "Versions", "Updated"];
-    const none = empty(
+    const models = [...Map.groupBy(await allVersions(), (version) => version.name)];
+    const headers = ["Model", "Task", "Default", "Result", "Weights", "Versions", "Updated"];
+    const emptyState = empty(
       "No models yet",
       note("Each training job that succeeds adds one."),
       link("new", "Train a model"),
@@ -30,7 +30,7 @@ export async function modelsPage({ root, poll }) {
     show(
       root,
       heading("Models", "Open one to try it."),
-      models.length ? card("", table(heads, models.map(row))) : none,
+      models.length ? card("", table(headers, models.map(row))) : emptyState,
     );
   }, 5000);
 }

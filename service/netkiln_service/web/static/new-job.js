@@ -10,17 +10,17 @@ const TASKS = ["classify", "regress", "forecast", "rate", "generate", "transduce
 function preview(part) {
   const size = part.rows ? `${count(part.rows)} rows` : `${count(part.characters)} characters`;
   const shape = part.row_shape.length > 0 && !part.columns.length && ` of ${part.row_shape.join(" × ")}`;
-  const column = (one) => [one.name, tag(one.role), count(one.distinct), count(one.missing), one.examples.join(", ")];
+  const columnRow = (column) => [column.name, tag(column.role), count(column.distinct), count(column.missing), column.examples.join(", ")];
   return card(
     part.name || "Preview",
     note(size, shape, part.classes.length > 0 && ` in ${count(part.classes.length)} classes`),
     part.preview.length > 0 && gallery(part.preview.map(({ png, label }) => [png, "An example", label])),
     part.columns.length > 0 &&
-      table(["Column", "Holds", "Distinct", "Missing", "First values"], part.columns.slice(0, 200).map(column)),
+      table(["Column", "Holds", "Distinct", "Missing", "First values"], part.columns.slice(0, 200).map(columnRow)),
   );
 }
 
-function settings(dataset, parts, attempt) {
+function trainingForm(dataset, parts, attempt) {
   const names = [...new Set(parts.flatMap((part) => part.columns.map((column) => column.name)))];
   const stem = dataset.name
     .split(".")[0]
@@ -32,13 +32,13 @@ function settings(dataset, parts, attempt) {
     "select",
     {},
     option("", "None"),
-    names.map((one) => option(one)),
+    names.map((columnName) => option(columnName)),
   );
   const task = el(
     "select",
     {},
     option("", "Chosen from the data"),
-    TASKS.map((one) => option(one)),
+    TASKS.map((taskName) => option(taskName)),
   );
   const epochs = el("input", { type: "number", min: 1, placeholder: "Chosen from the data" });
   const promote = el("input", { type: "checkbox" });
@@ -86,14 +86,14 @@ function settings(dataset, parts, attempt) {
 
 export async function newJobPage({ root, attempt }) {
   const details = el("div", { class: "stack" });
-  let latest;
+  let latestFile;
   const choose = attempt(async (file) => {
-    latest = file;
+    latestFile = file;
     show(details, note(`Reading ${file.name}…`));
-    const dataset = await upload(file).finally(() => file === latest && show(details));
+    const dataset = await upload(file).finally(() => file === latestFile && show(details));
     const parts = [...dataset.parts, ...dataset.tables];
-    if (file === latest) details.append(...warnings(dataset.warnings), settings(dataset, parts, attempt), ...parts.map(preview));
+    if (file === latestFile) details.append(...warnings(dataset.warnings), trainingForm(dataset, parts, attempt), ...parts.map(preview));
   });
-  const about = "A table, a text, arrays of images, or an archive with a folder for each class.";
-  root.append(heading("New job", about), filePicker("Choose or drop a data file", choose), details);
+  const subtitle = "A table, a text, arrays of images, or an archive with a folder for each class.";
+  root.append(heading("New job", subtitle), filePicker("Choose or drop a data file", choose), details);
 }

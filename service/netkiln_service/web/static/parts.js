@@ -12,27 +12,27 @@ export const field = (label, control) => el("label", { class: "field" }, el("spa
 export const option = (value, text = value) => el("option", { value }, text);
 export const bar = (share) => el("span", { class: "bar", role: "img", "aria-label": percent(share), "--share": share });
 export const problem = (text) => el("p", { class: "problem", role: "alert" }, text);
-export const warnings = (found = []) =>
-  found.map(({ message }) => el("p", { class: "warning", role: "status" }, el("strong", {}, "Warning: "), message));
+export const warnings = (items = []) =>
+  items.map(({ message }) => el("p", { class: "warning", role: "status" }, el("strong", {}, "Warning: "), message));
 export const empty = (title, ...body) => el("section", { class: "card empty" }, el("h2", {}, title), body);
 export const scrolling = (content) => el("div", { class: "scrolling" }, content);
 
-export const heading = (title, about, ...actions) =>
+export const heading = (title, subtitle, ...actions) =>
   el(
     "div",
     { class: "heading" },
-    el("div", {}, el("h1", {}, title), about && note(about)),
+    el("div", {}, el("h1", {}, title), subtitle && note(subtitle)),
     el("div", { class: "row" }, actions),
   );
 
-export function table(heads, rows) {
+export function table(headers, rows) {
   const head = el(
     "thead",
     {},
     el(
       "tr",
       {},
-      heads.map((text) => el("th", { scope: "col" }, text)),
+      headers.map((text) => el("th", { scope: "col" }, text)),
     ),
   );
   const body = el(
@@ -49,17 +49,17 @@ export function table(heads, rows) {
   return scrolling(el("table", {}, head, body));
 }
 
-const pairs = (kind, entries) =>
+const definitionList = (kind, entries) =>
   el(
     "dl",
     { class: kind },
     entries.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
   );
 
-export const figures = (entries) => pairs("figures", entries);
+export const figures = (entries) => definitionList("figures", entries);
 export const metricEntries = (metrics) =>
   metricNames(metrics).map((name) => [words(name), metric(name, metrics[name])]);
-export const specCard = (spec) => spec && card("Resolved spec", pairs("spec", flattened(spec)));
+export const specCard = (spec) => spec && card("Resolved spec", definitionList("spec", flattened(spec)));
 
 /** Each item is a PNG in base64, its description, and perhaps a caption. */
 export function gallery(items, kind = "") {
@@ -70,22 +70,22 @@ export function gallery(items, kind = "") {
 
 /** A place to drop a file, which is also a button to choose one. */
 export function filePicker(label, onFile) {
-  const chosen = el("strong");
-  const take = (file) => {
+  const fileName = el("strong");
+  const acceptFile = (file) => {
     if (!file) return;
-    chosen.textContent = file.name;
+    fileName.textContent = file.name;
     onFile(file);
   };
   const onchange = ({ target }) => {
-    take(target.files[0]);
+    acceptFile(target.files[0]);
     target.value = "";
   };
   const ondrop = (event) => {
     event.preventDefault();
-    take(event.dataTransfer.files[0]);
+    acceptFile(event.dataTransfer.files[0]);
   };
   const input = el("input", { type: "file", "aria-label": label, onchange });
-  return el("label", { class: "drop", ondrop, ondragover: (event) => event.preventDefault() }, input, label, chosen);
+  return el("label", { class: "drop", ondrop, ondragover: (event) => event.preventDefault() }, input, label, fileName);
 }
 
 export function form(submit, ...children) {

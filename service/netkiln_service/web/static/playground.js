@@ -4,11 +4,11 @@ import { answer } from "./answers.js";
 import { call, stream } from "./api.js";
 import { el, show } from "./dom.js";
 import { duration } from "./format.js";
-import { inputFor, writes } from "./inputs.js";
+import { inputFor, generatesText } from "./inputs.js";
 import { card, note, problem, warnings } from "./parts.js";
 import { snippets } from "./snippets.js";
 
-const base64 = (file) =>
+const readAsBase64 = (file) =>
   new Promise((resolve, reject) => {
     const reader = Object.assign(new FileReader(), {
       onload: () => resolve(reader.result.split(",").pop()),
@@ -18,10 +18,10 @@ const base64 = (file) =>
   });
 
 export function playground(page, model, manifest) {
-  const method = writes(manifest) ? "Generate" : "Predict";
+  const method = generatesText(manifest) ? "Generate" : "Predict";
   const output = el("div", { class: "stack answer", "aria-live": "polite" }, note("The answer will appear here."));
   const code = el("div", { class: "stack" }, note("The same call in Python and with grpcurl will appear here."));
-  let running = new AbortController();
+  let inFlight = new AbortController();
 
   async function generate(request, signal) {
     const text = el(
@@ -29,7 +29,7 @@ export function playground(page, model, manifest) {
       { class: "generated" },
       manifest.input_form === "prompt" && el("span", { class: "note" }, request.prompt),
     );
-    const stop = el("button", { onclick: () => running.abort() }, "Stop");
+    const stop = el("button", { onclick: () => inFlight.abort() }, "Stop");
     output.replaceChildren(text, stop);
     try {
       for await (const reply of stream("Predictions/Generate", request, signal)) {
@@ -45,20 +45,20 @@ export function playground(page, model, manifest) {
   async function predict(request, signal) {
     const start = performance.now();
     const reply = await call("Predictions/Predict", request, signal);
-    const took = note(`Answered in ${duration((performance.now() - start) / 1000)}.`);
-    show(output, warnings(reply.warnings), answer(reply), took);
+    const latencyNote = note(`Answered in ${duration((performance.now() - start) / 1000)}.`);
+    show(output, warnings(reply.warnings), answer(reply), latencyNote);
   }
 
   /** `given` returns the request's `fields` for a file's content, the SDK's `argument`, and any `file` and `settings`. */
-  async function send(given) {
-    running.abort();
-    running = new AbortController();
-    const signal = AbortSignal.any([running.signal, page.signal]);
+  async function send(readInput) {
+    inFlight.abort();
+    inFlight = new AbortController();
+    const signal = AbortSignal.any([inFlight.signal, page.signal]);
     try {
-      const input = given();
+      const input = readInput();
       const request = (content) => ({ model, ...input.fields(content), ...input.settings });
       show(code, snippets(method, request, input));
-      await (method === "Generate" ? generate : predict)(request(input.file && (await base64(input.file))), signal);
+      await (method === "Generate" ? generate : predict)(request(input.file && (await readAsBase64(input.file))), signal);
     } catch (error) {
       if (!signal.aborted) show(output, problem(error.message));
     }

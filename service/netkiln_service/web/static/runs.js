@@ -12,8 +12,8 @@ export const elapsed = (job) =>
   ((job.end_time ? Date.parse(job.end_time) : Date.now()) - Date.parse(job.start_time)) / 1000;
 
 export function nameOf(job) {
-  const work = job.sweep?.training ?? job[kindOf(job)];
-  return job.result?.version ? `${job.result.model}:${job.result.version}` : work.name || work.model;
+  const request = job.sweep?.training ?? job[kindOf(job)];
+  return job.result?.version ? `${job.result.model}:${job.result.version}` : request.name || request.model;
 }
 
 export class Run {
@@ -36,7 +36,7 @@ export class Run {
   }
 
   /** An ensemble's networks may train one after another, so their epochs are laid end to end. */
-  points(read) {
+  points(readValue) {
     const points = [];
     let [done, last] = [0, { epoch: 0 }];
     for (const report of this.reports) {
@@ -44,9 +44,9 @@ export class Run {
       last = report;
       const within = (report.fraction * report.epochs) % 1;
       const x = done + report.epoch - (Object.keys(report.metrics).length || within < 1e-6 ? 0 : 1 - within);
-      if (read(report) == null) continue;
+      if (readValue(report) == null) continue;
       while (points.at(-1)?.[0] >= x) points.pop(); // A resumed job repeats the steps after its checkpoint.
-      points.push([x, read(report)]);
+      points.push([x, readValue(report)]);
     }
     return points;
   }
@@ -54,14 +54,14 @@ export class Run {
 
 /** The training loss and each validation metric, with a line for each run. */
 export function curves(runs, label) {
-  const one = (title, read, format) => {
-    const drawn = chart(
+  const chartCard = (title, readValue, format) => {
+    const figure = chart(
       title,
       "epoch",
-      runs.map((run) => ({ name: label(run), points: run.points(read) })),
+      runs.map((run) => ({ name: label(run), points: run.points(readValue) })),
       format,
     );
-    return drawn && card(title, drawn);
+    return figure && card(title, figure);
   };
   const names = metricNames(
     Object.assign(
@@ -69,9 +69,9 @@ export function curves(runs, label) {
       ...runs.map((run) => run.reports.findLast((report) => Object.keys(report.metrics).length)?.metrics),
     ),
   );
-  const loss = one("Training loss", (report) => report.loss);
+  const loss = chartCard("Training loss", (report) => report.loss);
   const metrics = names.map((name) =>
-    one(
+    chartCard(
       `Validation ${words(name)}`,
       (report) => report.metrics[name],
       (value) => metric(name, value),

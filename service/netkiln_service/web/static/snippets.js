@@ -6,15 +6,15 @@ import { el } from "./dom.js";
 const ADDRESS = `${location.hostname}:${document.documentElement.dataset.grpcPort}`;
 const SECURE = location.protocol === "https:";
 // Stands for a file's content while the request is quoted.
-const CONTENT = `file-${Math.random()}`;
+const FILE_PLACEHOLDER = `file-${Math.random()}`;
 
-const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-function literal(value) {
-  if (Array.isArray(value)) return `[${value.map(literal).join(", ")}]`;
+function pythonLiteral(value) {
+  if (Array.isArray(value)) return `[${value.map(pythonLiteral).join(", ")}]`;
   if (value?.constructor === Object)
     return `{${Object.entries(value)
-      .map((pair) => pair.map(literal).join(": "))
+      .map((pair) => pair.map(pythonLiteral).join(": "))
       .join(", ")}}`;
   return (
     new Map([
@@ -26,17 +26,17 @@ function literal(value) {
 }
 
 function python(method, model, { file, argument, settings = {} }) {
-  const keywords = Object.entries(settings).map(([name, value]) => `${name}=${literal(value)}`);
-  const given = [literal(model), file ? `Path(${literal(file.name)})` : literal(argument), ...keywords].join(", ");
+  const keywords = Object.entries(settings).map(([name, value]) => `${name}=${pythonLiteral(value)}`);
+  const args = [pythonLiteral(model), file ? `Path(${pythonLiteral(file.name)})` : pythonLiteral(argument), ...keywords].join(", ");
   const body =
     method === "Generate"
-      ? `for piece in kiln.stream(${given}):\n    print(piece.text, end="")`
-      : `print(kiln.predict(${given}))`;
+      ? `for piece in kiln.stream(${args}):\n    print(piece.text, end="")`
+      : `print(kiln.predict(${args}))`;
   return `${file ? "from pathlib import Path\n" : ""}import netkiln\n\nkiln = netkiln.Client("${SECURE ? "tls://" : ""}${ADDRESS}")\n${body}`;
 }
 
 function grpcurl(method, request, { file }) {
-  const json = quoted(JSON.stringify(request)).replace(CONTENT, () => `'"$(base64 -w0 < ${quoted(file.name)})"'`);
+  const json = shellQuote(JSON.stringify(request)).replace(FILE_PLACEHOLDER, () => `'"$(base64 -w0 < ${shellQuote(file.name)})"'`);
   const options = [!SECURE && "-plaintext", key.get() && '-H "Authorization: Bearer $NETKILN_API_KEY"', "-d @"].filter(
     Boolean,
   );
@@ -44,7 +44,7 @@ function grpcurl(method, request, { file }) {
 }
 
 export function snippets(method, requestWith, input) {
-  const request = requestWith(CONTENT);
+  const request = requestWith(FILE_PLACEHOLDER);
   const block = (name, code) =>
     el("figure", {}, el("figcaption", { class: "note" }, name), el("pre", { "aria-label": name, tabindex: 0 }, code));
   return [block("Python", python(method, request.model, input)), block("grpcurl", grpcurl(method, request, input))];
