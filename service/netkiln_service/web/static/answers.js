@@ -22,25 +22,25 @@ const TYPED_ARRAYS = {
 };
 const MAX_SHOWN = 100;
 
+function firstValues(values) {
+  const text = [...values.slice(0, MAX_SHOWN)].map((value) => number(Number(value))).join("  ");
+  return values.length > MAX_SHOWN ? `${text} …` : text;
+}
+
 function tensor({ name, datatype, shape, data }) {
   const { buffer } = decodeBase64(data);
-  const values = TYPED_ARRAYS[datatype] && new TYPED_ARRAYS[datatype](buffer);
-  const text =
-    values &&
-    [...values.slice(0, MAX_SHOWN)].map((value) => number(Number(value))).join("  ") +
-      (values.length > MAX_SHOWN ? " …" : "");
-  return [
-    note(`${name}: ${datatype} [${shape.join(", ")}]`),
-    el("pre", {}, text ?? `In base64: ${data.slice(0, 1000)}`),
-  ];
+  const ArrayType = TYPED_ARRAYS[datatype];
+  const text = ArrayType ? firstValues(new ArrayType(buffer)) : `In base64: ${data.slice(0, 1000)}`;
+  return [note(`${name}: ${datatype} [${shape.join(", ")}]`), el("pre", {}, text)];
 }
 
 function classification(classes, { label, probabilities }) {
   const likeliest = classes
-    .map((name, index) => [name, probabilities[index]])
-    .sort((a, b) => b[1] - a[1])
+    .map((name, index) => ({ name, probability: probabilities[index] }))
+    .sort((a, b) => b.probability - a.probability)
     .slice(0, 6);
-  const row = ([name, probability]) => el("li", {}, el("span", {}, name), bar(probability), el("span", {}, percent(probability)));
+  const row = ({ name, probability }) =>
+    el("li", {}, el("span", {}, name), bar(probability), el("span", {}, percent(probability)));
   return [el("output", { class: "verdict" }, label), el("ul", { class: "chances" }, likeliest.map(row))];
 }
 
@@ -49,7 +49,9 @@ function forecast(targets, predictions) {
     name: series || targets[0],
     points: steps.map((step, index) => [index + 1, step.values[0]]),
   }));
-  const rows = predictions.slice(0, MAX_SHOWN).map((step) => [`${step.series} ${step.time}`, ...step.values.map(number)]);
+  const rows = predictions
+    .slice(0, MAX_SHOWN)
+    .map((step) => [`${step.series} ${step.time}`, ...step.values.map(number)]);
   return [chart("Forecast", "steps ahead", lines), table(["Time", ...targets], rows)];
 }
 

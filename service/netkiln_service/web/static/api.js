@@ -12,11 +12,16 @@ const apiError = ({ error, reason }) => Object.assign(new Error(error), { reason
 
 async function post(path, body, signal) {
   const headers = key.get() ? { Authorization: `Bearer ${key.get()}` } : {};
-  const response = await fetch(`netkiln.v1.${path}`, { method: "POST", body, headers, signal }).catch((error) => {
-    throw signal?.aborted ? error : apiError({ error: "The server cannot be reached.", reason: "UNREACHABLE" });
-  });
+  let response;
+  try {
+    response = await fetch(`netkiln.v1.${path}`, { method: "POST", body, headers, signal });
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    throw apiError({ error: "The server cannot be reached.", reason: "UNREACHABLE" });
+  }
   if (response.ok) return response;
-  throw apiError(await response.json().catch(() => ({ error: `The server answered with status ${response.status}.` })));
+  const fallback = { error: `The server answered with status ${response.status}.` };
+  throw apiError(await response.json().catch(() => fallback));
 }
 
 export const call = async (method, request = {}, signal) =>
@@ -28,12 +33,14 @@ export async function upload(file) {
 }
 
 export async function* stream(method, request, signal) {
-  const reader = (await post(method, JSON.stringify(request), signal)).body
-    .pipeThrough(new TextDecoderStream())
-    .getReader();
-  for (let rest = "", piece; !(piece = await reader.read()).done;) {
-    const lines = (rest + piece.value).split("\n");
-    rest = lines.pop();
+  const response = await post(method, JSON.stringify(request), signal);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let partialLine = "";
+  while (true) {
+    const { done, value: chunk } = await reader.read();
+    if (done) return;
+    const lines = (partialLine + chunk).split("\n");
+    partialLine = lines.pop();
     for (const reply of lines.map((line) => JSON.parse(line))) {
       if (reply.reason) throw apiError(reply);
       yield reply;

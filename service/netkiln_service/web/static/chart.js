@@ -5,31 +5,34 @@ import { number } from "./format.js";
 
 /** About five round values that span `values`. */
 function ticks(values, minStep = 0) {
-  const [low, high] = values.reduce(([a, b], one) => [Math.min(a, one), Math.max(b, one)], [Infinity, -Infinity]);
-  const roughStep = Math.max((high - low || Math.abs(high) || 1) / 5, minStep);
+  const low = values.reduce((min, value) => Math.min(min, value), Infinity);
+  const high = values.reduce((max, value) => Math.max(max, value), -Infinity);
+  // Equal values have no range, so their size stands in for it, or 1 if they are all zero.
+  const range = high - low || Math.abs(high) || 1;
+  const roughStep = Math.max(range / 5, minStep);
   const magnitude = 10 ** Math.floor(Math.log10(roughStep));
   const step = magnitude * [1, 2, 5, 10].find((factor) => factor * magnitude >= roughStep * 0.999);
-  const first = Math.floor(low / step);
-  return Array.from({ length: Math.max(2, Math.ceil(high / step) - first + 1) }, (_, index) => (first + index) * step);
+  const firstMultiple = Math.floor(low / step);
+  const lastMultiple = Math.ceil(high / step);
+  const tickCount = Math.max(2, lastMultiple - firstMultiple + 1);
+  return Array.from({ length: tickCount }, (_, index) => (firstMultiple + index) * step);
 }
 
 const colour = (index) => ({ "--line": `var(--series-${index % 6})` });
 
 /** Each series has a `name` and `points` of [x, y]. The axes also reach the points in `frame`. */
 export function chart(title, xName, series, format = number, extraExtent = []) {
-  const points = [...extraExtent, ...series.flatMap((one) => one.points)];
+  const points = [...extraExtent, ...series.flatMap((line) => line.points)];
   if (!points.length) return null;
-  const [xTicks, yTicks] = [
-    ticks(
-      points.map(([x]) => x),
-      1,
-    ),
-    ticks(points.map(([, y]) => y)),
-  ];
+  const xValues = points.map(([x]) => x);
+  const yValues = points.map(([, y]) => y);
+  const xTicks = ticks(xValues, 1);
+  const yTicks = ticks(yValues);
   const percentAlong = (axisTicks, value) => (100 * (value - axisTicks[0])) / (axisTicks.at(-1) - axisTicks[0]);
-  const [left, top] = [(x) => percentAlong(xTicks, x), (y) => 100 - percentAlong(yTicks, y)];
-  const line = (one, index) =>
-    svg("polyline", { points: one.points.map(([x, y]) => `${left(x)},${top(y)}`).join(" "), ...colour(index) });
+  const left = (x) => percentAlong(xTicks, x);
+  const top = (y) => 100 - percentAlong(yTicks, y);
+  const line = ({ points }, index) =>
+    svg("polyline", { points: points.map(([x, y]) => `${left(x)},${top(y)}`).join(" "), ...colour(index) });
   const endDot = ({ points }, index) =>
     points.slice(-1).map(([x, y]) => svg("circle", { cx: `${left(x)}%`, cy: `${top(y)}%`, r: 3.5, ...colour(index) }));
   const legendEntry = ({ name, points }, index) =>

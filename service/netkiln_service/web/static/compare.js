@@ -10,14 +10,11 @@ const label = ({ job }) => (job.result ? nameOf(job) : `${nameOf(job)} (${job.id
 function differences(runs) {
   const specs = runs.map((run) => new Map(flattened(run.job.resolved_spec ?? {})));
   const keys = [...new Set(specs.flatMap((spec) => [...spec.keys()]))];
-  const rows = keys.map((name) => [name, ...specs.map((spec) => spec.get(name) ?? "–")]);
-  return table(
-    ["Setting", ...runs.map((run) => link(`job/${run.id}`, label(run)))],
-    [
-      ["result", ...runs.map(({ job }) => headline(job.result?.metrics) || stateTag(job))],
-      ...rows.filter(([, ...values]) => new Set(values).size > 1),
-    ],
-  );
+  const valuesOf = (key) => specs.map((spec) => spec.get(key) ?? "–");
+  const differingKeys = keys.filter((key) => new Set(valuesOf(key)).size > 1);
+  const headers = ["Setting", ...runs.map((run) => link(`job/${run.id}`, label(run)))];
+  const resultRow = ["result", ...runs.map(({ job }) => headline(job.result?.metrics) || stateTag(job))];
+  return table(headers, [resultRow, ...differingKeys.map((key) => [key, ...valuesOf(key)])]);
 }
 
 export async function comparePage({ root, poll }, ids) {

@@ -9,7 +9,7 @@ const MAX_MATRIX_CLASSES = 20;
 function matrix(classes) {
   const cell = (trueClass, { label }) => {
     const rows = Object.hasOwn(trueClass.confusion, label) ? trueClass.confusion[label] : 0;
-    const strength = rows && 0.2 + (0.8 * rows) / trueClass.rows;
+    const strength = rows ? 0.2 + (0.8 * rows) / trueClass.rows : 0;
     return el(
       "td",
       { class: label === trueClass.label ? "right" : "wrong", "--strength": strength },
@@ -39,17 +39,20 @@ function matrix(classes) {
 }
 
 function commonestMistakes(classes) {
-  const wrong = classes.flatMap(({ label, confusion }) =>
+  const mistakes = classes.flatMap(({ label, confusion }) =>
     Object.entries(confusion)
       .filter(([predicted]) => predicted !== label)
-      .map(([predicted, rows]) => [label, predicted, rows]),
+      .map(([predicted, rows]) => ({ label, predicted, rows })),
   );
-  const worst = wrong.sort((a, b) => b[2] - a[2]).slice(0, 12);
+  const commonest = mistakes.sort((a, b) => b.rows - a.rows).slice(0, 12);
+  const tableRows = commonest.map(({ label, predicted, rows }) => [label, predicted, rows]);
   return [
-    table(["True label", "Predicted", "Rows"], worst),
+    table(["True label", "Predicted", "Rows"], tableRows),
     note(`The commonest mistakes among ${count(classes.length)} classes.`),
   ];
 }
 
-export const confusionCard = (classes = []) =>
-  classes.length > 0 && card("Confusion matrix", (classes.length > MAX_MATRIX_CLASSES ? commonestMistakes : matrix)(classes));
+export function confusionCard(classes = []) {
+  if (!classes.length) return null;
+  return card("Confusion matrix", classes.length > MAX_MATRIX_CLASSES ? commonestMistakes(classes) : matrix(classes));
+}

@@ -17,6 +17,8 @@ export const el = (tag, attributes = {}, ...children) => build(document.createEl
 export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+const sameTagAndAttributes = (a, b) => a.cloneNode().isEqualNode(b.cloneNode());
+
 /** Replaces only what differs, so that a live page keeps its focus and scroll, and a click is not lost. */
 export function show(parent, ...children) {
   const newNodes = [...el("div", {}, children).childNodes];
@@ -25,8 +27,7 @@ export function show(parent, ...children) {
     const oldNode = oldNodes[index];
     if (!oldNode) parent.append(node);
     else if (oldNode.isEqualNode(node)) return;
-    else if (node.firstElementChild && oldNode.cloneNode().isEqualNode(node.cloneNode()))
-      show(oldNode, [...node.childNodes]);
+    else if (node.firstElementChild && sameTagAndAttributes(oldNode, node)) show(oldNode, [...node.childNodes]);
     else oldNode.replaceWith(node);
   });
   oldNodes.slice(newNodes.length).forEach((node) => node.remove());

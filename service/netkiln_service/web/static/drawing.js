@@ -33,11 +33,14 @@ export function drawingPad(format, onDrawn) {
     canvas.setPointerCapture(event.pointerId);
     draw(event);
   });
-  canvas.addEventListener("pointermove", (event) => lastPoint && draw(event));
+  canvas.addEventListener("pointermove", (event) => {
+    if (lastPoint) draw(event);
+  });
   canvas.addEventListener("lostpointercapture", () => {
     lastPoint = null;
     // Not toBlob, which waits for the browser to be idle: that can take a second.
-    onDrawn(new File([decodeBase64(canvas.toDataURL().split(",")[1])], "drawing.png"));
+    const pngBase64 = canvas.toDataURL().split(",")[1];
+    onDrawn(new File([decodeBase64(pngBase64)], "drawing.png"));
   });
   clear();
   return [

@@ -13,17 +13,23 @@ export function number(value) {
 export function duration(seconds) {
   if (seconds < 1) return `${Number((1000 * seconds).toPrecision(2))} ms`;
   if (seconds < 100) return `${Math.round(seconds)} s`;
-  return seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
+  return `${(seconds / 3600).toFixed(1)} h`;
 }
 
-export const metric = (name, value) => (/accuracy|agreement|exact_match/.test(name) ? percent : number)(value);
+export function metric(name, value) {
+  const isProportion = /accuracy|agreement|exact_match/.test(name);
+  return isProportion ? percent(value) : number(value);
+}
 
 const HEADLINE_METRICS = ["accuracy", "rmse", "bleu", "nats_per_char"];
 
 /** The metrics' names, with the one that best sums up the task first and the baselines last. */
 export function metricNames(metrics) {
-  const rank = (name) =>
-    HEADLINE_METRICS.includes(name) ? HEADLINE_METRICS.indexOf(name) - HEADLINE_METRICS.length : +name.startsWith("baseline");
+  const rank = (name) => {
+    if (HEADLINE_METRICS.includes(name)) return HEADLINE_METRICS.indexOf(name);
+    return name.startsWith("baseline") ? HEADLINE_METRICS.length + 1 : HEADLINE_METRICS.length;
+  };
   return Object.keys(metrics).sort((a, b) => rank(a) - rank(b));
 }
 
@@ -36,5 +42,7 @@ export function headline(metrics = {}) {
 export const flattened = (value, prefix = "") =>
   Object.entries(value).flatMap(([name, child]) => {
     if (child?.constructor === Object) return flattened(child, `${prefix}${name}.`);
-    return child?.length === 0 ? [] : [[prefix + name, typeof child === "string" ? child : JSON.stringify(child)]];
+    if (child?.length === 0) return [];
+    const text = typeof child === "string" ? child : JSON.stringify(child);
+    return [[prefix + name, text]];
   });

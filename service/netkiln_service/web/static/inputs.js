@@ -19,8 +19,10 @@ function image({ image }, send) {
     // The server reads more formats than a browser does, and says so if a file is no image.
     const bitmap = await createImageBitmap(file).catch(() => null);
     photo.hidden = !bitmap;
-    if (bitmap)
-      Object.assign(photo, { width: bitmap.width, height: bitmap.height }).getContext("2d").drawImage(bitmap, 0, 0);
+    if (!bitmap) return;
+    photo.width = bitmap.width;
+    photo.height = bitmap.height;
+    photo.getContext("2d").drawImage(bitmap, 0, 0);
   }
   return el("div", { class: "stack" }, pad, filePicker("Choose or drop an image", choose), photo);
 }
@@ -87,7 +89,10 @@ function row({ table, task }, send) {
         values.slice(0, 500).map((value) => option(value)),
       ),
   );
-  const valueOf = ({ type, value }) => (value === "" ? null : type === "number" ? Number(value) : value);
+  function valueOf({ type, value }) {
+    if (value === "") return null;
+    return type === "number" ? Number(value) : value;
+  }
   function readInput() {
     // A model that rates gives a user's best items when the row names none.
     const cells = table
@@ -128,5 +133,6 @@ const CONTROLS = { images: image, media, prompt, rows: row, tensors, texts: text
 
 export function inputFor(manifest, send) {
   const generatesFromText = manifest.input_form === "texts" && generatesText(manifest);
-  return (generatesFromText ? prompt : CONTROLS[manifest.input_form])(manifest, send);
+  const buildControls = generatesFromText ? prompt : CONTROLS[manifest.input_form];
+  return buildControls(manifest, send);
 }

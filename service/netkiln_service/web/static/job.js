@@ -26,8 +26,10 @@ function statusCard(job) {
   }
   if (job.error) return problem([el("strong", {}, job.error.reason), " ", job.error.message]);
   if (hasEnded(job)) return null;
-  if (!progress)
-    return card("", note(job.waiting_because || (job.state === "QUEUED" ? "Waiting for a worker." : "Getting ready.")));
+  if (!progress) {
+    const defaultReason = job.state === "QUEUED" ? "Waiting for a worker." : "Getting ready.";
+    return card("", note(job.waiting_because || defaultReason));
+  }
   const epoch = progress.epoch ? [["epoch", `${progress.epoch} of ${progress.epochs}`]] : [];
   const pace = [
     ["time left", duration(progress.remaining_s)],
@@ -46,9 +48,8 @@ function leaderboard(trials = []) {
       .join(", "),
     trial.share < 1 ? `${trial.epochs}, pruned` : trial.epochs,
   ];
-  return (
-    trials.length > 0 && card("Leaderboard", table(["Rank", "Trial", "Result", "Settings", "Epochs"], trials.map(row)))
-  );
+  if (!trials.length) return null;
+  return card("Leaderboard", table(["Rank", "Trial", "Result", "Settings", "Epochs"], trials.map(row)));
 }
 
 function partsCard(parts) {
@@ -81,7 +82,8 @@ export async function jobPage({ root, poll, attempt, reload }, id) {
   await poll(async () => {
     await run.refresh();
     const { job } = run;
-    const parts = (job.sweep || job.batch) && !job.result ? (await call("Jobs/List", { parent: id })).jobs : [];
+    const showsParts = (job.sweep || job.batch) && !job.result;
+    const parts = showsParts ? (await call("Jobs/List", { parent: id })).jobs : [];
     show(
       root,
       heading(

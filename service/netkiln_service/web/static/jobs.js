@@ -6,6 +6,11 @@ import { duration, headline, time } from "./format.js";
 import { bar, card, empty, heading, link, note, table } from "./parts.js";
 import { elapsed, kindOf, nameOf, stateTag } from "./runs.js";
 
+function progressOrResult({ state, progress, error, result }) {
+  if (state === "RUNNING" && progress) return [bar(progress.fraction), ` ${duration(progress.remaining_s)} left`];
+  return error?.reason ?? headline(result?.metrics);
+}
+
 export async function jobsPage({ root, poll }, pageToken) {
   const selectedIds = new Set();
   const onclick = () => (location.hash = `#/compare/${[...selectedIds].join(",")}`);
@@ -23,19 +28,17 @@ export async function jobsPage({ root, poll }, pageToken) {
 
   function row(job) {
     const onchange = ({ target }) => {
-      selectedIds[target.checked ? "add" : "delete"](job.id);
+      if (target.checked) selectedIds.add(job.id);
+      else selectedIds.delete(job.id);
       compare.disabled = selectedIds.size < 2;
     };
     const checkbox = el("input", { type: "checkbox", "aria-label": `Compare ${job.id}`, onchange });
     checkbox.checked = selectedIds.has(job.id);
-    const running = job.state === "RUNNING" && job.progress;
     return [
       job.training && checkbox,
       link(`job/${job.id}`, nameOf(job)),
       stateTag(job),
-      running
-        ? [bar(running.fraction), ` ${duration(running.remaining_s)} left`]
-        : (job.error?.reason ?? headline(job.result?.metrics)),
+      progressOrResult(job),
       kindOf(job),
       job.start_time && duration(Math.max(0, elapsed(job))),
       time(job.create_time),
@@ -43,7 +46,8 @@ export async function jobsPage({ root, poll }, pageToken) {
   }
 
   await poll(async () => {
-    const { jobs, next_page_token } = await call("Jobs/List", { page_size: 50, page_token: decodeURIComponent(pageToken) });
+    const request = { page_size: 50, page_token: decodeURIComponent(pageToken) };
+    const { jobs, next_page_token } = await call("Jobs/List", request);
     if (!jobs.length)
       return show(
         list,

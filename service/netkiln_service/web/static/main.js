@@ -12,12 +12,12 @@ import { empty, field, form, link, note, problem } from "./parts.js";
 
 // By the address's first part: the page, and its entry in the menu.
 const PAGES = new Map([
-  ["jobs", [jobsPage, "jobs"]],
-  ["job", [jobPage, "jobs"]],
-  ["compare", [comparePage, "jobs"]],
-  ["new", [newJobPage, "new"]],
-  ["models", [modelsPage, "models"]],
-  ["model", [modelPage, "models"]],
+  ["jobs", { render: jobsPage, section: "jobs" }],
+  ["job", { render: jobPage, section: "jobs" }],
+  ["compare", { render: comparePage, section: "jobs" }],
+  ["new", { render: newJobPage, section: "new" }],
+  ["models", { render: modelsPage, section: "models" }],
+  ["model", { render: modelPage, section: "models" }],
 ]);
 const main = document.querySelector("main");
 const forgetButton = document.querySelector("#forget");
@@ -25,7 +25,8 @@ let pageController = new AbortController();
 
 /** What a page gets: where to draw, and ways to call the server that end when the user leaves. */
 function createPageContext(signal) {
-  const [root, alerts] = [el("div", { class: "stack" }), el("div", { class: "alerts" })];
+  const root = el("div", { class: "stack" });
+  const alerts = el("div", { class: "alerts" });
   main.replaceChildren(alerts, root);
   const fail = (error) => {
     if (signal.aborted) return;
@@ -40,7 +41,8 @@ function createPageContext(signal) {
     };
   /** Repeats `step` until it returns true, and through any time that the server is away. */
   const poll = async (step, pauseMs = 1000) => {
-    for (let failed = false; !signal.aborted; await new Promise((resolve) => setTimeout(resolve, pauseMs))) {
+    let failed = false;
+    while (!signal.aborted) {
       try {
         const done = await step();
         if (failed) show(alerts);
@@ -51,6 +53,7 @@ function createPageContext(signal) {
         failed = true;
         if (/NOT_FOUND|MISSING_SCOPE/.test(error.reason)) return;
       }
+      await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }
   };
   return { root, signal, attempt, poll, reload: openPage };
@@ -77,7 +80,7 @@ function openPage() {
   pageController.abort();
   pageController = new AbortController();
   const [name, argument = ""] = location.hash.slice(2).split("/");
-  const [render, section] = PAGES.get(name || "jobs") ?? [];
+  const { render, section } = PAGES.get(name || "jobs") ?? {};
   for (const entry of document.querySelectorAll("nav a"))
     entry.ariaCurrent = entry.hash === `#/${section}` ? "page" : null;
   forgetButton.hidden = !key.get();

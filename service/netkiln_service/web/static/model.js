@@ -11,19 +11,19 @@ import { usageCard } from "./usage.js";
 import { aliasTags, versionsCard } from "./versions.js";
 
 function inspectionCards({ layers, filters, mistakes }) {
-  const layerRow = (layer) => [layer.operator, layer.shape.join(" × "), layer.parameters ? count(layer.parameters) : ""];
-  const mistake = ({ png, label, predicted, probability }) => [
+  const layerRow = ({ operator, shape, parameters }) => [operator, shape.join(" × "), parameters ? count(parameters) : ""];
+  const mistake = ({ png, label, predicted, probability }) => ({
     png,
-    `An image of ${label}`,
-    [el("strong", {}, label), ` taken for ${predicted}`, el("br"), percent(probability)],
-  ];
+    alt: `An image of ${label}`,
+    caption: [el("strong", {}, label), ` taken for ${predicted}`, el("br"), percent(probability)],
+  });
   return [
     layers.length > 0 && card("Layers", table(["Operator", "Shape", "Weights"], layers.map(layerRow))),
     filters.length > 0 &&
       card(
         "First-layer filters",
         gallery(
-          filters.map((png, index) => [png, `Filter ${index + 1}`]),
+          filters.map((png, index) => ({ png, alt: `Filter ${index + 1}` })),
           "filters",
         ),
         note("Light weights are positive, and dark ones negative."),

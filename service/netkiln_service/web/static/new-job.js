@@ -10,11 +10,17 @@ const TASKS = ["classify", "regress", "forecast", "rate", "generate", "transduce
 function preview(part) {
   const size = part.rows ? `${count(part.rows)} rows` : `${count(part.characters)} characters`;
   const shape = part.row_shape.length > 0 && !part.columns.length && ` of ${part.row_shape.join(" × ")}`;
-  const columnRow = (column) => [column.name, tag(column.role), count(column.distinct), count(column.missing), column.examples.join(", ")];
+  const columnRow = (column) => [
+    column.name,
+    tag(column.role),
+    count(column.distinct),
+    count(column.missing),
+    column.examples.join(", "),
+  ];
   return card(
     part.name || "Preview",
     note(size, shape, part.classes.length > 0 && ` in ${count(part.classes.length)} classes`),
-    part.preview.length > 0 && gallery(part.preview.map(({ png, label }) => [png, "An example", label])),
+    part.preview.length > 0 && gallery(part.preview.map(({ png, label }) => ({ png, alt: "An example", caption: label }))),
     part.columns.length > 0 &&
       table(["Column", "Holds", "Distinct", "Missing", "First values"], part.columns.slice(0, 200).map(columnRow)),
   );
@@ -61,7 +67,8 @@ function trainingForm(dataset, parts, attempt) {
         spec,
         promote: promote.checked,
       };
-      location.hash = `#/job/${(await call("Jobs/Create", { training })).id}`;
+      const job = await call("Jobs/Create", { training });
+      location.hash = `#/job/${job.id}`;
     } finally {
       button.disabled = false;
     }
@@ -90,9 +97,12 @@ export async function newJobPage({ root, attempt }) {
   const choose = attempt(async (file) => {
     latestFile = file;
     show(details, note(`Reading ${file.name}…`));
-    const dataset = await upload(file).finally(() => file === latestFile && show(details));
+    const dataset = await upload(file).finally(() => {
+      if (file === latestFile) show(details);
+    });
+    if (file !== latestFile) return; // The user chose another file during the upload.
     const parts = [...dataset.parts, ...dataset.tables];
-    if (file === latestFile) details.append(...warnings(dataset.warnings), trainingForm(dataset, parts, attempt), ...parts.map(preview));
+    details.append(...warnings(dataset.warnings), trainingForm(dataset, parts, attempt), ...parts.map(preview));
   });
   const subtitle = "A table, a text, arrays of images, or an archive with a folder for each class.";
   root.append(heading("New job", subtitle), filePicker("Choose or drop a data file", choose), details);

@@ -61,9 +61,9 @@ export const metricEntries = (metrics) =>
   metricNames(metrics).map((name) => [words(name), metric(name, metrics[name])]);
 export const specCard = (spec) => spec && card("Resolved spec", definitionList("spec", flattened(spec)));
 
-/** Each item is a PNG in base64, its description, and perhaps a caption. */
+/** Each item has a `png` in base64, its `alt` text, and optionally a `caption`. */
 export function gallery(items, kind = "") {
-  const figure = ([png, alt, caption]) =>
+  const figure = ({ png, alt, caption }) =>
     el("figure", {}, el("img", { src: `data:image/png;base64,${png}`, alt }), caption && el("figcaption", {}, caption));
   return el("div", { class: `gallery ${kind}` }, items.map(figure));
 }

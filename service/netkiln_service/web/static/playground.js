@@ -58,7 +58,9 @@ export function playground(page, model, manifest) {
       const input = readInput();
       const request = (content) => ({ model, ...input.fields(content), ...input.settings });
       show(code, snippets(method, request, input));
-      await (method === "Generate" ? generate : predict)(request(input.file && (await readAsBase64(input.file))), signal);
+      const fileContent = input.file ? await readAsBase64(input.file) : undefined;
+      if (method === "Generate") await generate(request(fileContent), signal);
+      else await predict(request(fileContent), signal);
     } catch (error) {
       if (!signal.aborted) show(output, problem(error.message));
     }

@@ -8,14 +8,21 @@ import { card, columns, tag } from "./parts.js";
 export const hasEnded = (job) => !["QUEUED", "RUNNING"].includes(job.state);
 export const kindOf = (job) => ["training", "sweep", "evaluation", "quantisation", "batch"].find((kind) => job[kind]);
 export const stateTag = (job) => tag(job.state.toLowerCase(), job.state.toLowerCase());
-export const elapsed = (job) =>
-  ((job.end_time ? Date.parse(job.end_time) : Date.now()) - Date.parse(job.start_time)) / 1000;
+
+/** The seconds for which a job ran, or has run so far. */
+export function elapsed(job) {
+  const endMs = job.end_time ? Date.parse(job.end_time) : Date.now();
+  return (endMs - Date.parse(job.start_time)) / 1000;
+}
 
 export function nameOf(job) {
   const request = job.sweep?.training ?? job[kindOf(job)];
   return job.result?.version ? `${job.result.model}:${job.result.version}` : request.name || request.model;
 }
 
+const hasMetrics = (report) => Object.keys(report.metrics).length > 0;
+
+/** A job and its events so far. */
 export class Run {
   events = [];
 
@@ -38,12 +45,16 @@ export class Run {
   /** An ensemble's networks may train one after another, so their epochs are laid end to end. */
   points(readValue) {
     const points = [];
-    let [done, last] = [0, { epoch: 0 }];
+    let earlierEpochs = 0;
+    let previous = { epoch: 0 };
     for (const report of this.reports) {
-      if (report.epoch < last.epoch && report.fraction > last.fraction) done += report.epochs;
-      last = report;
-      const within = (report.fraction * report.epochs) % 1;
-      const x = done + report.epoch - (Object.keys(report.metrics).length || within < 1e-6 ? 0 : 1 - within);
+      const startsNextNetwork = report.epoch < previous.epoch && report.fraction > previous.fraction;
+      if (startsNextNetwork) earlierEpochs += report.epochs;
+      previous = report;
+      const fractionOfEpoch = (report.fraction * report.epochs) % 1;
+      const endsEpoch = hasMetrics(report) || fractionOfEpoch < 1e-6;
+      const restOfEpoch = endsEpoch ? 0 : 1 - fractionOfEpoch;
+      const x = earlierEpochs + report.epoch - restOfEpoch;
       if (readValue(report) == null) continue;
       while (points.at(-1)?.[0] >= x) points.pop(); // A resumed job repeats the steps after its checkpoint.
       points.push([x, readValue(report)]);
@@ -55,20 +66,12 @@ export class Run {
 /** The training loss and each validation metric, with a line for each run. */
 export function curves(runs, label) {
   const chartCard = (title, readValue, format) => {
-    const figure = chart(
-      title,
-      "epoch",
-      runs.map((run) => ({ name: label(run), points: run.points(readValue) })),
-      format,
-    );
+    const series = runs.map((run) => ({ name: label(run), points: run.points(readValue) }));
+    const figure = chart(title, "epoch", series, format);
     return figure && card(title, figure);
   };
-  const names = metricNames(
-    Object.assign(
-      {},
-      ...runs.map((run) => run.reports.findLast((report) => Object.keys(report.metrics).length)?.metrics),
-    ),
-  );
+  const latestMetrics = runs.map((run) => run.reports.findLast(hasMetrics)?.metrics);
+  const names = metricNames(Object.assign({}, ...latestMetrics));
   const loss = chartCard("Training loss", (report) => report.loss);
   const metrics = names.map((name) =>
     chartCard(

@@ -12,34 +12,37 @@ const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function pythonLiteral(value) {
   if (Array.isArray(value)) return `[${value.map(pythonLiteral).join(", ")}]`;
-  if (value?.constructor === Object)
-    return `{${Object.entries(value)
-      .map((pair) => pair.map(pythonLiteral).join(": "))
-      .join(", ")}}`;
-  return (
-    new Map([
-      [null, "None"],
-      [true, "True"],
-      [false, "False"],
-    ]).get(value) ?? JSON.stringify(value)
-  );
+  if (value?.constructor === Object) {
+    const items = Object.entries(value).map(([name, item]) => `${pythonLiteral(name)}: ${pythonLiteral(item)}`);
+    return `{${items.join(", ")}}`;
+  }
+  if (value === null) return "None";
+  if (value === true) return "True";
+  if (value === false) return "False";
+  return JSON.stringify(value);
 }
 
 function python(method, model, { file, argument, settings = {} }) {
   const keywords = Object.entries(settings).map(([name, value]) => `${name}=${pythonLiteral(value)}`);
-  const args = [pythonLiteral(model), file ? `Path(${pythonLiteral(file.name)})` : pythonLiteral(argument), ...keywords].join(", ");
+  const input = file ? `Path(${pythonLiteral(file.name)})` : pythonLiteral(argument);
+  const args = [pythonLiteral(model), input, ...keywords].join(", ");
   const body =
     method === "Generate"
       ? `for piece in kiln.stream(${args}):\n    print(piece.text, end="")`
       : `print(kiln.predict(${args}))`;
-  return `${file ? "from pathlib import Path\n" : ""}import netkiln\n\nkiln = netkiln.Client("${SECURE ? "tls://" : ""}${ADDRESS}")\n${body}`;
+  const imports = file ? "from pathlib import Path\nimport netkiln" : "import netkiln";
+  const address = SECURE ? `tls://${ADDRESS}` : ADDRESS;
+  return `${imports}\n\nkiln = netkiln.Client("${address}")\n${body}`;
 }
 
 function grpcurl(method, request, { file }) {
-  const json = shellQuote(JSON.stringify(request)).replace(FILE_PLACEHOLDER, () => `'"$(base64 -w0 < ${shellQuote(file.name)})"'`);
-  const options = [!SECURE && "-plaintext", key.get() && '-H "Authorization: Bearer $NETKILN_API_KEY"', "-d @"].filter(
-    Boolean,
-  );
+  // Closes the single quotes, has the shell encode the file, and opens them again.
+  const encodeFile = () => `'"$(base64 -w0 < ${shellQuote(file.name)})"'`;
+  const json = shellQuote(JSON.stringify(request)).replace(FILE_PLACEHOLDER, encodeFile);
+  const options = [];
+  if (!SECURE) options.push("-plaintext");
+  if (key.get()) options.push('-H "Authorization: Bearer $NETKILN_API_KEY"');
+  options.push("-d @");
   return `printf %s ${json} |\n  grpcurl ${options.join(" ")} ${ADDRESS} \\\n  netkiln.v1.Predictions/${method}`;
 }
 

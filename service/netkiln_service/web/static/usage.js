@@ -11,9 +11,11 @@ const totalRequests = (reading) => reading.requests.at(-1) ?? 0;
 
 /** The bound of the bucket that holds this quantile of the requests between two readings. */
 function latencyQuantile(first, last, quantile) {
-  const requests = last.requests.map((sum, index) => sum - (first.requests[index] ?? 0));
-  if (!(requests.at(-1) > 0)) return "–";
-  const bound = last.bounds_s[requests.findIndex((sum) => sum >= quantile * requests.at(-1))];
+  const cumulativeCounts = last.requests.map((sum, index) => sum - (first.requests[index] ?? 0));
+  const requestCount = cumulativeCounts.at(-1) ?? 0;
+  if (requestCount <= 0) return "–";
+  const bucket = cumulativeCounts.findIndex((sum) => sum >= quantile * requestCount);
+  const bound = last.bounds_s[bucket];
   return bound ? `≤ ${duration(bound)}` : `> ${duration(last.bounds_s.at(-1))}`;
 }
 
@@ -23,12 +25,16 @@ export function usageCard({ poll }, model) {
   poll(async () => {
     const last = { ...(await call("Models/Usage", { model })), at: performance.now() / 1000 };
     // A count that falls means that the service has restarted.
-    readings = [...readings.filter((reading) => totalRequests(reading) <= totalRequests(last)).slice(-WINDOW_READINGS), last];
+    const sinceRestart = readings.filter((reading) => totalRequests(reading) <= totalRequests(last));
+    readings = [...sinceRestart.slice(-WINDOW_READINGS), last];
     const points = readings.slice(1).map((reading, index) => {
       const previous = readings[index];
-      return [index + 2 - readings.length, (totalRequests(reading) - totalRequests(previous)) / (reading.at - previous.at)];
+      const offsetSeconds = index + 2 - readings.length; // Readings are about a second apart, and the newest is at 0.
+      const requestsPerSecond = (totalRequests(reading) - totalRequests(previous)) / (reading.at - previous.at);
+      return [offsetSeconds, requestsPerSecond];
     });
-    const [median, p99] = [0.5, 0.99].map((quantile) => latencyQuantile(readings[0], last, quantile));
+    const median = latencyQuantile(readings[0], last, 0.5);
+    const p99 = latencyQuantile(readings[0], last, 0.99);
     show(
       body,
       figures([

@@ -12,13 +12,16 @@ export function versionsCard({ attempt, reload }, shownVersion, versions) {
   const { name } = shownVersion;
   const changeAliases = attempt((method, request) => call(`Models/${method}`, { name, ...request }).then(reload));
   const setAlias = (alias, { version }) => changeAliases("SetAlias", { alias, targets: [{ version }] });
+  const promoteButton = (version) => {
+    const onclick = () => setAlias("default", version);
+    return el("button", { "aria-label": `Promote version ${version.version}`, onclick }, "Promote");
+  };
   const row = (version) => [
     link(`model/${name}:${version.version}`, `${name}:${version.version}`),
     aliasTags(version),
     headline(version.manifest.metrics),
     time(version.create_time),
-    version.traffic.default !== 1 &&
-      el("button", { "aria-label": `Promote version ${version.version}`, onclick: () => setAlias("default", version) }, "Promote"),
+    version.traffic.default !== 1 && promoteButton(version),
   ];
   const alias = el("input", { required: true, placeholder: "production" });
   const rollBack = el("button", { type: "button", onclick: () => changeAliases("RollBack") }, "Roll back default");
