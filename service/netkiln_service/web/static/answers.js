@@ -1,4 +1,4 @@
-// A prediction, shown as fits its task.
+// Renders a prediction in the form that suits its task: a label, ratings, a forecast, numbers or raw tensors.
 
 import { decodeBase64 } from "./api.js";
 import { chart } from "./chart.js";

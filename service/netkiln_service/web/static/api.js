@@ -1,4 +1,4 @@
-// Calls the server's gRPC methods as JSON, with the key that this tab was given.
+// Calls the server's gRPC methods as JSON over HTTP, with the API key that is stored for this browser tab.
 
 export const key = {
   get: () => sessionStorage.getItem("netkiln-key"),
@@ -32,6 +32,7 @@ export async function upload(file) {
   return (await post(`Datasets/Upload?${query}`, file)).json();
 }
 
+/** Yields the replies of a streaming method, which arrive as lines of JSON. A line with a `reason` is an error. */
 export async function* stream(method, request, signal) {
   const response = await post(method, JSON.stringify(request), signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

@@ -20,7 +20,7 @@ function ticks(values, minStep = 0) {
 
 const colour = (index) => ({ "--line": `var(--series-${index % 6})` });
 
-/** Each series has a `name` and `points` of [x, y]. The axes also reach the points in `frame`. */
+/** Each series has a `name` and `points` of [x, y]. The axes also cover `extraExtent`, whose points are not drawn. */
 export function chart(title, xName, series, format = number, extraExtent = []) {
   const points = [...extraExtent, ...series.flatMap((line) => line.points)];
   if (!points.length) return null;

@@ -1,4 +1,4 @@
-// Which labels a classifier takes for which.
+// A classifier's confusion matrix, or its commonest mistakes if there are too many classes for a matrix.
 
 import { el } from "./dom.js";
 import { count, percent } from "./format.js";

@@ -1,5 +1,6 @@
 // Builds elements. A string always becomes a text node, never markup.
 
+// Drops false, null, undefined and "", so that callers can write an optional child as `condition && child`.
 const renderable = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function build(element, attributes, children) {
@@ -19,7 +20,10 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 const sameTagAndAttributes = (a, b) => a.cloneNode().isEqualNode(b.cloneNode());
 
-/** Replaces only what differs, so that a live page keeps its focus and scroll, and a click is not lost. */
+/**
+ * Sets the children of `parent`, or empties it if none are passed. Only nodes that differ are replaced, so that a
+ * page that polls keeps its focus and scroll position, and a button is not swapped in the middle of a click.
+ */
 export function show(parent, ...children) {
   const newNodes = [...el("div", {}, children).childNodes];
   const oldNodes = [...parent.childNodes];

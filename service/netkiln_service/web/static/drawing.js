@@ -10,7 +10,7 @@ export function drawingPad(format, onDrawn) {
   const canvas = el("canvas", { class: "pad", width: SIDE_PX, height: SIDE_PX, role: "img", "aria-label": "Drawing pad" });
   const context = canvas.getContext("2d");
   const [paper, ink] = format.drawing?.background > 0.5 ? ["#fff", "#000"] : ["#000", "#fff"];
-  // A stroke must still be over a pixel wide in the smallest images.
+  // A stroke must be at least a pixel wide after the drawing is scaled down to the model's input size.
   Object.assign(context, {
     fillStyle: paper,
     strokeStyle: ink,
@@ -38,7 +38,7 @@ export function drawingPad(format, onDrawn) {
   });
   canvas.addEventListener("lostpointercapture", () => {
     lastPoint = null;
-    // Not toBlob, which waits for the browser to be idle: that can take a second.
+    // toDataURL returns at once, whereas toBlob waits for the browser to be idle, which can take a second.
     const pngBase64 = canvas.toDataURL().split(",")[1];
     onDrawn(new File([decodeBase64(pngBase64)], "drawing.png"));
   });

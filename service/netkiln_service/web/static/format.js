@@ -1,4 +1,4 @@
-// Figures as people read them.
+// Formats numbers, times, metrics and specs for display.
 
 export const count = (value) => value.toLocaleString("en");
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;

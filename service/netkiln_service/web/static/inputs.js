@@ -1,4 +1,4 @@
-// The playground's controls, fitted to what a model takes.
+// The playground's input controls, one set for each form of input that a model can take.
 
 import { el } from "./dom.js";
 import { drawingPad } from "./drawing.js";
@@ -94,7 +94,7 @@ function row({ table, task }, send) {
     return type === "number" ? Number(value) : value;
   }
   function readInput() {
-    // A model that rates gives a user's best items when the row names none.
+    // Empty cells are left out for a rating model, which recommends its top items if the row names no item.
     const cells = table
       .map(({ name }, index) => [name, valueOf(controls[index])])
       .filter(([, value]) => task !== "rate" || value !== null);

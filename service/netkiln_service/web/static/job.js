@@ -1,4 +1,4 @@
-// One job, live.
+// A job's page, which refreshes until the job ends.
 
 import { call } from "./api.js";
 import { confusionCard } from "./confusion.js";

@@ -1,4 +1,4 @@
-// Shows the page that the address names, and asks for a key when the server wants one.
+// Routes the URL's hash to a page, and asks for an API key when the server requires one.
 
 import { key } from "./api.js";
 import { comparePage } from "./compare.js";
@@ -10,7 +10,7 @@ import { modelsPage } from "./models.js";
 import { newJobPage } from "./new-job.js";
 import { empty, field, form, link, note, problem } from "./parts.js";
 
-// By the address's first part: the page, and its entry in the menu.
+// Maps the first segment of the URL's hash to the function that renders the page and the menu section to highlight.
 const PAGES = new Map([
   ["jobs", { render: jobsPage, section: "jobs" }],
   ["job", { render: jobPage, section: "jobs" }],
@@ -23,7 +23,7 @@ const main = document.querySelector("main");
 const forgetButton = document.querySelector("#forget");
 let pageController = new AbortController();
 
-/** What a page gets: where to draw, and ways to call the server that end when the user leaves. */
+/** Builds the argument of every page: its `root` element, a `signal` that aborts on navigation, and helpers. */
 function createPageContext(signal) {
   const root = el("div", { class: "stack" });
   const alerts = el("div", { class: "alerts" });
@@ -33,13 +33,14 @@ function createPageContext(signal) {
     if (error.reason === "BAD_KEY") askForKey();
     else show(alerts, problem(error.message));
   };
+  /** Wraps an async action so that it clears the alerts when it starts, and shows its error if it fails. */
   const attempt =
     (action) =>
     async (...args) => {
       show(alerts);
       await action(...args).catch(fail);
     };
-  /** Repeats `step` until it returns true, and through any time that the server is away. */
+  /** Repeats `step` until it returns true or the user leaves. Retries after errors, such as a server restart. */
   const poll = async (step, pauseMs = 1000) => {
     let failed = false;
     while (!signal.aborted) {

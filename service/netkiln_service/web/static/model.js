@@ -56,7 +56,7 @@ export async function modelPage(page, encodedModel) {
     lowerCards,
   );
   const versions = versionsCard(page, version, await allVersions(name));
-  // A key that may only predict still gets the playground.
+  // An API key that lacks the scope for Inspect still gets the playground, so that error is ignored.
   const details = await call("Models/Inspect", { model }).catch((error) => {
     if (error.reason !== "MISSING_SCOPE") throw error;
   });

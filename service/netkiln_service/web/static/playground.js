@@ -1,4 +1,4 @@
-// Sends what the user gives to a model, and shows the answer with the same call as code.
+// Sends the user's input to a model, and shows the answer beside code that makes the same call.
 
 import { answer } from "./answers.js";
 import { call, stream } from "./api.js";
@@ -49,7 +49,12 @@ export function playground(page, model, manifest) {
     show(output, warnings(reply.warnings), answer(reply), latencyNote);
   }
 
-  /** `given` returns the request's `fields` for a file's content, the SDK's `argument`, and any `file` and `settings`. */
+  /**
+   * Aborts any call in flight and makes a new one. `readInput()` returns an object with:
+   * - `fields(fileContent)`: builds the request's input fields, from the file in base64 if there is one.
+   * - `file` or `argument`: the file to send, or else the input as the Python snippet passes it to the SDK.
+   * - `settings`: optional generation settings, such as the temperature.
+   */
   async function send(readInput) {
     inFlight.abort();
     inFlight = new AbortController();

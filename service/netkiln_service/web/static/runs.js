@@ -1,4 +1,4 @@
-// A job with its history, and what the pages about jobs say of one.
+// What the job pages share: a job's name, state and event history, and its training curves.
 
 import { call, stream } from "./api.js";
 import { chart } from "./chart.js";
@@ -42,7 +42,10 @@ export class Run {
     return this.events.map((event) => event.progress).filter((progress) => progress?.epoch);
   }
 
-  /** An ensemble's networks may train one after another, so their epochs are laid end to end. */
+  /**
+   * The [epoch, value] points of a curve, where `readValue` picks the value from a progress report.
+   * An ensemble's networks may train one after another, so their epochs are laid end to end.
+   */
   points(readValue) {
     const points = [];
     let earlierEpochs = 0;

@@ -5,7 +5,7 @@ import { el } from "./dom.js";
 
 const ADDRESS = `${location.hostname}:${document.documentElement.dataset.grpcPort}`;
 const SECURE = location.protocol === "https:";
-// Stands for a file's content while the request is quoted.
+// Marks where a file's content goes in the request. After shell quoting, a command that reads the file replaces it.
 const FILE_PLACEHOLDER = `file-${Math.random()}`;
 
 const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;

@@ -9,7 +9,7 @@ import { card, figures } from "./parts.js";
 const WINDOW_READINGS = 60;
 const totalRequests = (reading) => reading.requests.at(-1) ?? 0;
 
-/** The bound of the bucket that holds this quantile of the requests between two readings. */
+/** A latency quantile of the requests between two readings, as the upper bound of its histogram bucket. */
 function latencyQuantile(first, last, quantile) {
   const cumulativeCounts = last.requests.map((sum, index) => sum - (first.requests[index] ?? 0));
   const requestCount = cumulativeCounts.at(-1) ?? 0;
