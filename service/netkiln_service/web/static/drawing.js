@@ -7,7 +7,13 @@ const SIDE_PX = 280;
 
 /** `onDrawn` gets a PNG file after each stroke. The server crops and scales it to match the training images. */
 export function drawingPad(format, onDrawn) {
-  const canvas = el("canvas", { class: "pad", width: SIDE_PX, height: SIDE_PX, role: "img", "aria-label": "Drawing pad" });
+  const canvas = el("canvas", {
+    class: "pad",
+    width: SIDE_PX,
+    height: SIDE_PX,
+    role: "img",
+    "aria-label": "Drawing pad",
+  });
   const context = canvas.getContext("2d");
   const [paper, ink] = format.drawing?.background > 0.5 ? ["#fff", "#000"] : ["#000", "#fff"];
   // A stroke must be at least a pixel wide after the drawing is scaled down to the model's input size.

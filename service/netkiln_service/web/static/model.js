@@ -11,7 +11,11 @@ import { usageCard } from "./usage.js";
 import { aliasTags, versionsCard } from "./versions.js";
 
 function inspectionCards({ layers, filters, mistakes }) {
-  const layerRow = ({ operator, shape, parameters }) => [operator, shape.join(" × "), parameters ? count(parameters) : ""];
+  const layerRow = ({ operator, shape, parameters }) => [
+    operator,
+    shape.join(" × "),
+    parameters ? count(parameters) : "",
+  ];
   const mistake = ({ png, label, predicted, probability }) => ({
     png,
     alt: `An image of ${label}`,

@@ -20,7 +20,8 @@ function preview(part) {
   return card(
     part.name || "Preview",
     note(size, shape, part.classes.length > 0 && ` in ${count(part.classes.length)} classes`),
-    part.preview.length > 0 && gallery(part.preview.map(({ png, label }) => ({ png, alt: "An example", caption: label }))),
+    part.preview.length > 0 &&
+      gallery(part.preview.map(({ png, label }) => ({ png, alt: "An example", caption: label }))),
     part.columns.length > 0 &&
       table(["Column", "Holds", "Distinct", "Missing", "First values"], part.columns.slice(0, 200).map(columnRow)),
   );
