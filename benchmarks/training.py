@@ -85,7 +85,7 @@ def tensors_of(name):
     return inputs[:, None] / 255, torch.from_numpy(labels)
 
 
-def read_sample_rate(network, optimiser, epoch):
+def samples_per_s(network, optimiser, epoch):
     """Samples a second, after five steps to warm up. `epoch` returns one epoch's batches."""
     batches = (batch for _ in count() for batch in epoch())
 
@@ -111,7 +111,7 @@ def loader_of(name):
 
 def loader_loop(name):
     network, loader = stock_network(name).to(DEVICE), loader_of(name)
-    return read_sample_rate(network, torch.optim.AdamW(network.parameters()), lambda: loader)
+    return samples_per_s(network, torch.optim.AdamW(network.parameters()), lambda: loader)
 
 
 def best_stock(name):
@@ -124,7 +124,7 @@ def best_stock(name):
     networks = [stock_network(name).to(DEVICE)]
     if DEVICE == "cuda":
         networks.append(torch.compile(stock_network(name).to(DEVICE)))
-    return max(read_sample_rate(one, torch.optim.AdamW(one.parameters(), fused=True), epoch) for one in networks)
+    return max(samples_per_s(one, torch.optim.AdamW(one.parameters(), fused=True), epoch) for one in networks)
 
 
 def with_lightning(name):

@@ -17,7 +17,7 @@ from netkiln.protocol.tensors import to_tensor
 from netkiln.v1 import jobs_pb2, jobs_pb2_grpc, specs_pb2
 from netkiln.v1.predictions_pb2 import PredictRequest, Tensor
 from netkiln.v1.predictions_pb2_grpc import PredictionsStub
-from netkiln_service.calls import public
+from netkiln_service.calls import public_error
 from tests.support.checks import refused
 from tests.support.processes import program
 from tests.support.samples import class_folders, digits, npz, picture, write_files
@@ -85,7 +85,7 @@ def test_bytes_that_are_no_message_are_refused(channel):
 
 
 def test_an_unexpected_error_gives_only_an_id(caplog):
-    error = public(RuntimeError("/secret/path"))
+    error = public_error(RuntimeError("/secret/path"))
     assert "secret" not in error.message and "secret" in caplog.text and error.message[-13:-1] in caplog.text
 
 

@@ -45,7 +45,7 @@ COLUMNS = {
 }
 SUMS = graph("""(float[n, 4] x) => (float[n, 1] y) <float[4, 1] w = {1, 2, 3, 4}> { y = MatMul(x, w) }""")
 SMALL = {"network": {"hidden": 8}, "epochs": 2}
-StepModel = namedtuple("StepModel", "store server kiln stub")
+ServedKinds = namedtuple("ServedKinds", "store server kiln stub")
 
 
 def training_rows():
@@ -81,7 +81,7 @@ def served(tmp_path_factory):
         assert job.result.version == 1, job.error
     with Server(home, "serve") as server, server.client() as kiln, grpc.insecure_channel(server.address) as channel:
         install(kiln, home, "imported", SUMS)
-        yield StepModel(store, server, kiln, PredictionsStub(channel))
+        yield ServedKinds(store, server, kiln, PredictionsStub(channel))
 
 
 def close_to(answers):
