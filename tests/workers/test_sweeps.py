@@ -1,21 +1,27 @@
 """Sweeps, and training on rows that stay on disk."""
 
+from io import BytesIO
+
 import pytest
 import torch
 
 from netkiln.client.spec_files import axis, build_spec
 from netkiln.protocol.messages import to_dict
 from netkiln.v1.jobs_pb2 import Job, Sweep, Training
+from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.planning.sweeps import candidates_of
+from netkiln_core.store.history import job_folder
 from netkiln_workers.cache import Cache
 from netkiln_workers.jobs import sweep as sweeping
 from netkiln_workers.training import tuning
 from tests.support.checks import refused
 from tests.support.jobs import (
     create,
+    evaluate,
     file_of,
     history,
     predict,
+    served,
     stop_after,
     submit,
     to_the_end,
@@ -138,3 +144,18 @@ def test_what_tuning_chose_is_used_again(store, monkeypatch):
     assert (
         file_of(store, train(store, spec=spec)) == file_of(store, first) and len(store.artifacts.names("tuning")) == 1
     )
+
+
+def test_a_part_that_an_earlier_release_finished_gives_a_version_of_todays_format(store):
+    job = sweep(store, {"seed": [1, 2]}, json_lines(customers(80)), {"target": "churned", **SPEC})
+    work_on(store, job)
+    [part] = store.jobs.parts(job.id)
+    work_on(store, part)
+    manifest = Manifest.FromString(store.artifacts.read(path := f"{job_folder(part.id)}/version/manifest.pb"))
+    for field in ("format", "kind", "input_form", "readings"):
+        manifest.ClearField(field)
+    store.artifacts.put(path, BytesIO(manifest.SerializeToString()))
+
+    job = to_the_end(store, job)
+    assert evaluate(store, job.result.model, json_lines(customers(20))).result.rows == 20
+    assert {"age", "joined"} <= {reading.column for reading in served(store, job)[0].readings}

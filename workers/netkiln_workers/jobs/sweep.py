@@ -18,6 +18,7 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.planning.sweeps import Candidate, candidates_of, stacking_key
 from netkiln_core.scoring.ranking import validation_loss
 from netkiln_core.store import workers
+from netkiln_core.store.formats import FORMAT, upgrade
 from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.jobs.training import set_up, validate, version_files
@@ -174,6 +175,7 @@ def _train_trials(attempt: Attempt, job: Job, candidates: Sequence[Candidate], r
         # Validated again because the trials share one head, which must be calibrated to the one that is exported.
         result.MergeFrom(validate(problem, model.to_validate, attempt))
         files = version_files(problem, model.members, model.to_validate, result)
+        problem.manifest.format = FORMAT
         files[_MANIFEST_FILE] = problem.manifest.SerializeToString()
         for name, content in files.items():
             attempt.store.artifacts.put(f"{_export_folder(job.id)}/{name}", BytesIO(content))
@@ -193,6 +195,9 @@ def _publish(attempt: Attempt, job: Job, parts: Sequence[Job], leaderboard: Sequ
     folder = _export_folder(best.job)
     files = {name: artifacts.read(f"{folder}/{name}") for name in artifacts.names(folder)}
     manifest = Manifest.FromString(files.pop(_MANIFEST_FILE))
+    if not manifest.format:  # A part that ran before an upgrade did not store its format. Format 2 added readings.
+        manifest.format = 2 if manifest.readings else 1
+    upgrade(manifest)
 
     work = job.sweep.training
     part_result = next(part.result for part in parts if part.id == best.job)
