@@ -43,7 +43,7 @@ def input_columns(table: Table, inputs: Sequence[TensorInfo], kept: Sequence[str
 def _columns_of_lone_input(table: Table, info: TensorInfo, row_size: int, kept: Sequence[str]) -> list[str] | None:
     if row_size > 1 and len(table.names) == row_size:
         return table.names
-    packed = [name for name in table.names if _is_packed(table, name)]
+    packed = [name for name in table.names if _is_packed(table, name, info)]
     if len(packed) == 1:
         return packed
     not_kept = [name for name in table.names if name not in kept]
@@ -62,13 +62,15 @@ def number_readings(names: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[
     }
 
 
-def _is_packed(table: Table, name: str) -> bool:
+def _is_packed(table: Table, name: str, info: TensorInfo) -> bool:
     """Whether each cell holds a whole row of the input: a file, a list, or a list written as JSON."""
     column = table.column(name)
     if is_number(column):
         return False
     if is_binary(column) or is_nested(column):
         return True
+    if info.datatype == "BYTES":  # A text for such an input stays text, even if it starts with a bracket.
+        return False
     return any(isinstance(cell, str) and cell.startswith("[") for cell in column[:1].to_pylist())
 
 
@@ -88,7 +90,7 @@ def tensors_of(table: Table, inputs: Sequence[TensorInfo], gaps: bool = False) -
     given = []
     errors = {}
     for name, info in zip(table.names, inputs, strict=True):
-        if _is_packed(table, name):
+        if _is_packed(table, name, info):
             rows = _unpacked(table, name, math.prod(info.shape[1:]))
         elif info.datatype == "BYTES":
             rows = np.array([text.encode() for text in table[name].to_pylist()], object)

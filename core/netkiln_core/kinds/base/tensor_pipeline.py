@@ -86,14 +86,19 @@ class TensorPipeline(Pipeline):
 
         table = table.only(self.columns) if self.columns else table
         given, errors = tensors_of(table, self.manifest.inputs, gaps=self.takes_gaps)
-        return self.encode([(name, self.shaped_rows(name, rows)) for name, rows in given], Options()).with_errors(
+        return self.encode([(name, self._shaped_rows(name, rows)) for name, rows in given], Options()).with_errors(
             errors
         )
 
-    def shaped_rows(self, name: str, rows: Array) -> Array:
-        """Gives a table's flat rows the shape of the input `name`, if they have its size."""
+    def _shaped_rows(self, name: str, rows: Array) -> Array:
+        """Gives a table's flat rows the shape of the input `name`, if they have its size.
+
+        Rows of pixels stay flat, since a table has their channels last and a graph first. `encode_tensor` reorders
+        them if it knows how, and otherwise refuses them.
+        """
         shape = [len(rows), *self._infos[name].shape[1:]]
-        return rows.reshape(shape) if rows.ndim <= 2 and rows.size == np.prod(shape) else rows
+        are_pixels = name == "image" and len(shape) == 4
+        return rows.reshape(shape) if rows.ndim <= 2 and rows.size == np.prod(shape) and not are_pixels else rows
 
     def examples(self, rows: int) -> Inputs:
         return made_up_tensors(self.manifest.inputs, rows)

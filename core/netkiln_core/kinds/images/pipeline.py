@@ -50,9 +50,6 @@ class ImagePipeline(TensorPipeline):
         pixels = [image_files.decode(file, self._format, f"images[{index}]") for index, file in enumerate(files)]
         return image_arrays.to_units(np.stack(pixels), self._format)
 
-    def shaped_rows(self, name: str, rows: Array) -> Array:
-        return rows  # A flat image has its channels last, so `_as_batch` must reorder it.
-
     def check_values(self, inputs: Mapping[str, Array]) -> None:
         [images] = inputs.values()
         image_arrays.check_values(images, self._format, "the input")
