@@ -15,7 +15,8 @@ def evaluate(attempt: Attempt, job: Job) -> None:
     work = job.evaluation
     model = load_model(attempt, work.model)
     rows = model.pipeline.evaluation_set(attempt.data(work))
-    predictor = Predictor(model, attempt.tick, generation=GenerateRequest(beams=work.beams), forward=rows.forward)
+    generation = GenerateRequest(beams=work.beams)
+    predictor = Predictor(model, attempt.tick, first_output_only=True, generation=generation, forward=rows.forward)
     predicted = predictor.predict(with_progress(attempt, rows.pieces, rows.row_count))
     result = rows.score(predicted)
     ref = ModelRef.parse(work.model)

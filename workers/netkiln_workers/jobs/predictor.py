@@ -50,13 +50,18 @@ class Predictor:
         model: LoadedModel,
         tick: Callable[[], None],
         *,
+        first_output_only: bool = False,
         embedding: bool = False,
         generation: GenerateRequest | None = None,
         forward: Callable[[Session, Inputs], list[Array]] | None = None,
     ) -> None:
-        """`generation` has the settings of a model that writes. `forward` replaces the usual way to run the model."""
+        """`generation` has the settings of a model that writes. `forward` replaces the usual way to run the model.
+
+        A job that only scores the first output should keep no others, which may be far larger.
+        """
         self._model = model
         self._tick = tick
+        self._first_output_only = first_output_only
         self._embedding = embedding
         self._generation = generation or GenerateRequest()
         self._forward = forward
@@ -122,6 +127,8 @@ class Predictor:
         for start in range(0, inputs.rows, self._run_rows):
             self._tick()
             outputs = self._model.session.run(inputs.sliced(start, start + self._run_rows), self._embedding)
+            if self._first_output_only:
+                outputs = outputs[:1]
             if self._run_rows == 1:  # A model that takes one row at a time may leave out the axis of rows.
                 outputs = [output if output.shape[:1] == (1,) else output[None] for output in outputs]
             runs.append(outputs)

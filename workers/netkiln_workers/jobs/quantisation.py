@@ -62,7 +62,8 @@ def quantise(attempt: Attempt, job: Job) -> None:
     def measured(graph: bytes) -> _Measured:
         model = LoadedModel(version, graph, threads=1)
         pieces = with_progress(attempt, in_pieces(compared_rows, piece_rows, stored.encode), len(compared_rows))
-        outputs = Predictor(model, attempt.tick).predict(pieces).first_output().reshape(len(compared_rows), -1)
+        predicted = Predictor(model, attempt.tick, first_output_only=True).predict(pieces)
+        outputs = predicted.first_output().reshape(len(compared_rows), -1)
         metrics = {"rows_per_s": trial.rows / model.session.seconds(trial, budget_s=0.3)}
         if stored.labels:
             labels = stored.labels._replace(codes=stored.labels.codes[compared_rows])
