@@ -58,6 +58,7 @@ def test_a_damaged_or_altered_bundle_is_refused(files, check):
         (signed(files, format=2), "NEWER_FORMAT", "Upgrade"),
         (with_manifest(files, format=99), "NEWER_FORMAT", "Upgrade"),
         (with_manifest(files, classes=["a", "b", "c"]), "BAD_BUNDLE", "number of classes"),
+        (with_manifest(files, kind="forecast"), "BAD_BUNDLE", "cannot have the task 'classify'"),
         (with_manifest(files, table=[]), "BAD_BUNDLE", "do not work together"),
         (signed({**files, "model.onnx": graph.SerializeToString()}), "EXTERNAL_DATA", "server's disk"),
         (zipped({"data.pkl": b""}), "BAD_MODEL", "neither"),

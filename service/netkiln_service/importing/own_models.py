@@ -39,7 +39,10 @@ def check_bundled(manifest: Manifest, files: dict[str, bytes]) -> tuple[Manifest
             Manifest(classes=manifest.classes, metrics=manifest.metrics, quantised_from=manifest.quantised_from)
         )
         return found, files
-    kind_of(manifest).mark(manifest)
+    kind = kind_of(manifest)
+    if not kind.task_rules(manifest.task):
+        raise damaged(f"a model of the kind {kind.name} cannot have the task {manifest.task[:80]!r}")
+    kind.mark(manifest)
     files.pop(SERVED_FILE, None)
     for graph in (parse_self_contained(content) for name, content in files.items() if name.endswith(".onnx")):
         manifest.cost_varies |= bool(graph.functions) or any(node.op_type == "Loop" for node in graph.graph.node)
@@ -66,7 +69,7 @@ def _try_out(manifest: Manifest, files: dict[str, bytes]) -> None:
     TrainingSpec.parse(manifest.spec)
     model = LoadedModel(Version("The model", manifest, files.__getitem__), files[GRAPH_FILE], embeds=True)
     outputs = model.try_out(rows=2)
-    if not model.writer and len(outputs) != 1:
+    if not model.continues_prompts and len(outputs) != 1:
         raise ValueError("the graph has more than one output")
     if manifest.classes and outputs[0].shape != (2, len(manifest.classes)):
         raise ValueError("the graph has another number of classes")
