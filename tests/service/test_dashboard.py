@@ -205,6 +205,7 @@ def test_a_sweep_has_its_leaderboard(page, kiln):
     page.goto(f"/#/job/{job.id}")
     trials = card(page, "Leaderboard").get_by_role("link")
     expect(trials).to_have_text([f"Trial {trial.number}" for trial in job.finish().trials])
+    expect(card(page, "Leaderboard")).to_contain_text("log loss")
     trials.first.click()
     expect(page.get_by_role("link", name=job.id)).to_be_visible()
 

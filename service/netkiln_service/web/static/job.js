@@ -38,11 +38,17 @@ function statusCard(job) {
   return card("", figures([["done", percent(progress.fraction)], ...epoch, ...pace]), bar(progress.fraction));
 }
 
+/** Classifiers are ranked by their log loss, so that is shown beside the accuracy. */
+function trialResult(metrics = {}) {
+  const losses = ["log_loss", "weighted_log_loss"].filter((name) => name in metrics);
+  return [headline(metrics), ...losses.map((name) => headline({ [name]: metrics[name] }))].join(", ");
+}
+
 function leaderboard(trials = []) {
   const row = (trial, index) => [
     index + 1,
     link(`job/${trial.job}`, `Trial ${trial.number}`),
-    trial.error || headline(trial.metrics),
+    trial.error || trialResult(trial.metrics),
     flattened(trial.settings ?? {})
       .map((pair) => pair.join(" = "))
       .join(", "),
