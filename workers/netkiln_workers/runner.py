@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import torch
 
-from netkiln.errors import NetkilnError, OverLimit
+from netkiln.errors import NetkilnError, OverLimit, Unavailable
 from netkiln_core.store import Store
 from netkiln_core.store.leases import Lease, LeaseLost
 from netkiln_core.system import logs
@@ -41,17 +41,31 @@ def run(attempt: Attempt) -> None:
 
 
 def _report_error(attempt: Attempt, error: Exception) -> None:
-    """An error that the user can fix fails the job. Any other ends only this attempt, and the job is tried again."""
+    """Ends the attempt. The job is tried again only if the error may not come again."""
+    lease = attempt.lease
+    if isinstance(error, Unavailable):  # An outage says nothing about the job, so it counts as no death.
+        attempt.with_retries(lease.requeue)
+        return
     if attempt.rank > 0 and isinstance(error, NetkilnError):
         return  # Rank 0 hits the same error, and reports it.
-    lease = attempt.lease
     if failure := _as_failure(error):
         attempt.with_retries(lambda: lease.fail(failure))
         return
+    # The error's own text may hold paths or secrets, so it goes only to the log.
     log.error("Unexpected error.", exc_info=error)
     summary = getattr(error, "strerror", None) or type(error).__name__
     cause = f"it hit an error ({summary}); see {lease.job_id} in the worker's log"
-    attempt.with_retries(lambda: lease.report_death(cause))
+    if _may_pass(error, attempt):
+        attempt.with_retries(lambda: lease.report_death(cause))
+    else:
+        attempt.with_retries(lambda: lease.fail(NetkilnError("INTERNAL", f"The job failed, because {cause}.")))
+
+
+def _may_pass(error: Exception, attempt: Attempt) -> bool:
+    """Whether the machine caused it. An error of the job's own code would only come again in another attempt."""
+    # torch.distributed reports that another of the job's processes has died as a plain RuntimeError.
+    lost_a_peer = attempt.ranks > 1 and isinstance(error, RuntimeError)
+    return lost_a_peer or isinstance(error, OSError | torch.AcceleratorError)
 
 
 def _as_failure(error: Exception) -> NetkilnError | None:
