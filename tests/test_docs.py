@@ -8,7 +8,8 @@ import yaml
 
 from docs import reference
 from netkiln.cli import netkiln
-from netkiln.client.spec_files import merge_spec, parse_yaml
+from netkiln.client.spec_files import merge_spec
+from netkiln.client.yaml_values import parse_yaml
 from netkiln.specs import TrainingSpec
 from tests.support.jobs import evaluate, train
 from tests.support.samples import customers, digits, json_lines, npz, phrases, ratings, sales, story

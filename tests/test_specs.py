@@ -70,6 +70,37 @@ def test_settings_override_a_file_key_by_key(tmp_path):
     assert (spec.network.hidden, spec.epochs, spec.learning_rate) == ((64,), 5, 0.001)
 
 
+def doubling(form):
+    """Each line stands for twice as much as the one before."""
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {form.replace('@', f'*a{n}')}\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("network: " + "[" * 100_000, "levels deep"),
+        ("".join(" " * n + "network:\n" for n in range(1000)), "levels deep"),
+        (doubling("[@, @]"), "100,000 values"),
+        (doubling("{<<: [@, @]}"), "100,000 values"),
+        ("network: &loop [*loop]", "100,000 values"),
+        ("#" * 2_000_000, "too long for a spec"),
+        ("target: 2024-13-01", "not valid YAML"),
+    ],
+    ids=range(7),
+)
+def test_yaml_that_no_spec_could_be_is_refused_plainly(tmp_path, text, words):
+    (tmp_path / "spec.yaml").write_text(text)
+    with refused("BAD_SPEC", "spec.yaml", words):
+        build_spec(tmp_path / "spec.yaml", {})
+
+
+def test_an_alias_repeats_a_layer_but_a_key_cannot_be_endlessly_deep(tmp_path):
+    (tmp_path / "spec.yaml").write_text("network: {layers: [&wide {type: convolution, size: 8}, *wide]}")
+    assert [layer.size for layer in build_spec(tmp_path / "spec.yaml", {}).network.cnn.layers.values] == [8, 8]
+    with refused("BAD_SPEC", "32 parts"):
+        build_spec(None, {"network" + ".a" * 2000: 1})
+
+
 @pytest.mark.parametrize("file", PROTO_FILES, ids=lambda file: file.name)
 def test_everything_in_the_protos_is_commented(file):
     lines = [line.strip() for line in file.read_text().splitlines()]

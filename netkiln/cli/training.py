@@ -54,7 +54,8 @@ def _submit(
     create_job: Callable[..., "Job"], data: str, assignments: tuple[str, ...], detach: bool, **options: Any
 ) -> None:
     """Merges the options that set spec keys into the spec, and starts a training job or a sweep."""
-    from netkiln.client.spec_files import merge_spec, parse_yaml
+    from netkiln.client.spec_files import merge_spec
+    from netkiln.client.yaml_values import parse_yaml
 
     settings = {}
     for key in ("task", "target", "preset"):

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from google.protobuf.struct_pb2 import ListValue
 
+from netkiln.client.yaml_values import MAX_SPEC_BYTES, parse_yaml
 from netkiln.errors import InvalidInput, unreadable
 from netkiln.specs import TrainingSpec
 from netkiln.specs.overrides import with_settings
@@ -25,7 +26,8 @@ def merge_spec(spec: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """Applies `settings` to `spec`, which is a mapping, the path of a YAML file, or None. Nothing is validated yet."""
     if isinstance(spec, str | os.PathLike):
         try:
-            spec = parse_yaml(Path(spec).expanduser().read_bytes(), os.fspath(spec))
+            with Path(spec).expanduser().open("rb") as file:
+                spec = parse_yaml(file.read(MAX_SPEC_BYTES + 1), os.fspath(spec))
         except OSError as error:
             raise unreadable(error) from None
     values = spec or {}
@@ -34,12 +36,6 @@ def merge_spec(spec: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     return with_settings(values, settings)
 
 
-def parse_yaml(text: str | bytes, name: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        on_one_line = " ".join(str(error).split())
-        raise InvalidInput("BAD_SPEC", f"{name} is not valid YAML: {on_one_line}") from None
 
 
 def axis(key: str, choices: Any) -> Axis:
