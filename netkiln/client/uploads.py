@@ -10,10 +10,11 @@ from typing import Any, BinaryIO, cast
 
 from netkiln.client.channels import Channel
 from netkiln.client.records import as_parquet, as_records, is_arrow, json_lines
-from netkiln.errors import InvalidInput, NotFound, unreadable
+from netkiln.errors import InvalidInput, NotFound, OverLimit, unreadable
+from netkiln.files.archives import is_zip_start
 from netkiln.files.packing import pack_folder
 from netkiln.files.text import without_surrogates
-from netkiln.protocol.limits import CHUNK_BYTES
+from netkiln.protocol.limits import CHUNK_BYTES, MAX_BUNDLE_BYTES, MAX_GRAPH_BYTES
 from netkiln.protocol.names import DATASET_ID, check_encoding, dataset_id, is_uri
 from netkiln.v1.datasets_pb2 import Dataset, GetDatasetRequest, RegisterDatasetRequest, UploadDatasetRequest
 from netkiln.v1.models_pb2 import ImportModelRequest
@@ -67,10 +68,20 @@ async def import_model(
 ) -> Any:
     try:
         with Path(path).expanduser().open("rb") as file:
+            _check_model_size(file, Path(path).name)
             header.sha256 = await _sha256(channel, file)
             return await channel.call("Models.Import", lambda: _upload_messages(header, file, on_progress))
     except OSError as error:
         raise unreadable(error) from None
+
+
+def _check_model_size(file: BinaryIO, name: str) -> None:
+    """The server has the same limits, but learns the size only once the file has been sent."""
+    size_bytes = os.fstat(file.fileno()).st_size
+    is_bundle = is_zip_start(os.pread(file.fileno(), 4, 0))
+    limit, what = (MAX_BUNDLE_BYTES, "a bundle") if is_bundle else (MAX_GRAPH_BYTES, "an ONNX file")
+    if size_bytes > limit:
+        raise OverLimit("DATA_TOO_LARGE", f"{name} has {size_bytes:,} bytes, and the limit for {what} is {limit:,}.")
 
 
 async def _sha256(channel: Channel, file: BinaryIO) -> str:

@@ -90,3 +90,14 @@ def test_a_missing_server_is_one_sentence():
 def test_help_loads_nothing_heavy():
     check = "import sys, netkiln.cli; print({'grpc', 'numpy', 'pydantic', 'rich', 'sqlalchemy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(("start", "gibibytes", "words"), [(b"\x08", 2, "an ONNX file"), (b"PK\x03\x04", 6, "a bundle")])
+def test_an_oversize_model_is_refused_before_it_is_sent(express, tmp_path, start, gibibytes, words):
+    with (tmp_path / "large").open("wb") as file:
+        file.write(start)
+        file.truncate(gibibytes << 30)  # A sparse file, which takes no room.
+    sent = []
+    with express.client() as kiln, refused("DATA_TOO_LARGE", words):
+        kiln.import_model(tmp_path / "large", name="large", on_upload=lambda *progress: sent.append(progress))
+    assert not sent
