@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from google.protobuf.struct_pb2 import ListValue
 
 from netkiln.client.yaml_values import MAX_SPEC_BYTES, parse_yaml
@@ -34,8 +33,6 @@ def merge_spec(spec: Any, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(values, Mapping):
         raise InvalidInput("BAD_SPEC", "A spec is a mapping, with lines such as `epochs: 5`.")
     return with_settings(values, settings)
-
-
 
 
 def axis(key: str, choices: Any) -> Axis:

@@ -92,7 +92,9 @@ def test_help_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 
-@pytest.mark.parametrize(("start", "gibibytes", "words"), [(b"\x08", 2, "an ONNX file"), (b"PK\x03\x04", 6, "a bundle")])
+@pytest.mark.parametrize(
+    ("start", "gibibytes", "words"), [(b"\x08", 2, "an ONNX file"), (b"PK\x03\x04", 6, "a bundle")]
+)
 def test_an_oversize_model_is_refused_before_it_is_sent(express, tmp_path, start, gibibytes, words):
     with (tmp_path / "large").open("wb") as file:
         file.write(start)

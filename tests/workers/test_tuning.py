@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from netkiln_workers.training import tuning
+from netkiln_workers.training import machine_load, tuning
 from tests.support.jobs import train
 
 HOUR_S, DAY_S = 3600, 24 * 3600
@@ -29,7 +29,7 @@ def test_a_timing_expires_and_soon_if_the_machine_was_busy(store, monkeypatch, i
     monkeypatch.setattr(tuning, "_MIN_STEPS", 0)
     monkeypatch.setattr(tuning, "time", clock)
     monkeypatch.setattr(tuning, "_step_time_s", timing)
-    monkeypatch.setattr(tuning.psutil, "cpu_times", cpu_times)
+    monkeypatch.setattr(machine_load.psutil, "cpu_times", cpu_times)
 
     def times_the_step(after_s):
         clock.time.return_value = after_s

@@ -20,6 +20,7 @@ from netkiln_workers.attempt import Attempt, Stopping
 from netkiln_workers.jobs import RUNNERS
 from netkiln_workers.slots import Assignment
 from netkiln_workers.training.devices import warm_up
+from netkiln_workers.training.machine_load import limit_spinning_while_busy
 
 log = logging.getLogger("netkiln_workers.runner")
 
@@ -98,6 +99,7 @@ def main(status_fd: int) -> None:
     warm_up()
 
     assignment = assignments.get()
+    limit_spinning_while_busy()
     logs.job_id.set(assignment.job_id)
     lease = Lease(store, assignment.job_id, assignment.attempt)
     attempt = Attempt(store, lease, status_fd, assignment.rank, assignment.world_size, assignment.rendezvous_file)

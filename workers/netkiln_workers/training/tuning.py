@@ -16,13 +16,13 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from netkiln.specs import Cnn, TrainingSpec
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_workers.attempt import Attempt
 from netkiln_workers.training.devices import Device
+from netkiln_workers.training.machine_load import LoadMeter
 from netkiln_workers.training.problem import Problem
 from netkiln_workers.training.step import Member, Trainer
 
@@ -39,8 +39,6 @@ _MIN_SPEEDUP = 1.08
 _CACHE_FORMAT = 2
 CACHE_LIFETIME_S = 30 * 24 * 3600
 BUSY_CACHE_LIFETIME_S = 3600
-# The machine is busy if other processes take more than this much of the cores that the job's threads need.
-_BUSY_CORES = 0.3
 
 Choice = dict[str, Any]
 """A value for each of the spec's keys `layout`, `precision` and `threads`."""
@@ -71,9 +69,9 @@ def autotune(
         copies = [Member(deepcopy(member.module), member.batches, member.spec.replace(**choice)) for member in members]
         return _step_time_s(Trainer(copies, problem.task, device))
 
-    load = _LoadMeter()
+    load = LoadMeter()
     choice = _fastest(options, step_time_s)
-    was_busy = load.free_cores() < min(max(options["threads"]), psutil.cpu_count() or 1) - _BUSY_CORES
+    was_busy = load.was_busy(max(options["threads"]))
     _write_cache(attempt.store.artifacts, path, choice, BUSY_CACHE_LIFETIME_S if was_busy else CACHE_LIFETIME_S)
     return choice
 
@@ -133,23 +131,6 @@ def _step_time_s(trainer: Trainer) -> float:
     while len(times_s) < _MIN_TIMED_STEPS or sum(times_s) < _MIN_TRIAL_S:
         times_s.append(timed_step(len(times_s) + 1))
     return min(times_s)
-
-
-class _LoadMeter:
-    """Measures how much of the machine other processes use, from the moment that it is made."""
-
-    def __init__(self) -> None:
-        self._start = time.monotonic()
-        self._available_at_start_s = self._available_s()
-
-    def free_cores(self) -> float:
-        """How many cores, on average, were either idle or running this process."""
-        return (self._available_s() - self._available_at_start_s) / (time.monotonic() - self._start)
-
-    @staticmethod
-    def _available_s() -> float:
-        times = psutil.cpu_times()
-        return times.idle + getattr(times, "iowait", 0.0) + time.process_time()
 
 
 def _cache_path(problem: Problem, member_count: int, options: Options) -> str:
