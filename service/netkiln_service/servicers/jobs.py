@@ -15,8 +15,9 @@ from netkiln_core.store import Store
 from netkiln_core.store.jobs import EVENTS_PER_READ
 from netkiln_service.admission import admit
 from netkiln_service.dispatcher import Dispatcher
-from netkiln_service.servicers.uploads import send_file
+from netkiln_service.servicers.downloads import send_file
 from netkiln_service.serving.catalog import Catalog
+from netkiln_service.work_queues import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,9 @@ MIN_POLL_S = 0.01
 MAX_POLL_S = 0.1
 # Serving processes refresh every second, so a promotion that is older than this has reached them all.
 RECENT_PROMOTION_S = 10
+
+# Admitting a job may list the files under a URI, or describe a data set anew.
+ADMISSIONS = WorkQueue("job submissions", threads=4, max_waiting=256)
 
 
 class Jobs:
@@ -35,7 +39,7 @@ class Jobs:
         self._catalog = catalog
 
     async def Create(self, request: pb.CreateJobRequest) -> pb.Job:
-        job = await to_thread(self._jobs.create, request, self._admit)
+        job = await ADMISSIONS.run(self._jobs.create, request, self._admit)
         log.info("A job was accepted.", extra={"job_id": job.id})
         self._dispatcher.wake()
         return job
@@ -79,7 +83,7 @@ class Jobs:
         return job
 
     def DownloadResult(self, request: pb.DownloadResultRequest) -> AsyncIterator[FileChunk]:
-        return send_file(self._jobs.open_result, request.id)
+        return send_file(partial(self._jobs.open_result, request.id))
 
     async def Delete(self, request: pb.DeleteJobRequest) -> Empty:
         await to_thread(self._jobs.delete, request.id)

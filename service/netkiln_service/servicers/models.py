@@ -3,21 +3,30 @@
 import math
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from typing import BinaryIO
 
 from google.protobuf.empty_pb2 import Empty
 
 from netkiln.errors import InvalidInput
 from netkiln.protocol.limits import MAX_BUNDLE_BYTES
 from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef, check_name, check_request_id
-from netkiln.protocol.version_files import GRAPH_FILE
+from netkiln.protocol.version_files import BUNDLE_FILE, GRAPH_FILE
 from netkiln.v1 import models_pb2 as pb
 from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.store import Store
+from netkiln_core.store.models import StagedVersion
 from netkiln_service import metrics
 from netkiln_service.importing import check_in_subprocess
 from netkiln_service.model_details import model_details
-from netkiln_service.servicers.uploads import receive_file, send_file
+from netkiln_service.servicers.downloads import DOWNLOADS, send_file
+from netkiln_service.servicers.uploads import receive_file
 from netkiln_service.serving.catalog import Catalog
+from netkiln_service.work_queues import WorkQueue
+
+IMPORTS = WorkQueue("imports", threads=2, max_waiting=32)
+BUNDLING = WorkQueue("exports of bundles", threads=2, max_waiting=32)
+INSPECTIONS = WorkQueue("inspections of models", threads=2, max_waiting=64)
 
 
 class Models:
@@ -38,7 +47,7 @@ class Models:
         return pb.ListModelsResponse(versions=found, next_page_token=token)
 
     async def Inspect(self, request: pb.GetModelRequest) -> pb.ModelDetails:
-        return await to_thread(model_details, self._models, await self._resolve_version(request))
+        return await INSPECTIONS.run(model_details, self._models, await self._resolve_version(request))
 
     async def Usage(self, request: pb.GetModelRequest) -> pb.ModelUsage:
         metrics.ModelMetrics.flush_all()
@@ -48,17 +57,14 @@ class Models:
         async with receive_file(chunks, MAX_BUNDLE_BYTES) as (first, file):
             name = check_name(first.name)
             request_id = check_request_id(first.request_id)
-            manifest, files = await to_thread(check_in_subprocess, file, self._settings)
-        if first.classes and (manifest.task or manifest.classes):
-            raise InvalidInput("BAD_LABELS", "The bundle has all that its model needs. Leave the classes out.")
-        manifest.classes.extend(first.classes)
-        staged = await to_thread(self._models.stage, manifest, files)
+            staged = await IMPORTS.run(self._check_and_stage, first, file)
         version = await to_thread(self._models.add, name, staged, first.promote, request_id)
         await self._catalog.changed()
         return version
 
     def Download(self, request: pb.DownloadModelRequest) -> AsyncIterator[pb.FileChunk]:
-        return send_file(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
+        open_file = partial(self._models.open, ModelRef.parse(request.model), request.file or GRAPH_FILE)
+        return send_file(open_file, BUNDLING if request.file == BUNDLE_FILE else DOWNLOADS)
 
     async def SetAlias(self, request: pb.SetAliasRequest) -> pb.SetAliasResponse:
         weights = _checked_weights(request)
@@ -77,6 +83,14 @@ class Models:
         await to_thread(self._models.delete, ModelRef.parse(request.model))
         await self._catalog.changed()
         return Empty()
+
+    def _check_and_stage(self, request: pb.ImportModelRequest, file: BinaryIO) -> StagedVersion:
+        """One piece of work, so that a checked model never waits in a queue with its files in memory."""
+        manifest, files = check_in_subprocess(file, self._settings)
+        if request.classes and (manifest.task or manifest.classes):
+            raise InvalidInput("BAD_LABELS", "The bundle has all that its model needs. Leave the classes out.")
+        manifest.classes.extend(request.classes)
+        return self._models.stage(manifest, files)
 
     async def _resolve_version(self, request: pb.GetModelRequest) -> ModelRef:
         version = await self.Get(request)
