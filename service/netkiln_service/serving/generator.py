@@ -6,7 +6,12 @@ holds up nobody; one that falls far behind leaves the batch until it has caught 
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
+from functools import partial
+from threading import Event
 from time import monotonic
+from typing import TypeVar
+
+import numpy as np
 
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
@@ -14,9 +19,16 @@ from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.runtime.stepping import Detail, Drawn, Stream
 from netkiln_core.runtime.writer import Start
+from netkiln_core.system.machine import cpu_count
 from netkiln_service.metrics import ModelMetrics
 from netkiln_service.serving.batcher import THREADS, overloaded
+from netkiln_service.work_queues import PredictionQueue
 
+T = TypeVar("T")
+# Work on a thread calls this between its steps, and stops if it raises.
+Tick = Callable[[], None]
+
+# This many tokens make a message, however recent the last one was.
 MAX_UNREAD_TOKENS = 2048
 # A burst lasts the shorter time if a stream is waiting to join or to leave. Prompts get the same between bursts.
 SHORT_BURST_S = 0.004
@@ -26,11 +38,32 @@ MESSAGE_EVERY_S = 0.03
 # A prompt of more characters than this becomes tokens on a thread.
 _LONG_START = 2000
 
+# Work that runs beside the streams' batch. All models share these queues.
+_THREADS_PER_QUEUE = max(4, cpu_count())
+LONG_PROMPTS = PredictionQueue("long prompts", _THREADS_PER_QUEUE, max_waiting=1024)
+WHOLE_TEXTS = PredictionQueue("beam searches and batches of texts", _THREADS_PER_QUEUE, max_waiting=1024)
+EMBEDDINGS = PredictionQueue("embeddings", _THREADS_PER_QUEUE, max_waiting=1024)
+
 
 def append_reply(whole: GenerateResponse, reply: GenerateResponse) -> None:
     """Adds a piece to the one response that a caller wants. Protobuf's merge alone would replace the text."""
     reply.text = whole.text + reply.text
     whole.MergeFrom(reply)
+
+
+async def _run_stoppable(queue: PredictionQueue, work: Callable[[Tick], T], tick: Tick) -> T:
+    """Runs `work` on the queue. It stops at its next tick if `tick` raises, or if this call is cancelled."""
+    abandoned = Event()
+
+    def tick_unless_abandoned() -> None:
+        if abandoned.is_set():
+            raise asyncio.CancelledError
+        tick()
+
+    try:
+        return await queue.run(work, tick_unless_abandoned)
+    finally:
+        abandoned.set()
 
 
 class _Reader:
@@ -67,7 +100,7 @@ class Generator:
         """Continues the request's prompt, or writes from the `memory` that an encoder gave."""
         start = request.prompt if memory is None else memory
         if len(start) > _LONG_START:
-            stream = await asyncio.to_thread(self._writer.stream, start, request)
+            stream = await LONG_PROMPTS.run(self._writer.stream, start, request)
         else:
             stream = self._writer.stream(start, request)
         if request.beams > 1:
@@ -104,11 +137,22 @@ class Generator:
             self._readers.pop(stream, None)
             self._streams_changed = True
 
-    async def write_apart(
-        self, starts: Sequence[Start], request: GenerateRequest, tick: Callable[[], None]
-    ) -> list[str]:
+    async def write_apart(self, starts: Sequence[Start], request: GenerateRequest, tick: Tick) -> list[str]:
         """Writes whole texts in a batch of their own, beside the streams."""
-        return await asyncio.to_thread(self._writer.texts, self._model.new_stepper(), starts, request, tick)
+        write = partial(self._writer.texts, self._model.new_stepper(), starts, request)
+        return await _run_stoppable(WHOLE_TEXTS, write, tick)
+
+    async def embed(self, texts: Sequence[str], tick: Tick) -> Array:
+        """One embedding for each text."""
+
+        def embed_each(tick: Tick) -> Array:
+            rows = []
+            for text in texts:
+                tick()
+                rows.append(self.embeddings([text]))
+            return np.concatenate(rows)
+
+        return await _run_stoppable(EMBEDDINGS, embed_each, tick)
 
     def embeddings(self, texts: Sequence[str]) -> Array:
         return self._writer.embeddings(self._stepper, texts)
