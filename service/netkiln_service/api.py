@@ -13,6 +13,7 @@ from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, keys_pb2, models_p
 from netkiln_core.store import Store
 from netkiln_service.calls import add_servicer
 from netkiln_service.dispatcher import Dispatcher
+from netkiln_service.readiness import Readiness
 from netkiln_service.servicers.datasets import Datasets
 from netkiln_service.servicers.inference import Inference
 from netkiln_service.servicers.jobs import Jobs
@@ -29,10 +30,10 @@ _STANDARD_PACKAGE = "inference"
 
 class Api:
     def __init__(self, store: Store, catalog: Catalog, dispatcher: Dispatcher) -> None:
-        self.inference = Inference(catalog, store.settings.max_queued_requests)
+        self.health = Readiness()
+        self.inference = Inference(catalog, store.settings.max_queued_requests, self.health)
         self.predictions = Predictions(catalog, store.settings.max_queued_requests)
         self.access = catalog.access
-        self.health = health.aio.HealthServicer()
         self.servicers: dict[Any, object] = {
             datasets_pb2.DESCRIPTOR: Datasets(store),
             jobs_pb2.DESCRIPTOR: Jobs(store, dispatcher, catalog),
@@ -43,19 +44,19 @@ class Api:
         }
 
     async def add_to(self, server: Any) -> None:
-        names = [health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = []
         for file, servicer in self.servicers.items():
             [service] = file.services_by_name.values()
             name = _with_standard_package(service.full_name)
             names.append(name)
             add_servicer(server, name, service, servicer, self.access)
-            await self.health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        await self.health.start(names)
         health_pb2_grpc.add_HealthServicer_to_server(self.health, server)
         # Reflection gets a descriptor pool of its own, in which the Open Inference Protocol has its standard name.
         pool = DescriptorPool()
         standard_files = [health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR, error_details_pb2.DESCRIPTOR]
         _copy_files(pool, [*self.servicers, *standard_files])
-        reflection.enable_server_reflection(names, server, pool)
+        reflection.enable_server_reflection([health.SERVICE_NAME, reflection.SERVICE_NAME, *names], server, pool)
 
 
 def _with_standard_package(name: str) -> str:

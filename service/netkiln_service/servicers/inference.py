@@ -16,6 +16,7 @@ from netkiln.v1.predictions_pb2 import GenerateRequest
 from netkiln_core.kinds.base.inputs import Given, Options
 from netkiln_core.runtime.wire import field
 from netkiln_service.calls import DirectMethod, public_error, serialised
+from netkiln_service.readiness import Readiness
 from netkiln_service.servicers import inference_generation, inference_tensors
 from netkiln_service.serving.batcher import Encode
 from netkiln_service.serving.callers import pipelined
@@ -45,7 +46,8 @@ def parsed(form: pb.ModelInferRequest, raw: list[bytes]) -> Parsed:
 
 
 class Inference:
-    def __init__(self, catalog: Catalog, max_async_tasks: int) -> None:
+    def __init__(self, catalog: Catalog, max_async_tasks: int, readiness: Readiness) -> None:
+        self.readiness = readiness
         self._catalog = catalog
         self.predictor = Predictor(self, catalog, max_async_tasks)
         self.ModelInfer = DirectMethod(self.predictor.answer)
@@ -100,7 +102,7 @@ class Inference:
         return pb.ServerLiveResponse(live=True)
 
     async def ServerReady(self, request: object) -> pb.ServerReadyResponse:
-        return pb.ServerReadyResponse(ready=True)
+        return pb.ServerReadyResponse(ready=self.readiness.problem() is None)
 
     async def ServerMetadata(self, request: object) -> pb.ServerMetadataResponse:
         return pb.ServerMetadataResponse(name="netkiln", version=version("netkiln"), extensions=EXTENSIONS)

@@ -59,7 +59,10 @@ class Rest:
         return json_reply(to_dict(await self._servicer.ServerMetadata(None)))
 
     async def _health(self, request: web.Request) -> web.Response:
-        return json_reply({request.match_info["state"]: True})
+        state = request.match_info["state"]
+        if state == "ready" and (problem := self._servicer.readiness.problem()):
+            return json_reply({"ready": False, "error": problem, "reason": "NOT_READY"}, 503)
+        return json_reply({state: True})
 
     async def _index(self, request: web.Request) -> web.Response:
         document = json_document(await request.read() or b"{}")
