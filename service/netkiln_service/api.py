@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from netkiln.v1 import datasets_pb2, inference_pb2, jobs_pb2, keys_pb2, models_pb2, predictions_pb2
 from netkiln_core.store import Store
+from netkiln_service.buffers import BufferBudget
 from netkiln_service.calls import add_servicer
 from netkiln_service.dispatcher import Dispatcher
 from netkiln_service.readiness import Readiness
@@ -34,6 +35,7 @@ class Api:
         self.inference = Inference(catalog, store.settings.max_queued_requests, self.health)
         self.predictions = Predictions(catalog, store.settings.max_queued_requests)
         self.access = catalog.access
+        self.buffers = BufferBudget(store.settings)
         self.servicers: dict[Any, object] = {
             datasets_pb2.DESCRIPTOR: Datasets(store),
             jobs_pb2.DESCRIPTOR: Jobs(store, dispatcher, catalog),

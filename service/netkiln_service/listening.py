@@ -1,7 +1,8 @@
-"""Opens the ports, on loopback unless the operator says otherwise."""
+"""Opens the ports, on loopback unless the operator says otherwise, and holds what their connections share."""
 
 import errno
 import ipaddress
+import random
 import socket
 import ssl
 from typing import NamedTuple
@@ -9,10 +10,20 @@ from typing import NamedTuple
 from netkiln.errors import FailedPrecondition
 from netkiln_core.system.settings import Settings
 
+HANDSHAKE_S = 10
+# A stream's handler waits while more than this much of its output is unsent. It is small, so that a model soon stops
+# writing text for a client that has stopped reading.
+WRITE_AHEAD_BYTES = 1 << 14
+
 
 class Listeners(NamedTuple):
     grpc: socket.socket
     http: socket.socket
+
+
+def connection_lifetime_s(settings: Settings) -> float:
+    """With jitter, so that clients which connected together do not all reconnect together."""
+    return settings.connection_age_s * random.uniform(0.9, 1.1)
 
 
 def is_loopback(host: str) -> bool:

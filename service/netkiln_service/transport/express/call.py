@@ -14,6 +14,8 @@ from grpc import StatusCode
 
 from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln_core.system.tracing import is_tracing
+from netkiln_service.buffers import SMALL_MESSAGE_BYTES
+from netkiln_service.listening import WRITE_AHEAD_BYTES
 from netkiln_service.transport.express.framing import PREFIX, Abort, Deframer, Headers, too_large
 
 if TYPE_CHECKING:
@@ -22,12 +24,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 OK: Headers = [(b"grpc-status", b"0")]
-# A streaming handler waits while more than this much of its output is unsent.
-WRITE_AHEAD_BYTES = 1 << 20
 # A streaming handler yields to the event loop after this many messages.
 WRITES_PER_TURN = 32
-# A call may buffer this much input even when the server's buffers are full, so that small calls keep working.
-SMALL_CALL_BYTES = 1 << 16
 
 
 class Method(NamedTuple):
@@ -118,11 +116,18 @@ class Call:
             self.fail(error)
 
     def succeed(self, reply: bytes) -> None:
-        if len(reply) > MAX_MESSAGE_BYTES:
-            self.end(too_large(MAX_MESSAGE_BYTES).trailers)
-        elif not self.ended:
+        if len(reply) > SMALL_MESSAGE_BYTES:
+            self._end_unless_reply_fits(len(reply))
+        if not self.ended:
             self.ended = True
             self.connection.send(self, PREFIX.pack(0, len(reply)) + reply, OK)
+
+    def _end_unless_reply_fits(self, size_bytes: int) -> None:
+        buffers = self.connection.server.buffers
+        if size_bytes > MAX_MESSAGE_BYTES:
+            self.end(too_large(MAX_MESSAGE_BYTES).trailers)
+        elif buffers.is_full():
+            self.fail(buffers.refusal())
 
     def fail(self, error: Exception) -> None:
         if not self.ended:
@@ -211,7 +216,11 @@ class Call:
         assert self._deframer
         is_compressed, message = self._messages.popleft()
         self._count_held_bytes(-(PREFIX.size + len(message)))
-        return self._deframer.decompress(is_compressed, message)
+        message = self._deframer.decompress(is_compressed, message)
+        if is_compressed:  # It must fit in the budget at its full size too.
+            self._count_held_bytes(len(message))
+            self._count_held_bytes(-len(message))
+        return message
 
     def _parse(self, message: bytes) -> Any:
         parse = self.method.handler.request_deserializer
@@ -220,9 +229,10 @@ class Call:
     def _count_held_bytes(self, change: int) -> None:
         """Updates this call's and the server's counts. Aborts a large call that grows while the server is full."""
         self.held_bytes += change
-        self.connection.server.buffered_bytes += change
-        if change > 0 and self.held_bytes > SMALL_CALL_BYTES and self.connection.server.is_full():
-            raise Abort(StatusCode.RESOURCE_EXHAUSTED, "The server holds too many large messages. Try again shortly.")
+        buffers = self.connection.server.buffers
+        buffers.used_bytes += change
+        if change > 0 and self.held_bytes > SMALL_MESSAGE_BYTES and buffers.is_full():
+            raise Abort(*self.method.error_status(buffers.refusal()))
 
     def _acknowledge_deferred_bytes(self) -> None:
         self.connection.acknowledge(self.id, self._unacknowledged_bytes)

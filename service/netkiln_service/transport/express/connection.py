@@ -1,7 +1,6 @@
 """One HTTP/2 connection. This is the only module that imports ngh2."""
 
 import asyncio
-import random
 import socket
 from contextlib import suppress
 from time import monotonic
@@ -12,13 +11,13 @@ from grpc import StatusCode
 from ngh2 import DataReceived, RequestReceived, StreamClosed
 
 from netkiln.errors import NetkilnError
+from netkiln_service.listening import HANDSHAKE_S, WRITE_AHEAD_BYTES, connection_lifetime_s
 from netkiln_service.transport.express.call import Call
 from netkiln_service.transport.express.framing import ENCODINGS, PREFIX, Abort, Headers, timeout_s
 
 if TYPE_CHECKING:
     from netkiln_service.transport.express.server import ExpressServer
 
-HANDSHAKE_S = 10
 PING_TIMEOUT_S = 1
 STREAM_WINDOW_BYTES = 1 << 20
 WRITE_BYTES = 1 << 18  # The most that one write to the socket holds.
@@ -52,8 +51,7 @@ class Connection(asyncio.Protocol):
         self._opened_at = now
         self._last_used_at = now
         self._last_write_progress_at = now
-        # With jitter, so that clients which connected together do not all reconnect together.
-        self._expires_at = now + server.settings.connection_age_s * random.uniform(0.9, 1.1)
+        self._expires_at = now + connection_lifetime_s(server.settings)
         self._is_shutting_down = False
         self._shutdown_ping_sent_at: float | None = None  # Set only while the final GOAWAY waits for that ping.
 
@@ -78,7 +76,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._closed = True
         self.server.connections.discard(self)
-        self.server.buffered_bytes -= self._unsent_bytes
+        self.server.buffers.used_bytes -= self._unsent_bytes
         self._unsent_bytes = 0
         while self._calls:
             _, call = self._calls.popitem()
@@ -161,7 +159,7 @@ class Connection(asyncio.Protocol):
             call.end(Abort(StatusCode.UNIMPLEMENTED, "There is no such method.").trailers)
         elif call.encoding not in ENCODINGS:
             call.end(Abort(StatusCode.UNIMPLEMENTED, "That compression is not supported.").trailers + _ACCEPT_ENCODING)
-        elif self._unsent_bytes and self._unsent_bytes > self.server.settings.max_buffered_bytes // 4:
+        elif self._unsent_bytes and self._unsent_bytes > self.server.buffers.max_bytes // 2:
             call.end(Abort(StatusCode.RESOURCE_EXHAUSTED, "This connection has too many unread replies.").trailers)
         else:
             try:
@@ -243,15 +241,21 @@ class Connection(asyncio.Protocol):
         unsent_bytes = 0 if self._closed else self._h2.queued_body_size()
         if unsent_bytes or self._unsent_bytes:
             self._record_backlog(unsent_bytes)
-        while self.blocked:
-            self.blocked.pop().wake()
+        if self.blocked:
+            self._wake_calls_with_room()
+
+    def _wake_calls_with_room(self) -> None:
+        for call in list(self.blocked):
+            if call.ended or self.unsent_bytes(call.id) <= WRITE_AHEAD_BYTES:
+                self.blocked.discard(call)
+                call.wake()
 
     def _record_backlog(self, unsent_bytes: int) -> None:
         is_new = self._unsent_bytes == 0
         has_shrunk = unsent_bytes < self._unsent_bytes
         if is_new or has_shrunk:
             self._last_write_progress_at = monotonic()
-        self.server.buffered_bytes += unsent_bytes - self._unsent_bytes
+        self.server.buffers.used_bytes += unsent_bytes - self._unsent_bytes
         self._unsent_bytes = unsent_bytes
 
     def check_timeouts(self, now: float) -> None:

@@ -12,27 +12,38 @@ import grpc
 
 from netkiln_core.system.settings import Settings
 from netkiln_service.access import Access, accepted_scopes
+from netkiln_service.buffers import BufferBudget
 from netkiln_service.calls import error_status
+from netkiln_service.listening import HANDSHAKE_S
 from netkiln_service.transport.express.call import Method
-from netkiln_service.transport.express.connection import HANDSHAKE_S, Connection
+from netkiln_service.transport.express.connection import Connection
 
 CHECK_TIMEOUTS_EVERY_S = 0.1
 
 
 @grpc.aio.Server.register  # grpcio-reflection uses isinstance to choose its asynchronous servicer.
 class ExpressServer:
-    def __init__(self, settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None, access: Access) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        listener: socket.socket,
+        tls: ssl.SSLContext | None,
+        access: Access,
+        buffers: BufferBudget | None = None,
+    ) -> None:
+        """`buffers` is a budget to share with another port."""
         self.settings = settings
         self.access = access
         self.methods: dict[bytes, Method] = {}
         self.connections: set[Connection] = set()
-        self.buffered_bytes = 0
-        """The size of the unhandled requests and unsent replies of all connections."""
+        self.buffers = buffers or BufferBudget(settings)
         self._listener = listener
         self._tls = tls
 
-    def is_full(self) -> bool:
-        return self.buffered_bytes > self.settings.max_buffered_bytes
+    @property
+    def buffered_bytes(self) -> int:
+        """The size of the unhandled requests and unsent replies of all connections."""
+        return self.buffers.used_bytes
 
     def add_registered_method_handlers(self, service: str, handlers: Mapping[str, Any]) -> None:
         for name, handler in handlers.items():
