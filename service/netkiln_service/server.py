@@ -23,7 +23,6 @@ from netkiln_core.system.processes import exit_with_parent, supervised_child
 from netkiln_core.system.settings import Settings
 from netkiln_core.system.tracing import start_tracing
 from netkiln_service import metrics
-from netkiln_service.access import Access
 from netkiln_service.api import Api
 from netkiln_service.dispatcher import Dispatcher
 from netkiln_service.listening import Listeners, address, check_exposure, open_ports, open_shared_ports, tls_context
@@ -32,6 +31,7 @@ from netkiln_service.siblings import Siblings
 from netkiln_service.transport.express import ExpressServer
 from netkiln_service.transport.grpcio import grpcio_server
 from netkiln_service.web.app import web_app
+from netkiln_service.web.connection import Site
 
 MAX_DEFAULT_PROCESSES = 8
 
@@ -89,7 +89,7 @@ async def _serve(
     settings = store.settings
     catalog = Catalog(store, siblings)
     api = Api(store, catalog, dispatcher)
-    grpc_server = _grpc_server(settings, listeners.grpc, catalog.access)
+    grpc_server = _grpc_server(settings, listeners.grpc, api)
     await api.add_to(grpc_server)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -108,10 +108,10 @@ async def _serve(
         refreshing.cancel()
 
 
-def _grpc_server(settings: Settings, listener: socket.socket, access: Access) -> Any:
+def _grpc_server(settings: Settings, listener: socket.socket, api: Api) -> Any:
     if settings.transport == "express":
-        return ExpressServer(settings, listener, tls_context(settings), access)
-    return grpcio_server(settings, listener, access)
+        return ExpressServer(settings, listener, tls_context(settings), api.access, api.buffers)
+    return grpcio_server(settings, listener, api.access)
 
 
 async def _start_http_server(store: Store, api: Api, listener: socket.socket) -> web.AppRunner:
@@ -120,7 +120,7 @@ async def _start_http_server(store: Store, api: Api, listener: socket.socket) ->
     )
     await runner.setup()
     # Health probes have no client certificate, so the handshake cannot require one. The other routes check for it.
-    await web.SockSite(runner, listener, ssl_context=tls_context(store.settings, ssl.CERT_OPTIONAL)).start()
+    await Site(runner, listener, tls_context(store.settings, ssl.CERT_OPTIONAL), store.settings, api.buffers).start()
     return runner
 
 
