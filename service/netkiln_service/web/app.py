@@ -14,8 +14,10 @@ from netkiln_core.system.settings import Settings
 from netkiln_service import metrics
 from netkiln_service.access import Access, accepted_scopes
 from netkiln_service.api import Api
+from netkiln_service.buffers import SMALL_MESSAGE_BYTES, BufferBudget
 from netkiln_service.calls import public_error, request_context
 from netkiln_service.listening import is_loopback
+from netkiln_service.web.connection import connection_of
 from netkiln_service.web.dashboard import dashboard_routes
 from netkiln_service.web.gateway import UPLOAD_PATHS, Gateway
 from netkiln_service.web.generation import Generation
@@ -40,7 +42,7 @@ def web_app(store: Store, api: Api) -> web.Application:
         body = await to_thread(metrics.exposition, store.database)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    app = web.Application(middlewares=[_middleware(store.settings, api.access)], client_max_size=MAX_MESSAGE_BYTES)
+    app = web.Application(middlewares=[_middleware(store.settings, api.access, api.buffers)])
     app.add_routes(Rest(api.inference).routes())
     app.add_routes(Generation(api.predictions).routes())
     app.add_routes([web.get("/metrics", serve_metrics)])
@@ -49,12 +51,13 @@ def web_app(store: Store, api: Api) -> web.Application:
     return app
 
 
-def _middleware(settings: Settings, access: Access) -> Middleware:
+def _middleware(settings: Settings, access: Access, buffers: BufferBudget) -> Middleware:
     on_loopback = is_loopback(settings.host)
     needs_client_certificate = bool(settings.tls_client_ca)
 
     @web.middleware
     async def check_and_handle(request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = connection_of(request)
         try:
             if _is_cross_site(request.host, request.headers.get("Origin"), on_loopback):
                 raise NotAllowed("FOREIGN_SITE", "Requests from other sites are refused.")
@@ -70,12 +73,23 @@ def _middleware(settings: Settings, access: Access) -> Middleware:
             if body_bytes > MAX_MESSAGE_BYTES and path not in UPLOAD_PATHS:
                 raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, body_bytes)
             if "traceparent" not in request.headers and "x-request-id" not in request.headers:
-                return await handler(request)
-            metadata = [(name.lower(), value) for name, value in request.headers.items()]
-            with request_context(path, metadata, always_trace=False):
-                return await handler(request)
+                response = await handler(request)
+            else:
+                metadata = [(name.lower(), value) for name, value in request.headers.items()]
+                with request_context(path, metadata, always_trace=False):
+                    response = await handler(request)
         except Exception as error:
-            return _error_reply(error)
+            response = _error_reply(error)
+        finally:
+            connection.release_body()
+        body = getattr(response, "body", None)  # A stream has none, and has been sent already.
+        if body and len(body) > SMALL_MESSAGE_BYTES and request.method != "HEAD":
+            # A GET is answered even when the buffers are full, since /metrics matters most then.
+            if request.method == "GET" or not buffers.is_full():
+                return await connection.send_large(request, response, body)
+            response = _error_reply(buffers.refusal())
+        connection.close_if_last(request, response)
+        return response
 
     return check_and_handle
 

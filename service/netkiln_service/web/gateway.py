@@ -12,13 +12,13 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message_factory import GetMessageClass
 
 from netkiln.errors import InvalidInput
-from netkiln.protocol.limits import CHUNK_BYTES
 from netkiln.protocol.messages import to_dict
 from netkiln.v1 import datasets_pb2, jobs_pb2, models_pb2, predictions_pb2
 from netkiln_service.access import accepted_scopes
 from netkiln_service.api import Api
 from netkiln_service.calls import DirectMethod, public_error
 from netkiln_service.serving.callers import ask
+from netkiln_service.web.connection import connection_of
 from netkiln_service.web.rest import authorization, error_document, json_document, json_reply
 
 
@@ -50,7 +50,7 @@ class Gateway:
         if method.client_streaming:  # An upload: the body is the file, and the query string has the other fields.
             first = _parse_request(method, request.query.get("request", "").encode(errors="replace"))
             return json_reply(to_dict(await handle(_upload_chunks(first, request))))
-        message = _parse_request(method, await request.read())
+        message = _parse_request(method, await connection_of(request).read_body(request))
         if method.server_streaming:
             return await self._stream(path, request, handle(message))
         if isinstance(handle, DirectMethod):
@@ -60,20 +60,20 @@ class Gateway:
 
     async def _stream(self, path: str, request: web.Request, replies: Any) -> web.StreamResponse:
         """Sends each reply as a line of JSON. The key is checked before each, since it may be revoked meanwhile."""
-        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        connection = connection_of(request)
         async with aclosing(replies):
             # The first reply is awaited before the headers are sent, so that a bad request gets an HTTP error status.
             reply = await anext(replies, None)
-            await response.prepare(request)
+            response = await connection.start_stream(request, "application/x-ndjson")
             try:
                 while reply is not None:
                     self._api.access.check(accepted_scopes(path), authorization(request))
-                    await response.write(_json_line(to_dict(reply)))
+                    await connection.write(request, _json_line(to_dict(reply)))
                     reply = await anext(replies, None)
             except ConnectionError:
                 pass
             except Exception as error:
-                await response.write(_json_line(error_document(public_error(error))))
+                await connection.write(request, _json_line(error_document(public_error(error))))
         return response
 
 
@@ -101,5 +101,5 @@ def _to_protobuf_float(value: Any) -> Any:
 
 async def _upload_chunks(first: Any, request: web.Request) -> AsyncIterator[Any]:
     yield first
-    async for data in request.content.iter_chunked(CHUNK_BYTES):
+    async for data in connection_of(request).read_upload(request):
         yield type(first)(data=data)

@@ -14,6 +14,7 @@ from netkiln_service.calls import public_error
 from netkiln_service.servicers.inference_generation import finish_reason, generate_request
 from netkiln_service.servicers.predictions import Predictions
 from netkiln_service.serving.generator import append_reply
+from netkiln_service.web.connection import connection_of
 from netkiln_service.web.rest import MODEL_PATHS, json_document, json_reply, named_model
 
 
@@ -25,7 +26,7 @@ class Generation:
         return [web.post(f"{model}/generate{{stream:(_stream)?}}", self._generate) for model in MODEL_PATHS]
 
     async def _generate(self, request: web.Request) -> web.StreamResponse:
-        document = json_document(await request.read())
+        document = json_document(await connection_of(request).read_body(request))
         request_id = document.pop("id", "")
         parameters = document.pop("parameters", None) or {}
         if not isinstance(parameters, dict):
@@ -47,16 +48,16 @@ async def _stream_events(
     request: web.Request, first: GenerateResponse, rest: AsyncIterator[GenerateResponse], request_id: Any
 ) -> web.StreamResponse:
     """Sends each reply as a server-sent event."""
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
-    await response.prepare(request)
+    connection = connection_of(request)
+    response = await connection.start_stream(request, "text/event-stream; charset=utf-8")
     try:
-        await response.write(_event(_document(first, request_id)))
+        await connection.write(request, _event(_document(first, request_id)))
         async for reply in rest:
-            await response.write(_event(_document(reply, request_id)))
+            await connection.write(request, _event(_document(reply, request_id)))
     except ConnectionError:
         pass
     except Exception as error:
-        await response.write(_event({"error": public_error(error).message}))
+        await connection.write(request, _event({"error": public_error(error).message}))
     return response
 
 

@@ -14,6 +14,7 @@ from netkiln.v1 import inference_pb2 as pb
 from netkiln_service.servicers.inference import Inference, parsed
 from netkiln_service.servicers.inference_tensors import WARNINGS_PARAMETER
 from netkiln_service.serving.callers import ask
+from netkiln_service.web.connection import connection_of
 
 # With binary tensors, a body is JSON followed by the tensors' raw bytes, and this header gives the size of the JSON.
 JSON_SIZE_HEADER = "Inference-Header-Content-Length"
@@ -65,7 +66,7 @@ class Rest:
         return json_reply({state: True})
 
     async def _index(self, request: web.Request) -> web.Response:
-        document = json_document(await request.read() or b"{}")
+        document = json_document(await connection_of(request).read_body(request) or b"{}")
         index = await self._servicer.RepositoryIndex(pb.RepositoryIndexRequest(ready=document.get("ready") is True))
         return json_reply(to_dict(index)["models"])
 
@@ -83,7 +84,7 @@ class Rest:
         return json_reply(to_dict(reply.config))
 
     async def _infer(self, request: web.Request) -> web.Response:
-        body = await request.read()
+        body = await connection_of(request).read_body(request)
         model = named_model(request)
         message = pb.ModelInferRequest(model_name=model.name, model_version=model.version)
         try:
