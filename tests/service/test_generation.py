@@ -3,10 +3,14 @@
 import asyncio
 import json
 import queue
+import socket
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import grpc
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,12 +18,14 @@ import pytest
 import netkiln
 from netkiln.protocol.names import ModelRef
 from netkiln.v1.predictions_pb2 import GenerateRequest
-from netkiln_service.serving.generator import MAX_UNREAD_TOKENS
+from netkiln.v1.predictions_pb2_grpc import PredictionsStub
+from netkiln_service.serving.generator import EMBEDDINGS, MAX_UNREAD_TOKENS
 from netkiln_service.serving.model import ServedModel
 from tests.service.test_inference_protocol import Triton
 from tests.support.checks import refused
+from tests.support.in_process import InProcessServer
 from tests.support.jobs import train
-from tests.support.processes import Server
+from tests.support.processes import Server, until
 from tests.support.samples import json_lines, reviews, sales, story
 
 SMALL = {"network": {"kind": "lstm", "hidden": 48}, "epochs": 12}
@@ -122,6 +128,75 @@ def test_slow_cancelled_and_long_streams_hold_up_nobody(home, monkeypatch):
         reading.cancel()
 
     asyncio.run(scenario())
+
+
+def test_streams_take_turns_and_a_new_one_goes_first(home, monkeypatch):
+    monkeypatch.setattr(home.settings, "max_batch_rows", 2)
+    generator = ServedModel(home, ModelRef("story", 1)).generator
+    texts = {}
+
+    async def read(name, max_tokens):
+        async for reply in generator.generate(GenerateRequest(seed=1, max_tokens=max_tokens)):
+            texts[name] = texts.get(name, "") + reply.text
+
+    async def scenario():
+        await read("alone", 300)
+        long_ones = [asyncio.create_task(read(number, 100_000)) for number in range(7)]
+        while not all(len(texts.get(number, "")) >= 300 for number in range(7)):
+            await asyncio.sleep(0.01)
+        await read("short", 5)
+        assert not any(task.done() for task in long_ones)
+
+    asyncio.run(scenario())
+    assert {texts[number][:300] for number in range(7)} == {texts["alone"]} and texts["short"] == texts["alone"][:5]
+
+
+@pytest.mark.parametrize("port", ["express", "grpcio", "http"])
+def test_a_stream_that_nobody_reads_takes_no_turn(home, port):
+    settings = {"max_tokens": 100_000, "alternatives": 20}
+    with (
+        InProcessServer(home.settings.home, transport="grpcio" if port == "grpcio" else "express") as server,
+        # Without this option, the client's library itself reads megabytes ahead.
+        grpc.insecure_channel(server.address, [("grpc.http2.bdp_probe", 0)]) as channel,
+        socket.create_connection(server.http_port) as http,
+    ):
+        if port == "http":
+            body = json.dumps({"text_input": "", **settings})
+            head = f"POST /v2/models/story/generate_stream HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+            http.sendall(f"{head}\r\n\r\n{body}".encode())
+            read_more = partial(http.recv, 1 << 20)
+        else:
+            read_more = partial(next, PredictionsStub(channel).Generate(GenerateRequest(model="story", **settings)))
+        read_more()
+        generator = server.catalog.routes["story"].only.generator
+        [stream] = generator._readers
+
+        def has_paused():
+            position = stream.position
+            time.sleep(0.1)
+            return stream.position == position and not generator._running
+
+        until(has_paused)
+        paused_at = stream.position
+        assert paused_at < 10_000
+        while stream.position == paused_at:
+            read_more()
+
+
+def test_embeddings_stop_when_their_caller_leaves(home):
+    generator = ServedModel(home, ModelRef("story", 1)).generator
+
+    async def scenario():
+        texts = ["the cat", "a dog"]
+        np.testing.assert_array_equal(await generator.embed(texts, lambda: None), generator.embeddings(texts))
+        ticks = []
+        endless = asyncio.create_task(generator.embed(texts * 1_000_000, lambda: ticks.append(1)))
+        while not ticks:
+            await asyncio.sleep(0.01)
+        endless.cancel()
+
+    asyncio.run(scenario())
+    until(lambda: not EMBEDDINGS._unfinished, 10)
 
 
 def test_tritons_stream_and_rest_routes_give_the_same_text(server, kiln):

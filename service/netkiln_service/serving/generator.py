@@ -1,7 +1,8 @@
 """Continuous batching: streams join and leave a model's one batch between steps.
 
 Steps run on a thread, in short bursts. A stream's tokens gather here until its reader takes them, so a slow reader
-holds up nobody; one that falls far behind leaves the batch until it has caught up.
+holds up nobody; one that leaves a message waiting is out of the batch until it has taken that. When there are more
+streams than the batch has rows, they take turns, and new ones go first.
 """
 
 import asyncio
@@ -75,7 +76,9 @@ class _Reader:
         self.error: Exception | None = None
         self.finished = False
         self.next_message_at = 0.0
+        self.last_turn_at = 0.0
         self.ready = asyncio.Event()
+        """Set while a message waits to be taken."""
 
 
 class Generator:
@@ -159,13 +162,14 @@ class Generator:
 
     async def _take(self, reader: _Reader) -> tuple[list[int], list[Detail]]:
         """Waits until the reader has something to send."""
+        was_behind = reader.ready.is_set()
         await reader.ready.wait()
         reader.ready.clear()
         if reader.error:
             raise reader.error
         tokens, details = reader.tokens, reader.details
         reader.tokens, reader.details = [], []
-        if len(tokens) >= MAX_UNREAD_TOKENS:  # The stream had left the batch, and can now join it again.
+        if was_behind:  # The stream had left the batch, and can now join it again.
             self._wake()
         return tokens, details
 
@@ -184,9 +188,19 @@ class Generator:
             self._running = asyncio.create_task(self._run())
 
     def _next_batch(self) -> list[Stream]:
-        """The oldest streams whose readers are keeping up."""
-        keeping_up = [stream for stream, reader in self._readers.items() if len(reader.tokens) < MAX_UNREAD_TOKENS]
-        return keeping_up[: self._max_rows]
+        """The streams whose readers are keeping up. If they are too many, those that have waited longest for a turn.
+
+        A client's own buffers hide for a long time that it has stopped reading, so no stream may keep its row.
+        """
+        readers = self._readers
+        batch = [stream for stream, reader in readers.items() if not reader.ready.is_set()]
+        if len(batch) > self._max_rows:
+            batch.sort(key=lambda stream: (readers[stream].last_turn_at, stream.position))
+            del batch[self._max_rows :]
+        now = monotonic()
+        for stream in batch:
+            readers[stream].last_turn_at = now
+        return batch
 
     async def _run(self) -> None:
         while batch := self._next_batch():
