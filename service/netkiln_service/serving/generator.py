@@ -1,12 +1,18 @@
 """Continuous batching: streams join and leave a model's one batch between steps.
 
 Steps run on a thread, in short bursts. A stream's tokens gather here until its reader takes them, so a slow reader
-holds up nobody; one that falls far behind leaves the batch until it has caught up.
+holds up nobody; one that leaves a message waiting is out of the batch until it has taken that. When there are more
+streams than the batch has rows, they take turns, and new ones go first.
 """
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
+from functools import partial
+from threading import Event
 from time import monotonic
+from typing import TypeVar
+
+import numpy as np
 
 from netkiln.protocol.names import ModelRef
 from netkiln.protocol.tensors import Array
@@ -14,9 +20,16 @@ from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.runtime.stepping import Detail, Drawn, Stream
 from netkiln_core.runtime.writer import Start
+from netkiln_core.system.machine import cpu_count
 from netkiln_service.metrics import ModelMetrics
 from netkiln_service.serving.batcher import THREADS, overloaded
+from netkiln_service.work_queues import PredictionQueue
 
+T = TypeVar("T")
+# Work on a thread calls this between its steps, and stops if it raises.
+Tick = Callable[[], None]
+
+# This many tokens make a message, however recent the last one was.
 MAX_UNREAD_TOKENS = 2048
 # A burst lasts the shorter time if a stream is waiting to join or to leave. Prompts get the same between bursts.
 SHORT_BURST_S = 0.004
@@ -26,11 +39,32 @@ MESSAGE_EVERY_S = 0.03
 # A prompt of more characters than this becomes tokens on a thread.
 _LONG_START = 2000
 
+# Work that runs beside the streams' batch. All models share these queues.
+_THREADS_PER_QUEUE = max(4, cpu_count())
+LONG_PROMPTS = PredictionQueue("long prompts", _THREADS_PER_QUEUE, max_waiting=1024)
+WHOLE_TEXTS = PredictionQueue("beam searches and batches of texts", _THREADS_PER_QUEUE, max_waiting=1024)
+EMBEDDINGS = PredictionQueue("embeddings", _THREADS_PER_QUEUE, max_waiting=1024)
+
 
 def append_reply(whole: GenerateResponse, reply: GenerateResponse) -> None:
     """Adds a piece to the one response that a caller wants. Protobuf's merge alone would replace the text."""
     reply.text = whole.text + reply.text
     whole.MergeFrom(reply)
+
+
+async def _run_stoppable(queue: PredictionQueue, work: Callable[[Tick], T], tick: Tick) -> T:
+    """Runs `work` on the queue. It stops at its next tick if `tick` raises, or if this call is cancelled."""
+    abandoned = Event()
+
+    def tick_unless_abandoned() -> None:
+        if abandoned.is_set():
+            raise asyncio.CancelledError
+        tick()
+
+    try:
+        return await queue.run(work, tick_unless_abandoned)
+    finally:
+        abandoned.set()
 
 
 class _Reader:
@@ -42,7 +76,9 @@ class _Reader:
         self.error: Exception | None = None
         self.finished = False
         self.next_message_at = 0.0
+        self.last_turn_at = 0.0
         self.ready = asyncio.Event()
+        """Set while a message waits to be taken."""
 
 
 class Generator:
@@ -67,7 +103,7 @@ class Generator:
         """Continues the request's prompt, or writes from the `memory` that an encoder gave."""
         start = request.prompt if memory is None else memory
         if len(start) > _LONG_START:
-            stream = await asyncio.to_thread(self._writer.stream, start, request)
+            stream = await LONG_PROMPTS.run(self._writer.stream, start, request)
         else:
             stream = self._writer.stream(start, request)
         if request.beams > 1:
@@ -104,24 +140,36 @@ class Generator:
             self._readers.pop(stream, None)
             self._streams_changed = True
 
-    async def write_apart(
-        self, starts: Sequence[Start], request: GenerateRequest, tick: Callable[[], None]
-    ) -> list[str]:
+    async def write_apart(self, starts: Sequence[Start], request: GenerateRequest, tick: Tick) -> list[str]:
         """Writes whole texts in a batch of their own, beside the streams."""
-        return await asyncio.to_thread(self._writer.texts, self._model.new_stepper(), starts, request, tick)
+        write = partial(self._writer.texts, self._model.new_stepper(), starts, request)
+        return await _run_stoppable(WHOLE_TEXTS, write, tick)
+
+    async def embed(self, texts: Sequence[str], tick: Tick) -> Array:
+        """One embedding for each text."""
+
+        def embed_each(tick: Tick) -> Array:
+            rows = []
+            for text in texts:
+                tick()
+                rows.append(self.embeddings([text]))
+            return np.concatenate(rows)
+
+        return await _run_stoppable(EMBEDDINGS, embed_each, tick)
 
     def embeddings(self, texts: Sequence[str]) -> Array:
         return self._writer.embeddings(self._stepper, texts)
 
     async def _take(self, reader: _Reader) -> tuple[list[int], list[Detail]]:
         """Waits until the reader has something to send."""
+        was_behind = reader.ready.is_set()
         await reader.ready.wait()
         reader.ready.clear()
         if reader.error:
             raise reader.error
         tokens, details = reader.tokens, reader.details
         reader.tokens, reader.details = [], []
-        if len(tokens) >= MAX_UNREAD_TOKENS:  # The stream had left the batch, and can now join it again.
+        if was_behind:  # The stream had left the batch, and can now join it again.
             self._wake()
         return tokens, details
 
@@ -140,9 +188,19 @@ class Generator:
             self._running = asyncio.create_task(self._run())
 
     def _next_batch(self) -> list[Stream]:
-        """The oldest streams whose readers are keeping up."""
-        keeping_up = [stream for stream, reader in self._readers.items() if len(reader.tokens) < MAX_UNREAD_TOKENS]
-        return keeping_up[: self._max_rows]
+        """The streams whose readers are keeping up. If they are too many, those that have waited longest for a turn.
+
+        A client's own buffers hide for a long time that it has stopped reading, so no stream may keep its row.
+        """
+        readers = self._readers
+        batch = [stream for stream, reader in readers.items() if not reader.ready.is_set()]
+        if len(batch) > self._max_rows:
+            batch.sort(key=lambda stream: (readers[stream].last_turn_at, stream.position))
+            del batch[self._max_rows :]
+        now = monotonic()
+        for stream in batch:
+            readers[stream].last_turn_at = now
+        return batch
 
     async def _run(self) -> None:
         while batch := self._next_batch():
