@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 from netkiln.errors import InvalidInput
-from netkiln.files.archives import Member, is_tar_start, is_zip_start, members
+from netkiln.files.archives import Member, check_size, is_tar_start, is_zip_start, members
 from netkiln.files.array_parts import ArraySource
 from netkiln.files.arrays import NPY_START, StoredArray, is_idx_start
 from netkiln.files.documents import DocumentSource
@@ -87,6 +87,8 @@ def _decompressed(file: BinaryIO) -> BinaryIO:
 
 def _zip_source(file: BinaryIO, name: str, max_bytes: int, encoding: str) -> Source:
     """A zip file may be an .npz file, an xlsx workbook, one zipped document, or a folder."""
+    if isinstance(file, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):
+        check_size(file.seek(max_bytes + 1), max_bytes)  # A zip is read from its end, however far away that is.
     contents = list(members(file, max_bytes))
     is_npz = contents and all(member.path.endswith(".npy") and "/" not in member.path for member in contents)
     if is_npz:

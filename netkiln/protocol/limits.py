@@ -10,5 +10,5 @@ MAX_GRAPH_BYTES = (2 << 30) - 1
 # A .kiln bundle holds the ONNX graph, a second copy of its weights as safetensors, and some smaller files.
 MAX_BUNDLE_BYTES = 5 << 30
 MAX_TEXT_ELEMENTS = 1_000_000
-# A text or table file is loaded into memory whole, by the service as well as by workers.
+# Training loads a text or table file into memory whole. A table's other limits are in formats/tables/limits.py.
 MAX_DOCUMENT_BYTES = 1 << 30

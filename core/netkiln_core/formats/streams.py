@@ -20,7 +20,7 @@ from netkiln.v1.models_pb2 import ColumnReading
 from netkiln_core.formats.media_tables import MediaTable, MediaTables
 from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.hints import ReadHints
-from netkiln_core.formats.tables.parquet import from_arrow, open_parquet
+from netkiln_core.formats.tables.parquet import ParquetTable
 from netkiln_core.formats.tables.table import Table
 from netkiln_core.formats.tables.text_blocks import TextBlocks, can_stream
 
@@ -59,7 +59,7 @@ def stream_of(source: Source, *, named_inputs: list[str], hints: ReadHints, whol
     if isinstance(source, ArraySource):
         return _ArrayStream(source, named_inputs)
     if source.format == "parquet" and not whole:
-        return _ParquetStream(source)
+        return ParquetStream(ParquetTable(source.file, source.name, hints.limit))
     source.detect_encoding()
     if source.format == "text" and can_stream(source.start(), source.encoding) and not whole:
         return _TextStream(TextBlocks(source.file, source.name, source.encoding, hints))
@@ -121,37 +121,32 @@ class _InMemoryStream(NamedTuple):
             yield Block(rows, end)
 
 
-class _ParquetStream:
-    def __init__(self, source: DocumentSource) -> None:
-        self._name = source.name
-        self._file = open_parquet(source.file, source.name)
-        group_rows = [self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups)]
-        self._group_bounds = np.cumsum([0, *group_rows]).tolist()
-        self._row_count = sum(group_rows)
-        sample = next(self._file.iter_batches(16, use_threads=False), None)
-        self._block_rows = _rows_per_block(sample.nbytes / len(sample) if sample else 1)
+class ParquetStream:
+    def __init__(self, file: ParquetTable) -> None:
+        self._file = file
+        self._group_bounds = np.cumsum([0, *file.group_rows]).tolist()
+        self._row_count = sum(file.group_rows)
 
     def ends(self) -> Iterator[int]:
-        return _block_ends(self._row_count, self._block_rows)
+        return _block_ends(self._row_count, _rows_per_block(self._file.row_bytes(0) if self._row_count else 1))
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
         stop = self._row_count if stop is None else stop
         if not self._row_count:
-            yield Block(from_arrow(self._file.schema_arrow.empty_table(), self._name), 0)
+            yield Block(self._file.without_rows(), 0)
         for group, (group_start, group_end) in enumerate(pairwise(self._group_bounds)):
             if group_end <= start or group_start >= stop:
                 continue
             # A row group can only be decoded from its beginning.
-            batch_start = group_start
-            for batch in self._file.iter_batches(self._block_rows, [group], use_threads=False):
-                batch_end = batch_start + len(batch)
-                if batch_end > start:
-                    end = min(batch_end, stop)
-                    wanted = batch[max(0, start - batch_start) : end - batch_start]
-                    yield Block(from_arrow(wanted, self._name), end)
-                if batch_end >= stop:
+            block_start = group_start
+            for block in self._file.blocks(group, _rows_per_block(self._file.row_bytes(group))):
+                block_end = block_start + len(block)
+                if block_end > start:
+                    end = min(block_end, stop)
+                    yield Block(block.rows(max(0, start - block_start), end - block_start), end)
+                if block_end >= stop:
                     break
-                batch_start = batch_end
+                block_start = block_end
 
 
 class _ArrayStream:

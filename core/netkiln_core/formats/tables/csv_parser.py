@@ -12,6 +12,7 @@ from pyarrow import csv as arrow_csv
 from netkiln.errors import InvalidInput
 from netkiln_core.formats.tables import quoting
 from netkiln_core.formats.tables.layout import is_filler_row
+from netkiln_core.formats.tables.limits import JOB_LIMIT, TableLimit
 from netkiln_core.formats.tables.quoting import QUOTED_CELL
 from netkiln_core.formats.tables.table import MAX_COLUMNS, whole
 
@@ -38,14 +39,17 @@ class ParsedRows(NamedTuple):
 class CsvText:
     """Delimited text, made ready for Arrow. `name` is the file's, for errors."""
 
-    def __init__(self, text: str, delimiter: str, name: str = "") -> None:
+    def __init__(self, text: str, delimiter: str, name: str = "", limit: TableLimit = JOB_LIMIT) -> None:
         self._name = name
+        self._limit = limit
         self._original_delimiter = delimiter
         if not delimiter.isascii():  # Arrow's delimiter is one byte.
             text = text.replace(delimiter, NO_DELIMITER)
             delimiter = NO_DELIMITER
         if delimiter == " ":
             text = quoting.with_single_spaces(text)
+        self._written_cells = text.count(delimiter) + text.count("\n")  # Too many if quoted cells hold these.
+        limit.check_cells(name, self._written_cells)
 
         # Trimming whole columns is much faster than rewriting the text, but would also trim inside quotes.
         self._trims_columns = quoting.has_padding(text, delimiter)
@@ -84,14 +88,18 @@ class CsvText:
         resized: dict[int, str] = {}  # By position among the rows that are kept.
         faults: dict[int, str] = {}
         dropped_count = 0
+        padding_cells = 0
         refused: Any = None
 
         def on_other_width(row: Any) -> str:
-            nonlocal dropped_count, refused
+            nonlocal dropped_count, padding_cells, refused
             is_short = row.actual_columns < width
             if self._is_filler(row.text) or (is_short and is_comment(row.text)):
                 dropped_count += 1
                 return "skip"
+            padding_cells += max(0, width - row.actual_columns)
+            if self._written_cells + padding_cells > self._limit.cells:
+                return "error"
             position = row.number - 1 - dropped_count
             resized[position] = self._resized(row.text, row.actual_columns, width)
             if is_short or not self._is_blank(row.text[len(resized[position]) :]):
@@ -104,6 +112,7 @@ class CsvText:
         try:
             columns = self._read(self._text[start:], width, on_other_width)
         except InvalidInput:
+            self._limit.check_cells(self._name, self._written_cells + padding_cells)
             if refused is None:
                 raise
             raise InvalidInput(

@@ -5,23 +5,22 @@ from itertools import compress, islice
 
 import pyarrow as pa
 
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import InvalidInput
 from netkiln_core.formats.tables import layout
 from netkiln_core.formats.tables.csv_parser import CsvText, ParsedRows, is_comment
 from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.sniffing import sniff
-from netkiln_core.formats.tables.table import MAX_COLUMNS, Table
+from netkiln_core.formats.tables.table import Table, check_column_count
 
 
 def read_delimited(text: str, name: str, hints: ReadHints) -> Table:
     dialect = sniff(text, hints)
-    csv_text = CsvText(text[dialect.start :], dialect.delimiter, name)
+    csv_text = CsvText(text[dialect.start :], dialect.delimiter, name, hints.limit)
     sample = list(islice(csv_text.raw_rows(), layout.SAMPLE_ROWS))
     if not sample:
         raise InvalidInput("BAD_TABLE", f"{name} has no rows.")
     width = layout.commonest_width([row.cell_count for row in sample])
-    if width > MAX_COLUMNS:
-        raise OverLimit("TOO_MANY_COLUMNS", f"{name} has more than {MAX_COLUMNS:,} columns.")
+    check_column_count(name, width)
 
     sample_cells = csv_text.split(sample)
     first = layout.count_title_rows(sample_cells, width)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from io import BytesIO
 
 from netkiln.errors import InvalidInput
 from netkiln.files.documents import DocumentSource
@@ -11,7 +12,7 @@ from netkiln_core.formats.findings import Findings
 from netkiln_core.formats.labels import Labels
 from netkiln_core.formats.tables import reader
 from netkiln_core.formats.tables.hints import NO_HINTS, ReadHints
-from netkiln_core.formats.tables.parquet import read_parquet
+from netkiln_core.formats.tables.parquet import ParquetTable
 from netkiln_core.formats.tables.parsing import label_column
 from netkiln_core.formats.tables.readings import evident_decimal_mark
 from netkiln_core.formats.tables.resemblance import resembles_table, uneven_separator
@@ -24,7 +25,7 @@ def read_table(source: DocumentSource, hints: ReadHints = NO_HINTS) -> Table:
     if isinstance(source.content, str):
         table = reader.read_text(source.content, source.name, hints)
     elif source.format == "parquet":
-        table = read_parquet(source.content, source.name, source.max_bytes)
+        table = ParquetTable(BytesIO(source.content), source.name, hints.limit).read(source.max_bytes)
     else:
         table = read_workbook(source.content, source.name, hints)
     if not len(table):

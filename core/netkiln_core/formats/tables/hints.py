@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netkiln_core.formats.tables.limits import JOB_LIMIT, TableLimit
+
 
 class ReadHints(NamedTuple):
     names: Sequence[str] = ()
@@ -15,6 +17,7 @@ class ReadHints(NamedTuple):
     """The input column, if the model reads text."""
     as_rows: bool = False
     """Whether the file only carries rows that were sent separately, and so must not affect how others are read."""
+    limit: TableLimit = JOB_LIMIT
 
     def has_one_text_per_line(self, file_name: str, start: str) -> bool:
         """True of a .txt file without tabs, if the model reads text. `start` is the beginning of the file."""

@@ -7,6 +7,9 @@ stray quote at the start of a cell, it takes all the rows up to the next quote f
 import re
 from collections.abc import Callable
 from io import StringIO
+from itertools import islice
+
+from netkiln_core.formats.tables.table import MAX_COLUMNS
 
 QUOTED_CELL = r'"[^"]*+(?:""[^"]*+)*+"'
 
@@ -65,7 +68,8 @@ def with_single_spaces(text: str) -> str:
         stripped = line[0].replace("\t", " ").strip(" ")
         if "  " not in stripped:
             return stripped
-        return " ".join(re.findall(rf"{QUOTED_CELL}(?![^ ])|[^ ]+", stripped))
+        cells = re.finditer(rf"{QUOTED_CELL}(?![^ ])|[^ ]+", stripped)
+        return " ".join(cell[0] for cell in islice(cells, MAX_COLUMNS + 1))  # No table can take a longer line.
 
     return _substitute(r"[^\n]+", collapse, text)
 

@@ -23,17 +23,19 @@ def is_json(text: str) -> bool:
 
 
 def read_text(text: str, name: str, hints: ReadHints = NO_HINTS) -> Table:
+    hints.limit.check_rows(name, text.count("\n"), "lines")
     if hints.has_one_text_per_line(name, text):
         return from_lines(text, name, hints, is_first_block=True)
     json_start = _JSON_START.match(text)
     if not json_start:
         return only_data_rows(read_delimited(text, name, hints))
+    hints.limit.check_json(name, text)
     if json_start["array"]:
         return _read_json_array(text[json_start.start("array") :], name, hints)
     if hints.tolerant:
         records, faults = read_json_lines(text)
-        return replace(from_records(records, name), faults=faults)
-    return from_records(read_json_lines_strictly(text, name), name)
+        return replace(from_records(records, name, limit=hints.limit), faults=faults)
+    return from_records(read_json_lines_strictly(text, name), name, limit=hints.limit)
 
 
 def from_lines(text: str, name: str, hints: ReadHints, is_first_block: bool) -> Table:
@@ -47,6 +49,6 @@ def from_lines(text: str, name: str, hints: ReadHints, is_first_block: bool) -> 
 def _read_json_array(text: str, name: str, hints: ReadHints) -> Table:
     try:
         records = json.loads(text.rstrip().removesuffix("```"))
-        return from_records(records, name, as_rows=hints.as_rows)
+        return from_records(records, name, as_rows=hints.as_rows, limit=hints.limit)
     except (ValueError, RecursionError) as error:
         raise InvalidInput("BAD_TABLE", f"{name} is not valid JSON: {error}.") from None

@@ -3,15 +3,17 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, OverLimit
 from netkiln.files.text import cell_text
 from netkiln_core.formats.column_names import normalised_name
-from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, mixed, unique_names
+from netkiln_core.formats.tables.limits import JOB_LIMIT, MAX_NESTING, TableLimit
+from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, check_column_count, mixed, unique_names
 
 _ABSENT = object()  # Stands for a key that a record does not have.
 
@@ -66,9 +68,12 @@ def _parse_each_line(text: str) -> Iterator[_JsonLine]:
             yield _JsonLine(number, {}, "it is another kind of value")
 
 
-def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), as_rows: bool = False) -> Table:
+def from_records(
+    records: Iterable[Any], name: str, names: Sequence[str] = (), as_rows: bool = False, limit: TableLimit = JOB_LIMIT
+) -> Table:
     """The table has a column for each of `names`, whether or not any record has that key."""
     records = list(records)
+    limit.check_rows(name, len(records))
     for row, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InvalidInput("BAD_TABLE", f"Row {row:,} of {name} is not an object of names and values.")
@@ -78,7 +83,7 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), a
     if have_same_keys and len(records[0]) <= MAX_COLUMNS:
         values_by_key = {key: [record[key] for record in records] for key in records[0]}
     else:
-        values_by_key = _gather_differing_keys(records, names)
+        values_by_key = _gather_differing_keys(records, name, names, limit)
 
     column_names = unique_names(map(cell_text, values_by_key))
     columns = []
@@ -86,6 +91,8 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), a
     for column_name, gathered in zip(column_names, values_by_key.values(), strict=True):
         values = gathered + [_ABSENT] * (len(records) - len(gathered))
         types = set(map(type, values))
+        if list in types or dict in types:
+            _check_nesting(values, column_name, name)
         if type(_ABSENT) in types:
             if as_rows:
                 absent[column_name] = [row for row, value in enumerate(values) if value is _ABSENT]
@@ -96,10 +103,18 @@ def from_records(records: Iterable[Any], name: str, names: Sequence[str] = (), a
     return Table(name, column_names, columns, is_ordered=len(key_orders) < 2, absent=absent)
 
 
-def _gather_differing_keys(records: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
+def _gather_differing_keys(
+    records: Sequence[dict[str, Any]], file_name: str, names: Sequence[str], limit: TableLimit
+) -> dict[str, list[Any]]:
     """The values by key. Each list ends at the last record that has its key."""
     values_by_key: dict[str, list[Any]] = {name: [] for name in names}
     first_spellings = {normalised_name(name): name for name in names}
+
+    def check_size() -> None:
+        check_column_count(file_name, len(values_by_key))
+        limit.check_objects(file_name, len(records) * len(values_by_key), "cells, as each row gets one for every key")
+
+    check_size()
     for row, record in enumerate(records):
         for key, value in record.items():
             if key not in values_by_key:
@@ -108,14 +123,27 @@ def _gather_differing_keys(records: Sequence[dict[str, Any]], names: Sequence[st
                 if first_spelling not in record:
                     key = first_spelling
                 values_by_key.setdefault(key, [])
+                check_size()
             values = values_by_key[key]
             if len(values) != row:
                 # Pads for the records that lacked the key, or drops what a third spelling in this record gave.
                 values[row:] = [_ABSENT] * (row - len(values))
             values.append(value)
-        if len(values_by_key) > MAX_COLUMNS:
-            break  # Table refuses so many.
     return values_by_key
+
+
+def _check_nesting(values: list[Any], column_name: str, name: str) -> None:
+    for _ in range(MAX_NESTING + 1):
+        containers = [
+            value.values() if type(value) is dict else value for value in values if type(value) in (list, dict)
+        ]
+        if not containers:
+            return
+        values = list(chain.from_iterable(containers))
+    raise OverLimit(
+        "DATA_TOO_LARGE",
+        f"{column_name[:80]!r} in {name} has lists or objects more than {MAX_NESTING} levels deep. Flatten them.",
+    )
 
 
 def _as_column(values: list[Any], types: set[type]) -> Any:

@@ -55,8 +55,7 @@ class Table:
     """What the user should be warned of. It grows as columns are read."""
 
     def __post_init__(self) -> None:
-        if len(self.names) > MAX_COLUMNS:
-            raise OverLimit("TOO_MANY_COLUMNS", f"{self.name} has more than {MAX_COLUMNS:,} columns.")
+        check_column_count(self.name, len(self.names))
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -108,6 +107,11 @@ class Table:
 
     def only(self, names: Sequence[str]) -> "Table":
         return replace(self, names=list(names), columns=list(map(self.column, names)))
+
+
+def check_column_count(name: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise OverLimit("TOO_MANY_COLUMNS", f"{name} has more than {MAX_COLUMNS:,} columns.")
 
 
 def _with_booleans_unified(column: Cells, reading: ColumnReading) -> Cells:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, OverLimit
 from netkiln.files.documents import DocumentSource
 from netkiln.files.sources import open_source
-from netkiln.protocol.limits import MAX_MESSAGE_BYTES
 from netkiln.protocol.names import check_encoding
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import TableFile
 from netkiln_core.formats.tables.hints import ReadHints
+from netkiln_core.formats.tables.limits import REQUEST_LIMIT
 from netkiln_core.kinds.base.inputs import Given, as_texts, is_table_file
 
 if TYPE_CHECKING:
@@ -47,11 +47,14 @@ def _read(file: TableFile, hints: ReadHints, likely_encoding: str) -> "Table":
     from netkiln_core.formats.tables.documents import read_table
 
     name = file.name or "The table"
-    with open_source(BytesIO(file.data), name, 4 * MAX_MESSAGE_BYTES, check_encoding(file.encoding)) as source:
-        if not isinstance(source, DocumentSource):
-            raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
-        source.loaded(likely_encoding)
-    table = read_table(source, hints._replace(as_rows=file.as_rows))
+    try:
+        with open_source(BytesIO(file.data), name, REQUEST_LIMIT.size_bytes, check_encoding(file.encoding)) as source:
+            if not isinstance(source, DocumentSource):
+                raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
+            source.loaded(likely_encoding)
+    except OverLimit:  # Its message names the setting for data sets, which does not apply to a request.
+        raise REQUEST_LIMIT.too_many_bytes(name) from None
+    table = read_table(source, hints._replace(as_rows=file.as_rows, limit=REQUEST_LIMIT))
     return replace(table, is_ordered=False) if file.unordered else table
 
 
