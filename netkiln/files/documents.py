@@ -1,12 +1,13 @@
 """Opens a text, Parquet or xlsx file as bytes or decoded text. Parsing a table is left to netkiln_core.formats."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from io import BytesIO
 from typing import BinaryIO, Self
 
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.files.archives import check_size
-from netkiln.files.text import decode, find_encoding
+from netkiln.files.text import decode, decode_chunks, find_encoding
 from netkiln.protocol.limits import CHUNK_BYTES, MAX_DOCUMENT_BYTES
 from netkiln.v1.warnings_pb2 import ResultWarning
 
@@ -64,18 +65,35 @@ class DocumentSource:
         """The whole file: decoded if it is text, and otherwise as bytes."""
         return self._read("")
 
-    def _read(self, expected_encoding: str) -> bytes | str:
+    def check_length(self) -> None:
+        """Refuses a file that is too long to be read whole, without keeping any of it."""
+        for _ in self._chunks():
+            pass
+
+    def text_start_and_length(self) -> tuple[str, int]:
+        """A text's first million characters or so, and how many it has in all. It is not kept in memory."""
+        self.check_length()
+        self.detect_encoding()
+        start, length = "", 0
+        for text in decode_chunks(self._chunks(), self.encoding, self.name):
+            if len(start) < CHUNK_BYTES:
+                start += text
+            length += len(text)
+        return start, length
+
+    def _chunks(self) -> Iterator[bytes]:
         self.file.seek(0)
-        chunks = []
         while chunk := self.file.read(CHUNK_BYTES):
-            chunks.append(chunk)
             check_size(self.file.tell(), self.max_bytes)
             if self.file.tell() > MAX_DOCUMENT_BYTES:
                 raise OverLimit(
                     "DATA_TOO_LARGE",
                     f"{self.name} has more than {MAX_DOCUMENT_BYTES:,} bytes. Only batch prediction reads such a file.",
                 )
-        content = b"".join(chunks)
+            yield chunk
+
+    def _read(self, expected_encoding: str) -> bytes | str:
+        content = b"".join(self._chunks())
         self.detect_encoding(expected_encoding, BytesIO(content))
         return decode(content, self.encoding, self.name) if self.format == "text" else content
 

@@ -1,9 +1,11 @@
 """Detects a file's encoding and decodes it, and writes typed values as the text of table cells."""
 
+import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
-from itertools import dropwhile, islice
+from io import IncrementalNewlineDecoder
+from itertools import chain, dropwhile, islice
 from typing import Any, BinaryIO
 
 from netkiln.errors import InvalidInput
@@ -42,10 +44,28 @@ def decode(content: bytes, encoding: str, name: str) -> str:
     try:
         text = content.decode(encoding)
     except UnicodeError as error:
-        raise InvalidInput(
-            "BAD_ENCODING", f"{name} cannot be read as {encoding}: {error}. Name its encoding with --encoding."
-        ) from None
+        raise _bad_encoding(name, encoding, str(error)) from None
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_chunks(chunks: Iterable[bytes], encoding: str, name: str) -> Iterator[str]:
+    """Like `decode`, for a file that comes in chunks, which may end inside a character."""
+    decoder = IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    offset = 0
+    for chunk in chain(chunks, [b""]):
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            problem = f"{error}, counted from byte {offset:,}" if offset else str(error)
+            raise _bad_encoding(name, encoding, problem) from None
+        yield text if offset else text.removeprefix("\ufeff")
+        offset += len(chunk)
+
+
+def _bad_encoding(name: str, encoding: str, problem: str) -> InvalidInput:
+    return InvalidInput(
+        "BAD_ENCODING", f"{name} cannot be read as {encoding}: {problem}. Name its encoding with --encoding."
+    )
 
 
 def cell_text(value: Any) -> str:

@@ -42,7 +42,7 @@ def describe(file: BinaryIO, name: str, max_bytes: int, encoding: str = "") -> D
     with open_source(file, name, max_bytes, encoding) as source:
         dataset = Dataset(name=name, format=source.format, description_format=DESCRIPTION_FORMAT)
         if isinstance(source, DocumentSource):
-            from netkiln_core.formats.tables.documents import describe_document
+            from netkiln_core.formats.tables.describing import describe_document
 
             dataset.parts.append(describe_document(source))
             dataset.encoding = source.encoding
@@ -74,7 +74,7 @@ def _describe_folder(source: FolderSource, max_bytes: int) -> Dataset:
 
 
 def _media_table_part(name: str, media: MediaTables, media_table: MediaTable) -> Part:
-    from netkiln_core.formats.tables.documents import describe_table
+    from netkiln_core.formats.tables.describing import describe_table
 
     part = describe_table(media_table.table)
     part.name = name

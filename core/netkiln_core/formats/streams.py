@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from netkiln.errors import InvalidInput
 from netkiln.files.array_parts import ArraySource
-from netkiln.files.documents import DocumentSource
 from netkiln.files.folders import FolderSource
 from netkiln.files.sources import Source
 from netkiln.files.splits import EVALUATION, choose_part
@@ -59,7 +58,7 @@ def stream_of(source: Source, *, named_inputs: list[str], hints: ReadHints, whol
     if isinstance(source, ArraySource):
         return _ArrayStream(source, named_inputs)
     if source.format == "parquet" and not whole:
-        return ParquetStream(ParquetTable(source.file, source.name, hints.limit))
+        return _ParquetStream(ParquetTable(source.file, source.name, hints.limit))
     source.detect_encoding()
     if source.format == "text" and can_stream(source.start(), source.encoding) and not whole:
         return _TextStream(TextBlocks(source.file, source.name, source.encoding, hints))
@@ -121,7 +120,7 @@ class _InMemoryStream(NamedTuple):
             yield Block(rows, end)
 
 
-class ParquetStream:
+class _ParquetStream:
     def __init__(self, file: ParquetTable) -> None:
         self._file = file
         self._group_bounds = np.cumsum([0, *file.group_rows]).tolist()

@@ -13,6 +13,10 @@ from netkiln_core.formats.tables.sniffing import sniff
 from netkiln_core.formats.tables.table import Table, check_column_count
 
 
+class LateColumn(InvalidInput):
+    """A later block has values in a field that the first block left out."""
+
+
 def read_delimited(text: str, name: str, hints: ReadHints) -> Table:
     dialect = sniff(text, hints)
     csv_text = CsvText(text[dialect.start :], dialect.delimiter, name, hints.limit)
@@ -48,7 +52,7 @@ def read_later_block(text: str, delimiter: str, first_block: Table) -> Table:
     is_used = first_block.is_field_used
     columns, faults = _without_filler_rows(CsvText(text, delimiter, name).parse(len(is_used), tolerant=True))
     if any(layout.has_text(column) for column, used in zip(columns, is_used, strict=True) if not used):
-        raise InvalidInput("BAD_TABLE", f"{name} has a column with no name and no values at first. Give it a name.")
+        raise LateColumn("BAD_TABLE", f"{name} has a column with no name and no values at first. Give it a name.")
     return first_block.with_rows(list(compress(columns, is_used)), faults)
 
 

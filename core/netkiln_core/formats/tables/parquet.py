@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from netkiln.errors import InvalidInput
@@ -13,6 +14,8 @@ from netkiln.files.archives import check_size
 from netkiln_core.formats.tables.limits import TableLimit
 from netkiln_core.formats.tables.table import Table, check_column_count, unique_names, whole
 
+_BLOCK_BYTES = 4 << 20
+_MAX_BLOCK_ROWS = 65_536
 _cached_unique_names = lru_cache(4)(unique_names)  # Every batch of a file has the same names.
 
 
@@ -69,6 +72,12 @@ class ParquetTable:
         with self._as_bad_table():
             for batch in self._file.iter_batches(block_rows, [group], use_threads=False):
                 yield _from_arrow(batch, self._name)
+
+    def all_blocks(self) -> Iterator[Table]:
+        for group in range(len(self.group_rows)):
+            yield from self.blocks(
+                group, int(np.clip(_BLOCK_BYTES / max(self.row_bytes(group), 1), 1, _MAX_BLOCK_ROWS))
+            )
 
     @contextmanager
     def _as_bad_table(self) -> Iterator[None]:

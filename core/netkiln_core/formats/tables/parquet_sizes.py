@@ -72,14 +72,14 @@ class ParquetSizes:
             rows = int(np.clip(_MAX_STEP_BYTES // longest_possible, 1, _MEASURED_ROWS))
             yield from self._plain.iter_batches(rows, **where)
         elif chunk.has_dictionary_page:
-            first_entries = 0
+            earlier_entries = 0
             for batch in self._with_dictionaries.iter_batches(_MEASURED_ROWS, **where):
                 yield batch
                 entries = sum(len(leaf.dictionary) for leaf in _leaves(batch.column(0)) if _is_dictionary(leaf))
                 # A writer whose dictionary is full stores all further texts as they are, which the reader adds to it.
-                if 0 < first_entries < entries:
+                if 0 < earlier_entries < entries:
                     return
-                first_entries = entries
+                earlier_entries = entries
 
 
 def _leaves(array: Any) -> Iterator[Any]:

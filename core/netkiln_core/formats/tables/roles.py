@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from netkiln.files.folders import is_media_name
 from netkiln.v1.datasets_pb2 import Column
 from netkiln_core.formats.column_names import is_named_as_id, is_named_as_key
+from netkiln_core.formats.tables.column_values import ColumnValues
 from netkiln_core.formats.tables.table import Cells, Table, is_binary, is_nested, is_stored_as_text
-from netkiln_core.formats.tables.times import share_of_times
+from netkiln_core.formats.tables.times import share_of_times_in
 from netkiln_core.formats.tables.values import count_decimal_marks, is_missing, matches, not_numbers, numbers
 
 # A column is one of numbers if this share of its cells are; the rest are then mistakes. Likewise for dates and media.
@@ -27,29 +28,64 @@ _WORD_BREAK = r"\s+|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 
 def describe_column(table: Table, name: str) -> Column:
-    stored = table.column(name)
-    if role := _role_of_lists_or_bytes(stored):
-        return Column(name=name, role=role, distinct=len(stored), missing=stored.null_count)
+    summary = ColumnSummary(table, name, ColumnValues())
+    summary.add(table)
+    return summary.describe(len(table), table.default_decimal_mark)
 
-    cells = table[name]
-    present = cells.filter(~is_missing(cells))
-    distinct = pc.unique(present)
-    column = Column(name=name, distinct=len(distinct), missing=len(cells) - len(present))
-    column.examples.extend(text[:80] for text in distinct[:_MAX_EXAMPLES].to_pylist())
-    if _is_unnamed_first_column(table, name) and len(distinct) == len(cells):
-        column.role = "id"  # pandas and R save their row numbers there.
-    else:
-        column.role = _infer_role(name, present, len(distinct))
-    if not len(distinct):
+
+class ColumnSummary:
+    """Gathers one column from the blocks of a table, and then describes it."""
+
+    def __init__(self, first_block: Table, name: str, values: ColumnValues) -> None:
+        self._name = name
+        self._values = values
+        self._role_by_type = _role_of_lists_or_bytes(first_block.column(name))
+        self._is_unnamed_first_column = _is_unnamed_first_column(first_block, name)
+        self._is_stored_as_text = True
+        self._null_count = 0
+
+    def add(self, block: Table) -> None:
+        stored = block.column(self._name)
+        self._null_count += stored.null_count
+        self._is_stored_as_text &= is_stored_as_text(stored)
+        if not self._role_by_type:
+            cells = block[self._name]
+            self._values.add(cells.filter(~is_missing(cells)))
+
+    def describe(self, rows: int, default_decimal_mark: str) -> Column:
+        name, values = self._name, self._values
+        if self._role_by_type:
+            return Column(name=name, role=self._role_by_type, distinct=rows, missing=self._null_count)
+
+        column = Column(name=name, distinct=values.count_distinct(), missing=rows - len(values))
+        first_distinct = values.first_distinct(min(_SAMPLE_CELLS, column.distinct))
+        column.examples.extend(text[:80] for text in first_distinct[:_MAX_EXAMPLES].to_pylist())
+        if self._is_unnamed_first_column and column.distinct == rows:
+            column.role = "id"  # pandas and R save their row numbers there.
+        else:
+            column.role = _infer_role(name, values, column.distinct)
+        if not column.distinct:
+            return column
+
+        if column.role != "text":
+            # Typed numbers are turned into text with a point.
+            mark = _likely_decimal_mark(first_distinct, default_decimal_mark) if self._is_stored_as_text else "."
+            column.whole = _has_only_whole_numbers(values, mark)
+        sample = first_distinct[:_SAMPLE_VALUES]
+        column.number_share = float(np.mean(~not_numbers(sample) | matches(sample, _NUMBER_WITH_UNIT)))
+        column.several_labels = _multilabel_example(sample.to_pylist(), column.role)[:80]
         return column
 
-    if column.role != "text":
-        parsed = numbers(distinct, _likely_decimal_mark(table, name, distinct))
-        column.whole = not parsed.bad.all() and bool((np.nan_to_num(parsed.values) % 1 == 0).all())
-    sample = distinct[:_SAMPLE_VALUES]
-    column.number_share = float(np.mean(~not_numbers(sample) | matches(sample, _NUMBER_WITH_UNIT)))
-    column.several_labels = _multilabel_example(sample.to_pylist(), column.role)[:80]
-    return column
+
+def _has_only_whole_numbers(values: ColumnValues, decimal_mark: str) -> bool:
+    """Whether it has numbers, and none of them has a fraction. It may have words too."""
+    has_numbers = False
+    for distinct in values.distinct_by_piece():
+        parsed = numbers(distinct, decimal_mark)
+        if (np.nan_to_num(parsed.values) % 1).any():
+            return False
+        has_numbers |= not parsed.bad.all()
+    return has_numbers
 
 
 def _is_unnamed_first_column(table: Table, name: str) -> bool:
@@ -92,20 +128,17 @@ def _multilabel_example(values: list[str], role: str) -> str:
     return ""
 
 
-def _likely_decimal_mark(table: Table, name: str, distinct: Cells) -> str:
-    if not is_stored_as_text(table.column(name)):  # Typed numbers are turned into text with a point.
-        return "."
-    proofs = count_decimal_marks(distinct[:_SAMPLE_CELLS]).proofs
+def _likely_decimal_mark(distinct: Cells, default: str) -> str:
+    proofs = count_decimal_marks(distinct).proofs
     if proofs["."] == proofs[","]:
-        return table.default_decimal_mark
+        return default
     return "." if proofs["."] > proofs[","] else ","
 
 
-def _infer_role(name: str, present: Cells, distinct_count: int) -> str:
-    """`present` holds the cells that are not missing."""
+def _infer_role(name: str, present: ColumnValues, distinct_count: int) -> str:
     if not len(present):
         return "category"
-    sample = present[:: max(1, len(present) // _SAMPLE_CELLS)]
+    sample = present.sample(_SAMPLE_CELLS)
     paths = [text.partition("?")[0] for text in sample[:200].to_pylist()]  # A URL's query follows its path.
     if np.mean([is_media_name(path) for path in paths]) >= _MIN_SHARE:
         return "media"
@@ -115,7 +148,7 @@ def _infer_role(name: str, present: Cells, distinct_count: int) -> str:
         return "id"
     if is_named_as_key(name):  # Such as a repeating store_id, whose size means nothing.
         return "category"
-    if share_of_times(present, name) >= _MIN_SHARE:
+    if share_of_times_in(present, name) >= _MIN_SHARE:
         return "date"
     if 1 - not_numbers(sample).mean() >= _MIN_SHARE:
         are_codes = matches(sample, _LEADING_ZERO).any() and distinct_count < len(present) / 2  # Such as 007.

@@ -19,6 +19,10 @@ MAX_ROW_BYTES = 16 << 20
 _SNIFFED_BYTES = 256 << 10
 
 
+class LongLine(OverLimit):
+    """A line is too long for a block."""
+
+
 class TextBlock(NamedTuple):
     table: Table
     records: list[Any] | None
@@ -120,7 +124,7 @@ class TextBlocks:
     def _read_line(self) -> bytes:
         line = self._file.readline(MAX_ROW_BYTES)
         if len(line) == MAX_ROW_BYTES:
-            raise OverLimit("DATA_TOO_LARGE", f"{self._name} has a line of more than {MAX_ROW_BYTES:,} bytes.")
+            raise LongLine("DATA_TOO_LARGE", f"{self._name} has a line of more than {MAX_ROW_BYTES:,} bytes.")
         return line
 
     def _decode(self, content: bytes) -> str:

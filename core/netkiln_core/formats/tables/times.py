@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from netkiln.files.splits import words
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.tables import zones
+from netkiln_core.formats.tables.column_values import ColumnValues
 from netkiln_core.formats.tables.date_formats import DAY_FIRST, DAY_S, MONTH_FIRST, looks_like_time, parse_time
 from netkiln_core.formats.tables.table import Cells
 from netkiln_core.formats.tables.values import as_mask, is_missing, matches, numbers
@@ -136,22 +137,31 @@ def typed_times(column: Any) -> Times:
 
 def share_of_times(cells: Cells, name: str) -> float:
     """The share of dates in a sample of the cells that have a value. Numbers count only under a name such as date."""
-    if _TIME_NAME.fullmatch(" ".join(words(name))) and _are_dates_as_numbers(cells):
+    values = ColumnValues()
+    values.add(cells.filter(~is_missing(cells)))
+    return share_of_times_in(values, name)
+
+
+def share_of_times_in(values: ColumnValues, name: str) -> float:
+    if _TIME_NAME.fullmatch(" ".join(words(name))) and _are_dates_as_numbers(values):
         return 1
-    present = cells.filter(~is_missing(cells))
-    sample = present[:: max(1, len(present) // _SAMPLE_CELLS)]
+    sample = values.sample(_SAMPLE_CELLS)
     if not matches(sample, r"\d").any():
         return 0
     return float(np.mean([looks_like_time(text) for text in sample.to_pylist()]))
 
 
-def _are_dates_as_numbers(cells: Cells) -> bool:
-    parsed = numbers(pc.replace_substring(pc.unique(cells), ",", "."), ".")
-    values = parsed.values[~np.isnan(parsed.values)]
-    if parsed.bad.any() or not len(values):
-        return False
-    are_in_one_range = any(date_range.contains(values).all() for date_range in _DATE_RANGES)
-    return are_in_one_range and not np.isnan(_from_numbers(values).local_s).any()
+def _are_dates_as_numbers(column: ColumnValues) -> bool:
+    has_numbers = False
+    fitting_ranges = list(_DATE_RANGES)
+    for distinct in column.distinct_by_piece():
+        parsed = numbers(pc.replace_substring(distinct, ",", "."), ".")
+        values = parsed.values[~np.isnan(parsed.values)]
+        fitting_ranges = [date_range for date_range in fitting_ranges if date_range.contains(values).all()]
+        if parsed.bad.any() or not fitting_ranges or np.isnan(_from_numbers(values).local_s).any():
+            return False
+        has_numbers |= len(values) > 0
+    return has_numbers
 
 
 def _from_numbers(values: Array) -> _NumericTimes:
