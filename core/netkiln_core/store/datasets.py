@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -28,6 +29,8 @@ class DatasetStore:
         self._database = database
         self._artifacts = artifacts
         self._max_bytes = max_bytes
+        self.describe: Callable[[BinaryIO, str, int, str], Dataset] = describe
+        """The service replaces it with one that works in another process."""
 
     def add(self, file: BinaryIO, name: str, sha256: str = "", unread: bool = False, encoding: str = "") -> Dataset:
         """Checks that `file` can be read as data, and stores it unless the same content is there already.
@@ -46,7 +49,7 @@ class DatasetStore:
         if unread:
             description = Dataset(name=name, encoding=encoding)
         else:
-            description = describe(file, name, self._max_bytes, encoding)
+            description = self.describe(file, name, self._max_bytes, encoding)
         description.id, description.size_bytes = id, size_bytes
         # A folder of its own, so that deleting an earlier copy at this moment cannot take the new one's file.
         folder = f"datasets/{id}-{secrets.token_hex(4)}"
@@ -72,7 +75,7 @@ class DatasetStore:
         if (stored := self.get(id)).description_format >= DESCRIPTION_FORMAT:
             return stored
         with self.open(id) as file:
-            description = describe(file, stored.name, self._max_bytes, stored.encoding)
+            description = self.describe(file, stored.name, self._max_bytes, stored.encoding)
         description.id, description.size_bytes = id, stored.size_bytes
         with self._database.write() as connection:
             connection.execute(datasets.update().where(datasets.c.id == id).values(description=description))

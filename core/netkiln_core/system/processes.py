@@ -11,8 +11,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from netkiln_core.system.settings import Settings
+if TYPE_CHECKING:  # A child that needs no settings starts sooner without pydantic.
+    from netkiln_core.system.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ STOP_GRACE_S = 15
 
 def start_child(
     module: str,
-    settings: Settings,
+    settings: "Settings",
     *arguments: str,
     fds: Sequence[int] = (),
     defaults: Mapping[str, str] = {},
@@ -70,7 +72,7 @@ def stop_child(child: subprocess.Popen[bytes], grace_s: float) -> None:
 
 
 @contextmanager
-def supervised_child(module: str, settings: Settings, *arguments: str) -> Iterator[Callable[[], None]]:
+def supervised_child(module: str, settings: "Settings", *arguments: str) -> Iterator[Callable[[], None]]:
     """Runs a child process while the block lasts, and restarts it if it dies.
 
     It yields a function that begins to stop the child without waiting, for use before the block ends.
