@@ -17,7 +17,7 @@ from netkiln_core.formats import streams
 from netkiln_core.formats.description import describe
 from netkiln_core.formats.tables.documents import read_table
 from netkiln_core.formats.tables.hints import NO_HINTS, ReadHints
-from netkiln_core.formats.tables.limits import TableLimit
+from netkiln_core.formats.tables.limits import TableLimit, request_limit
 from tests.support.checks import refused
 from tests.support.samples import saved, zipped
 
@@ -92,6 +92,13 @@ def test_what_only_looks_large_is_read():
     assert len(read(as_parquet([LONG * 20] + ["short"] * 4000), hints)) == 4001
     assert len(read(json.dumps([{"x": ',[{\\"' * 20_000}]).encode(), hints)) == 1
     assert read(with_shared_string("word", 50), hints).columns[0][1].as_py() == "word"
+
+
+def test_a_small_server_takes_smaller_requests():
+    content = as_parquet(np.zeros(600_000, np.int8))
+    assert len(read(content, ReadHints(limit=request_limit(4 << 30)))) == 600_000
+    with refused("DATA_TOO_LARGE", "500,000 rows", "netkiln batch"):
+        read(content, ReadHints(limit=request_limit(10**9)))
 
 
 def test_an_upload_is_held_to_the_limits_of_training():

@@ -7,6 +7,7 @@ from netkiln.errors import OverLimit
 from netkiln.protocol.limits import MAX_DOCUMENT_BYTES, MAX_MESSAGE_BYTES
 
 MAX_NESTING = 64
+_MEMORY_FOR_FULL_REQUESTS = 2 << 30
 # Matches up to the next comma or opening bracket outside a string. Every value but the first follows one of those.
 _UP_TO_NEXT_JSON_VALUE = re.compile(r'(?s)(?:[^",\[{]++|"(?:[^"\\\n]++|\\.)*+"?)*+(?:[,\[{]|\Z)')
 
@@ -67,11 +68,14 @@ JOB_LIMIT = TableLimit(
 )
 """For a table that a job reads whole, and for each block of one that it streams."""
 
-REQUEST_LIMIT = TableLimit(
-    rows=1_000_000,
-    cells=10_000_000,
-    objects=2_000_000,
-    size_bytes=MAX_MESSAGE_BYTES,
-    way_out="That is the most for one request. Send fewer rows at a time, or use netkiln batch.",
-)
-"""For a table in a request, which the serving process decodes."""
+
+def request_limit(memory_bytes: int) -> TableLimit:
+    """For a table that the serving process decodes. The largest take about 400 MB, so a small server allows half."""
+    divisor = 1 if memory_bytes >= _MEMORY_FOR_FULL_REQUESTS else 2
+    return TableLimit(
+        rows=1_000_000 // divisor,
+        cells=10_000_000 // divisor,
+        objects=2_000_000 // divisor,
+        size_bytes=MAX_MESSAGE_BYTES // divisor,
+        way_out="That is the most for one request. Send fewer rows at a time, or use netkiln batch.",
+    )

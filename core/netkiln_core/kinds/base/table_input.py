@@ -13,11 +13,14 @@ from netkiln.protocol.names import check_encoding
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import TableFile
 from netkiln_core.formats.tables.hints import ReadHints
-from netkiln_core.formats.tables.limits import REQUEST_LIMIT
+from netkiln_core.formats.tables.limits import request_limit
 from netkiln_core.kinds.base.inputs import Given, as_texts, is_table_file
+from netkiln_core.system.machine import memory_bytes
 
 if TYPE_CHECKING:
     from netkiln_core.formats.tables.table import Table
+
+_LIMIT = request_limit(memory_bytes())
 
 
 def _table_file(given: Given) -> TableFile | None:
@@ -48,13 +51,13 @@ def _read(file: TableFile, hints: ReadHints, likely_encoding: str) -> "Table":
 
     name = file.name or "The table"
     try:
-        with open_source(BytesIO(file.data), name, REQUEST_LIMIT.size_bytes, check_encoding(file.encoding)) as source:
+        with open_source(BytesIO(file.data), name, _LIMIT.size_bytes, check_encoding(file.encoding)) as source:
             if not isinstance(source, DocumentSource):
                 raise InvalidInput("BAD_TABLE", f"{name} holds images or arrays, but the model takes a table.")
             source.loaded(likely_encoding)
     except OverLimit:  # Its message names the setting for data sets, which does not apply to a request.
-        raise REQUEST_LIMIT.too_many_bytes(name) from None
-    table = read_table(source, hints._replace(as_rows=file.as_rows, limit=REQUEST_LIMIT))
+        raise _LIMIT.too_many_bytes(name) from None
+    table = read_table(source, hints._replace(as_rows=file.as_rows, limit=_LIMIT))
     return replace(table, is_ordered=False) if file.unordered else table
 
 
