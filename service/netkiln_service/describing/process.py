@@ -19,9 +19,10 @@ from netkiln.v1.datasets_pb2 import Dataset
 from netkiln_core.system.processes import start_child, stop_child
 from netkiln_core.system.settings import Settings
 
-# The time limit for one file.
+# The limit on CPU time for one file. On a busy machine, work at low priority may take many times longer by the clock.
 BASE_TIMEOUT_S = 300
 TIMEOUT_S_PER_BYTE = 1e-6
+_MAX_SLOWDOWN = 10
 # Memory is watched this often. An rlimit would also count what Arrow reserves and never uses: gigabytes, in a wide CSV.
 _POLL_S = 0.01
 # Work beyond either of these runs at low priority. Light work does not, as a busy machine would then keep it waiting.
@@ -68,22 +69,26 @@ class DescribingProcess:
 
     def _wait_for_answer(self, file: BinaryIO, name: str, size_bytes: int) -> bytes | Exception:
         timeout_s = BASE_TIMEOUT_S + TIMEOUT_S_PER_BYTE * size_bytes
-        deadline = time.monotonic() + timeout_s
-        earlier_cpu_s = self._process.cpu_times().user
+        deadline = time.monotonic() + _MAX_SLOWDOWN * timeout_s
+        earlier_cpu_s = self._cpu_s()
         while not self._connection.poll(_POLL_S):
             if self._process.memory_info().rss > self._memory_bytes:
                 self.stop()
                 return MemoryError()
             if file.closed:
                 raise Unavailable("UPLOAD_INCOMPLETE", f"The upload of {name} was abandoned. Send it again.")
-            if time.monotonic() > deadline:
+            cpu_s = self._cpu_s() - earlier_cpu_s
+            if cpu_s > timeout_s or time.monotonic() > deadline:
                 raise OverLimit("DATA_TOO_LARGE", f"Reading {name} took over {timeout_s:,.0f} s. Use a smaller file.")
-            if not self._has_low_priority:
-                cpu_s = self._process.cpu_times().user - earlier_cpu_s
-                if size_bytes > _MAX_LIGHT_FILE_BYTES or cpu_s > _MAX_LIGHT_CPU_S:
-                    self._lower_priority()
+            is_heavy = size_bytes > _MAX_LIGHT_FILE_BYTES or cpu_s > _MAX_LIGHT_CPU_S
+            if is_heavy and not self._has_low_priority:
+                self._lower_priority()
         answer: bytes | Exception = self._connection.recv()
         return answer
+
+    def _cpu_s(self) -> float:
+        times = self._process.cpu_times()
+        return float(times.user + times.system)
 
     def _lower_priority(self) -> None:
         self._has_low_priority = True
