@@ -5,23 +5,26 @@ from itertools import compress, islice
 
 import pyarrow as pa
 
-from netkiln.errors import InvalidInput, OverLimit
+from netkiln.errors import InvalidInput
 from netkiln_core.formats.tables import layout
 from netkiln_core.formats.tables.csv_parser import CsvText, ParsedRows, is_comment
 from netkiln_core.formats.tables.hints import ReadHints
 from netkiln_core.formats.tables.sniffing import sniff
-from netkiln_core.formats.tables.table import MAX_COLUMNS, Table
+from netkiln_core.formats.tables.table import Table, check_column_count
+
+
+class LateColumn(InvalidInput):
+    """A later block has values in a field that the first block left out."""
 
 
 def read_delimited(text: str, name: str, hints: ReadHints) -> Table:
     dialect = sniff(text, hints)
-    csv_text = CsvText(text[dialect.start :], dialect.delimiter, name)
+    csv_text = CsvText(text[dialect.start :], dialect.delimiter, name, hints.limit)
     sample = list(islice(csv_text.raw_rows(), layout.SAMPLE_ROWS))
     if not sample:
         raise InvalidInput("BAD_TABLE", f"{name} has no rows.")
     width = layout.commonest_width([row.cell_count for row in sample])
-    if width > MAX_COLUMNS:
-        raise OverLimit("TOO_MANY_COLUMNS", f"{name} has more than {MAX_COLUMNS:,} columns.")
+    check_column_count(name, width)
 
     sample_cells = csv_text.split(sample)
     first = layout.count_title_rows(sample_cells, width)
@@ -49,7 +52,7 @@ def read_later_block(text: str, delimiter: str, first_block: Table) -> Table:
     is_used = first_block.is_field_used
     columns, faults = _without_filler_rows(CsvText(text, delimiter, name).parse(len(is_used), tolerant=True))
     if any(layout.has_text(column) for column, used in zip(columns, is_used, strict=True) if not used):
-        raise InvalidInput("BAD_TABLE", f"{name} has a column with no name and no values at first. Give it a name.")
+        raise LateColumn("BAD_TABLE", f"{name} has a column with no name and no values at first. Give it a name.")
     return first_block.with_rows(list(compress(columns, is_used)), faults)
 
 
