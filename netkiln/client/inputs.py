@@ -27,6 +27,9 @@ REQUEST_BYTES = 4 << 20
 REQUEST_ROWS = 512
 TABLE_ROWS = 8192
 _ARROW_REQUEST_BYTES = 4 * REQUEST_BYTES
+# Wide rows go fewer at a time, to stay well within the cells that even a small server decodes for one request.
+_ARROW_REQUEST_CELLS = 2_000_000
+_JSON_REQUEST_CELLS = 400_000
 _TENSOR_ROWS = 8 * REQUEST_ROWS
 # Leaves room in the message for the request's other fields.
 _MAX_FILE_BYTES = MAX_MESSAGE_BYTES - 1024
@@ -121,16 +124,20 @@ def arrow_requests(table: Any, max_rows: int | None) -> Iterator[RequestPart]:
     rows = len(table)
     if max_rows:
         rows_that_fit = _ARROW_REQUEST_BYTES * len(table) // max(1, table.nbytes)
-        rows = min(max_rows, rows_that_fit)
+        rows = min(max_rows, rows_that_fit, _ARROW_REQUEST_CELLS // max(1, table.num_columns))
     rows = max(1, rows)
     for start in range(0, len(table), rows):
         yield _rows_request(as_parquet(table.slice(start, rows)))
 
 
-def row_requests(rows: Sequence[Mapping[str, Any]], max_rows: int) -> Iterator[RequestPart]:
-    """Sends rows as JSON."""
-    for start in range(0, len(rows), max_rows):
-        yield _rows_request(json_array(rows[start : start + max_rows]))
+def row_requests(rows: Sequence[Mapping[str, Any]], max_rows: int | None) -> Iterator[RequestPart]:
+    """Sends rows as JSON. If `max_rows` is None, they all go in one request."""
+    count = len(rows)
+    if max_rows:
+        count = min(max_rows, _JSON_REQUEST_CELLS // max(1, max(map(len, rows), default=1)))
+    count = max(1, count)
+    for start in range(0, len(rows), count):
+        yield _rows_request(json_array(rows[start : start + count]))
 
 
 def document_requests(inputs: Any, manifest: Manifest, encoding: str) -> Iterator[RequestPart]:

@@ -69,7 +69,7 @@ async def build_requests(channel: Channel, model: str, inputs: Any, encoding: st
     rows = as_records(inputs)
     if rows is not None:
         whole = len(rows) <= forms.REQUEST_ROWS or takes_whole_table(await _manifest(channel, model))
-        return forms.row_requests(rows, len(rows) if whole else forms.TABLE_ROWS)
+        return forms.row_requests(rows, None if whole else forms.TABLE_ROWS)
 
     if forms.is_strings_or_paths(inputs):
         manifest = await _manifest(channel, model)

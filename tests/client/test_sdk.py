@@ -1,14 +1,19 @@
 import asyncio
 import inspect
+import json
 import subprocess
 import sys
 from io import BytesIO
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image, ImageOps
+from pyarrow import parquet
 
 import netkiln
+from netkiln.client.inputs import arrow_requests, row_requests
+from netkiln_core.formats.tables.limits import request_limit
 from tests.support.checks import refused
 from tests.support.processes import free_port
 from tests.support.samples import QUICK, digits, picture
@@ -103,3 +108,15 @@ def test_an_oversize_model_is_refused_before_it_is_sent(express, tmp_path, start
     with express.client() as kiln, refused("DATA_TOO_LARGE", words):
         kiln.import_model(tmp_path / "large", name="large", on_upload=lambda *progress: sent.append(progress))
     assert not sent
+
+
+def test_wide_rows_are_sent_in_requests_that_a_small_server_takes():
+    limit = request_limit(memory_bytes=1 << 30)
+    columns = {f"c{number}": np.zeros(3000, np.int8) for number in range(2000)}
+    as_arrow = [
+        parquet.read_metadata(BytesIO(part.request.table.data)) for part in arrow_requests(pa.table(columns), 8192)
+    ]
+    as_json = [json.loads(part.request.table.data) for part in row_requests([dict.fromkeys(columns, 0)] * 600, 8192)]
+    assert sum(part.num_rows for part in as_arrow) == 3000 and sum(map(len, as_json)) == 600
+    assert all(part.num_rows * 2000 <= limit.cells for part in as_arrow)
+    assert all(len(rows) * 2001 <= limit.objects for rows in as_json)
