@@ -128,7 +128,7 @@ def _tune_interpreter() -> None:
     """Shortens the pauses that the garbage collector and the GIL cause on the event loop."""
     gc.freeze()  # Scanning all the objects from start-up takes tens of milliseconds.
     gc.set_threshold(20_000)  # Each batch makes many short-lived objects, which reference counting frees.
-    sys.setswitchinterval(0.001)  # While a thread parses an upload, the event loop waits this long for the GIL.
+    sys.setswitchinterval(0.001)  # While a thread encodes inputs, the event loop waits this long for the GIL.
 
 
 def _run_sibling(shared_folder: Path, index: int) -> None:

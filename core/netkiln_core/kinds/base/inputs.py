@@ -6,13 +6,14 @@ from typing import NamedTuple
 from netkiln.errors import InvalidInput, OverLimit
 from netkiln.protocol.tensors import Array
 from netkiln_core.formats.findings import Findings
+from netkiln_core.system.machine import memory_bytes
 
 # A request's tensors, each with its name. The name of a lone tensor may be empty.
 Given = Sequence[tuple[str, Array]]
 # The name of a BYTES tensor that holds one serialised TableFile.
 FILE_INPUT = "@file"
 # The most that one request's inputs may take once they are encoded. Tiny files can decode to large tensors.
-MAX_DECODED_BYTES = 1 << 30
+MAX_DECODED_BYTES = min(1 << 30, memory_bytes() // 8)
 
 
 class Options(NamedTuple):
