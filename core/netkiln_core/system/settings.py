@@ -8,6 +8,9 @@ from pydantic import BeforeValidator, Field, FilePath, PositiveFloat, PositiveIn
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from netkiln.errors import InvalidInput
+from netkiln_core.system.machine import memory_bytes
+
+_MIN_RUN_BYTES = 128 << 20
 
 
 def _split_at_commas(value: Any) -> Any:
@@ -63,6 +66,11 @@ class Settings(BaseSettings):
     model_memory_bytes: PositiveInt | None = None
     """The memory that loaded models may use in each serving process. Default: half of the memory, divided among the
     processes."""
+    run_memory_bytes: PositiveInt | None = None
+    """The memory that a served model may use while it runs, beside its weights. A request that needs more is split, or
+    fails. Default: an eighth of the memory, divided among the processes, and 128 MiB at least."""
+    max_run_s: PositiveFloat = 60
+    """How long one run of a served model may take. It also limits the trial run of an import."""
     max_buffered_bytes: PositiveInt = 1 << 30
     """The most bytes of unfinished requests and unsent replies in one process."""
     max_streams: PositiveInt = 1024
@@ -104,6 +112,16 @@ class Settings(BaseSettings):
         self.broker_url = self.broker_url or f"sqla+sqlite:///{self.home / 'broker.db'}"
         self.artifacts_url = self.artifacts_url or str(self.home / "artifacts")
         return self
+
+    @property
+    def model_budget_bytes(self) -> int:
+        """`model_memory_bytes`, or its default."""
+        return self.model_memory_bytes or memory_bytes() // 2 // (self.processes or 1)
+
+    @property
+    def run_budget_bytes(self) -> int:
+        """`run_memory_bytes`, or its default."""
+        return self.run_memory_bytes or max(_MIN_RUN_BYTES, memory_bytes() // 8 // (self.processes or 1))
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
