@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto
 
-from netkiln.errors import InvalidInput
+from netkiln.errors import InvalidInput, OverLimit, TimedOut
 from netkiln.protocol.tensors import MEMORY_DTYPES
 from netkiln.protocol.version_files import GRAPH_FILE, SERVED_FILE
 from netkiln.v1.models_pb2 import Manifest, TensorInfo
+from netkiln_core.kinds.base.tensor_pipeline import made_up_tensors
 from netkiln_core.kinds.imported.kind import IMPORTED
+from netkiln_core.runtime.graph_cost import cost_varies
 from netkiln_core.runtime.sessions import Session
+from netkiln_core.runtime.stopping import time_limit
+from netkiln_core.system.settings import Settings
 from netkiln_service.importing.independence import why_rows_depend
 
 # The datatypes whose names in the Open Inference Protocol differ from ONNX's.
@@ -38,11 +43,14 @@ def parse_self_contained(content: bytes) -> onnx.ModelProto:
     return model
 
 
-def inspect(model: onnx.ModelProto, content: bytes) -> tuple[Manifest, dict[str, bytes]]:
+def inspect(
+    model: onnx.ModelProto, content: bytes, settings: Settings | None = None
+) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest and files of a version for `model`, which was parsed from `content`. This modifies `model`.
 
     The files are `content` itself, and an adapted graph to serve if the original has BF16 inputs or outputs.
     """
+    settings = settings or Settings()
     graph = model.graph
     inputs = _inputs_without_weights(graph)
     if not inputs:
@@ -53,10 +61,32 @@ def inspect(model: onnx.ModelProto, content: bytes) -> tuple[Manifest, dict[str,
     files = {GRAPH_FILE: content}
     if _cast_bf16_at_boundary(graph, inputs):
         files[SERVED_FILE] = model.SerializeToString()
-    Session(files.get(SERVED_FILE, content))  # Raises if onnxruntime cannot load the graph.
-    manifest.unbatched_because = why_rows_depend(model, manifest)
-    manifest.cost_varies = bool(manifest.unbatched_because) and _cost_may_depend_on_values(model, manifest)
+    served = files.get(SERVED_FILE, content)
+    _try_out(served, manifest, settings)
+    with time_limit(settings.max_run_s):
+        manifest.unbatched_because = why_rows_depend(model, manifest)
+    manifest.cost_varies = cost_varies(served)
     return manifest, files
+
+
+def _try_out(graph: bytes, manifest: Manifest, settings: Settings) -> None:
+    """Loads the graph and runs it on one made-up row, under the limits that serving sets."""
+    session = Session(graph, run_bytes=settings.run_budget_bytes)
+    try:
+        with suppress(InvalidInput), time_limit(settings.max_run_s):  # A good model may refuse made-up inputs.
+            session.run(made_up_tensors(manifest.inputs, rows=1))
+    except TimedOut:
+        raise InvalidInput(
+            "RUN_TOO_LONG",
+            f"The model was still running after {settings.max_run_s:g} s on one row of ones. Check that its loops "
+            "end, or raise NETKILN_MAX_RUN_S.",
+        ) from None
+    except OverLimit:
+        raise InvalidInput(
+            "OUT_OF_MEMORY",
+            f"The model needs more than {settings.run_budget_bytes:,} bytes to run on one row of ones. Check the sizes "
+            "of its tensors, or raise NETKILN_RUN_MEMORY_BYTES.",
+        ) from None
 
 
 def _inputs_without_weights(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -64,13 +94,6 @@ def _inputs_without_weights(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]
     weights = {tensor.name for tensor in graph.initializer}
     weights.update(sparse.values.name for sparse in graph.sparse_initializer)
     return [value for value in graph.input if value.name not in weights]
-
-
-def _cost_may_depend_on_values(model: onnx.ModelProto, manifest: Manifest) -> bool:
-    """A loop can run for any time, and an integer input may set the size of a tensor."""
-    has_integer_input = any(info.datatype in ("INT32", "INT64") for info in manifest.inputs)
-    has_control_flow = any(node.op_type in ("If", "Loop", "NonMaxSuppression") for node in model.graph.node)
-    return has_integer_input or has_control_flow or bool(model.functions)
 
 
 def _all_tensors(message: Message) -> Iterator[TensorProto]:

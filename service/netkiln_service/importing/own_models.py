@@ -5,7 +5,7 @@ from io import BytesIO
 
 import onnx
 
-from netkiln.errors import NetkilnError
+from netkiln.errors import NetkilnError, OverLimit, TimedOut
 from netkiln.protocol.version_files import GRAPH_FILE, SERVED_FILE
 from netkiln.specs import TrainingSpec
 from netkiln.v1.models_pb2 import Manifest
@@ -13,7 +13,10 @@ from netkiln_core.kinds.base.pipeline import Version
 from netkiln_core.kinds.imported.kind import IMPORTED
 from netkiln_core.kinds.loaded_model import LoadedModel
 from netkiln_core.kinds.registry import KINDS, kind_of
+from netkiln_core.runtime.graph_cost import cost_varies
+from netkiln_core.runtime.stopping import time_limit
 from netkiln_core.store.bundles import damaged
+from netkiln_core.system.settings import Settings
 from netkiln_service.importing.inspection import inspect, parse_self_contained
 
 
@@ -29,12 +32,12 @@ def needs_preprocessing(model: onnx.ModelProto) -> bool:
     return model.producer_name == "pytorch" and bool(inputs) and has_our_axis and has_our_names
 
 
-def check_bundled(manifest: Manifest, files: dict[str, bytes]) -> tuple[Manifest, dict[str, bytes]]:
+def check_bundled(manifest: Manifest, files: dict[str, bytes], settings: Settings) -> tuple[Manifest, dict[str, bytes]]:
     """Returns the manifest and the files to store."""
     if GRAPH_FILE not in files:
         raise damaged(f"it lacks {GRAPH_FILE}")
     if manifest.kind == IMPORTED.name:  # What its graph shows is found anew, as at its first import.
-        found, files = inspect(parse_self_contained(files[GRAPH_FILE]), files[GRAPH_FILE])
+        found, files = inspect(parse_self_contained(files[GRAPH_FILE]), files[GRAPH_FILE], settings)
         found.MergeFrom(
             Manifest(classes=manifest.classes, metrics=manifest.metrics, quantised_from=manifest.quantised_from)
         )
@@ -44,12 +47,13 @@ def check_bundled(manifest: Manifest, files: dict[str, bytes]) -> tuple[Manifest
         raise damaged(f"a model of the kind {kind.name} cannot have the task {manifest.task[:80]!r}")
     kind.mark(manifest)
     files.pop(SERVED_FILE, None)
-    for graph in (parse_self_contained(content) for name, content in files.items() if name.endswith(".onnx")):
-        manifest.cost_varies |= bool(graph.functions) or any(node.op_type == "Loop" for node in graph.graph.node)
+    for graph in (content for name, content in files.items() if name.endswith(".onnx")):
+        parse_self_contained(graph)
+        manifest.cost_varies |= cost_varies(graph)
     try:
         _check_arrays(files)
-        _try_out(manifest, files)
-    except MemoryError:
+        _try_out(manifest, files, settings)
+    except (MemoryError, OverLimit, TimedOut):
         raise
     except Exception as error:  # A manifest that does not fit its files can fail in many ways.
         cause = error.message.rstrip(".") if isinstance(error, NetkilnError) else repr(error)[:200]
@@ -64,11 +68,13 @@ def _check_arrays(files: dict[str, bytes]) -> None:
             raise ValueError(f"{name} is compressed")
 
 
-def _try_out(manifest: Manifest, files: dict[str, bytes]) -> None:
+def _try_out(manifest: Manifest, files: dict[str, bytes], settings: Settings) -> None:
     """Loads and runs it as serving will."""
     TrainingSpec.parse(manifest.spec)
-    model = LoadedModel(Version("The model", manifest, files.__getitem__), files[GRAPH_FILE], embeds=True)
-    outputs = model.try_out(rows=2)
+    version = Version("The model", manifest, files.__getitem__)
+    model = LoadedModel(version, files[GRAPH_FILE], embeds=True, run_bytes=settings.run_budget_bytes)
+    with time_limit(settings.max_run_s):
+        outputs = model.try_out(rows=2)
     if not model.continues_prompts and len(outputs) != 1:
         raise ValueError("the graph has more than one output")
     if manifest.classes and outputs[0].shape != (2, len(manifest.classes)):
