@@ -2,20 +2,25 @@
 
 import asyncio
 import gc
+import os
 import signal
 import socket
 import ssl
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import Any
 
 import uvloop
 from aiohttp import web
 
+from netkiln.errors import Unavailable
 from netkiln_core.runtime.sessions import has_cuda, no_cuda
+from netkiln_core.runtime.stopping import Stopper
 from netkiln_core.store import Store
 from netkiln_core.system.logs import start_logging
 from netkiln_core.system.machine import cpu_count, keep_freed_memory
@@ -26,14 +31,18 @@ from netkiln_service import metrics
 from netkiln_service.access import Access
 from netkiln_service.api import Api
 from netkiln_service.dispatcher import Dispatcher
+from netkiln_service.importing import stop_checks
 from netkiln_service.listening import Listeners, address, check_exposure, open_ports, open_shared_ports, tls_context
 from netkiln_service.serving.catalog import Catalog
+from netkiln_service.serving.memory import release_memory_forever
 from netkiln_service.siblings import Siblings
 from netkiln_service.transport.express import ExpressServer
 from netkiln_service.transport.grpcio import grpcio_server
 from netkiln_service.web.app import web_app
 
 MAX_DEFAULT_PROCESSES = 8
+# How long stopped runs get to end before the process exits without them.
+STOP_RUNS_S = 1
 
 
 def run_service(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
@@ -97,6 +106,7 @@ async def _serve(
     http_server = await _start_http_server(store, api, listeners.http)
     await grpc_server.start()
     refreshing = asyncio.create_task(catalog.refresh_forever())
+    releasing = asyncio.create_task(release_memory_forever(catalog.loaded, settings.run_budget_bytes))
     _tune_interpreter()
     try:
         on_start()
@@ -106,6 +116,22 @@ async def _serve(
         await api.health.enter_graceful_shutdown()
         await asyncio.gather(grpc_server.stop(settings.drain_s), http_server.cleanup())
         refreshing.cancel()
+        releasing.cancel()
+        stop_checks()
+        await _stop_runs()
+
+
+async def _stop_runs() -> None:
+    """Stops the models that are still running, since the interpreter waits for their threads before it exits."""
+    give_up_at = monotonic() + STOP_RUNS_S
+    while Stopper.active and monotonic() < give_up_at:
+        for stopper in list(Stopper.active):
+            stopper.stop(Unavailable("SHUTTING_DOWN", "The server is stopping. Try again."))
+        await asyncio.sleep(0.01)
+    if Stopper.active:
+        # One operator can take minutes and cannot be stopped. This hook runs after the caller's clean-up, and before
+        # the wait for threads; those of the atexit module run only after that wait.
+        threading._register_atexit(os._exit, 0)  # type: ignore[attr-defined]
 
 
 def _grpc_server(settings: Settings, listener: socket.socket, access: Access) -> Any:

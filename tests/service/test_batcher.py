@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netkiln.protocol.names import ModelRef
+from netkiln_core.runtime.stopping import current_stopper
 from netkiln_service.metrics import ModelMetrics
-from netkiln_service.serving.batcher import Batcher, Lane, RequestPlan
+from netkiln_service.serving.batcher import WATCH_EVERY_S, Batcher, Lane, RequestPlan
 from netkiln_service.serving.callers import ask
 
 
@@ -99,3 +100,28 @@ def test_a_slow_model_stalls_no_other_and_cancelled_or_expired_requests_never_ru
 
     asyncio.run(scenario())
     assert slow.sizes == [1, 3] and [error.code for error in failures] == ["DEADLINE_EXCEEDED"]
+
+
+@pytest.mark.parametrize("leaving", [1, 2])
+def test_a_merged_batch_is_stopped_only_when_all_of_its_callers_have_gone(leaving):
+    stoppers = []
+
+    class Watched(Doubler):
+        def run(self, inputs, embedding):
+            stoppers.append(current_stopper.get())
+            return super().run(inputs, embedding)
+
+    async def scenario():
+        model = Watched()
+        model.release.clear()
+        answers = [model.ask(np.ones(1)), model.ask(np.ones(1))]
+        while not stoppers:
+            await asyncio.sleep(0.01)
+        for answer in answers[:leaving]:
+            answer.cancel()
+        await asyncio.sleep(2 * WATCH_EVERY_S)
+        model.release.set()
+        return await asyncio.gather(*answers[leaving:])
+
+    assert asyncio.run(scenario()) == [[2]] * (2 - leaving)
+    assert bool(stoppers[0].error) == (leaving == 2)

@@ -1,6 +1,7 @@
 """Dynamic batching of concurrent requests for one model.
 
-There is no timer: whatever is waiting when the model becomes free runs as the next batch.
+There is no timer: whatever is waiting when the model becomes free runs as the next batch. A batch that runs on a
+thread is watched, and is stopped when it passes a limit or when all of its callers have gone.
 """
 
 import asyncio
@@ -17,15 +18,20 @@ import numpy as np
 
 from netkiln.errors import OverLimit
 from netkiln.protocol.tensors import Array
+from netkiln_core.runtime.stopping import Stopper
 from netkiln_service.metrics import ModelMetrics
 from netkiln_service.serving.callers import Caller, deadline_exceeded
+from netkiln_service.serving.run_limits import RunLimits
 
 # A batch that should take less than this runs on the event loop, where handing it to a thread would cost more.
 INLINE_S = 1.5e-3
-MAX_QUEUED_BYTES = 1 << 30
+# How often a batch that runs on a thread is checked for a reason to stop it.
+WATCH_EVERY_S = 0.025
 # Models have a pool of their own, and database calls use asyncio's, so that neither can starve the other of threads.
 THREADS = ThreadPoolExecutor(max(32, os.cpu_count() or 1), "model")
 
+# Runs the model, given a batch's inputs and whether embeddings are wanted.
+Run = Callable[[Mapping[str, Array], bool], list[Array]]
 # Turns the model's outputs for one request into that request's reply.
 Encode = Callable[[Sequence[Array]], Any]
 
@@ -91,16 +97,19 @@ _Batch = list[_QueuedRequest]
 class Batcher:
     def __init__(
         self,
-        run: Callable[[Mapping[str, Array], bool], list[Array]],
+        run: Run,
         max_rows: int,
         max_requests: int,
         observer: ModelMetrics,
+        limits: RunLimits | None = None,
     ) -> None:
-        """`run` takes a batch's inputs and whether embeddings are wanted. `max_requests` limits the queue."""
+        """`max_requests` limits the queue."""
         self.max_rows = max_rows
+        self.limits = limits or RunLimits()
         self.last_used = monotonic()
         self._run = run
         self._max_requests = max_requests
+        self._max_queued_bytes = self.limits.queued_bytes
         self._observer = observer
         self._queue: deque[_QueuedRequest] = deque()
         self._queued_bytes = 0
@@ -109,7 +118,7 @@ class Batcher:
 
     def submit(self, request: Request) -> None:
         """Queues a request whose names, types and shapes have been checked, and that has `max_rows` rows at most."""
-        if len(self._queue) >= self._max_requests or self._queued_bytes > MAX_QUEUED_BYTES:
+        if len(self._queue) >= self._max_requests or self._queued_bytes > self._max_queued_bytes:
             raise overloaded()
         plan, inputs, caller, encode = request
         self._queue.append(_QueuedRequest(plan, inputs, caller, encode or plan.encode, monotonic()))
@@ -126,7 +135,7 @@ class Batcher:
             if monotonic() - started > INLINE_S:  # Yields, so that replies are sent and other models get a turn.
                 asyncio.get_running_loop().call_soon(self._drain)
                 return
-            batch = self._retries.popleft() if self._retries else self._take_batch(started)
+            batch = self._take_retry(started) if self._retries else self._take_batch(started)
             if not batch:  # Its requests had all expired.
                 continue
             lane = batch[0].plan.lane
@@ -134,18 +143,47 @@ class Batcher:
             if rows * lane.seconds_per_row > INLINE_S:
                 self._run_on_thread(lane, batch, rows)
                 return
-            outputs, seconds = self._run_batch(lane, batch, rows)
+            outputs, seconds = self._run_batch(self._run, lane, batch, rows)
             self._deliver(lane, batch, rows, outputs, seconds)
         self._busy = False
 
     def _run_on_thread(self, lane: Lane, batch: _Batch, rows: int) -> None:
+        loop = asyncio.get_running_loop()
+        stopper = Stopper()
+
+        def run(inputs: Mapping[str, Array], embeds: bool) -> list[Array]:
+            with stopper:
+                return self.limits.run_within_memory(lambda piece: self._run(piece, embeds), inputs, rows)
+
         def on_done(future: asyncio.Future[Any]) -> None:
+            self._next_watch.cancel()
             outputs, seconds = future.result()
             self._deliver(lane, batch, rows, outputs, seconds)
             self._drain()
 
-        future = asyncio.get_running_loop().run_in_executor(THREADS, self._run_batch, lane, batch, rows)
-        future.add_done_callback(on_done)
+        self._next_watch = loop.call_later(WATCH_EVERY_S, self._watch, batch, stopper, monotonic())
+        loop.run_in_executor(THREADS, self._run_batch, run, lane, batch, rows).add_done_callback(on_done)
+
+    def _watch(self, batch: _Batch, stopper: Stopper, started: float) -> None:
+        """Stops the batch that is running on a thread if there is a reason to, and otherwise looks again later."""
+        now = monotonic()
+        all_have_gone = all(request.caller.deadline < now for request in batch)
+        if error := (deadline_exceeded() if all_have_gone else self.limits.reason_to_stop(now - started)):
+            stopper.stop(error)
+        if not stopper.error:
+            loop = asyncio.get_running_loop()
+            self._next_watch = loop.call_later(WATCH_EVERY_S, self._watch, batch, stopper, started)
+        elif len(batch) == 1:  # It need not wait for the operator that is running, which cannot be stopped.
+            batch[0].caller.fail(stopper.error)
+
+    def _take_retry(self, now: float) -> _Batch:
+        batch = []
+        for request in self._retries.popleft():
+            if request.caller.deadline < now:
+                request.caller.fail(deadline_exceeded())
+            else:
+                batch.append(request)
+        return batch
 
     def _take_batch(self, now: float) -> _Batch:
         """Takes the oldest request, and later ones of its lane while they fit. Expired requests fail on the way."""
@@ -170,11 +208,12 @@ class Batcher:
         queue.extendleft(reversed(skipped))
         return batch
 
-    def _run_batch(self, lane: Lane, batch: _Batch, rows: int) -> tuple[list[Array] | Exception, float]:
+    @staticmethod
+    def _run_batch(run: Run, lane: Lane, batch: _Batch, rows: int) -> tuple[list[Array] | Exception, float]:
         """The model's outputs or its error, and the seconds that it took. This may run on a thread."""
         start = monotonic()
         try:
-            outputs = self._run(lane.join([request.inputs for request in batch]), lane.embeds)
+            outputs = run(lane.join([request.inputs for request in batch]), lane.embeds)
             if len(batch) > 1 and any(output.shape[:1] != (rows,) for output in outputs):
                 raise ValueError("The outputs cannot be told apart by row.")
         except Exception as error:

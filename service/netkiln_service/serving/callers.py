@@ -33,12 +33,16 @@ DirectHandler = Callable[[bytes, Caller], None]
 class FutureCaller:
     """A caller that puts its reply or error in the future `answer`. Cancelling that future drops the request."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_behalf_of: Caller | None = None) -> None:
+        """It shares the deadline of any caller that it asks `on_behalf_of`."""
         self.answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._on_behalf_of = on_behalf_of
 
     @property
     def deadline(self) -> float:
-        return -math.inf if self.answer.done() else math.inf
+        if self.answer.done():
+            return -math.inf
+        return self._on_behalf_of.deadline if self._on_behalf_of else math.inf
 
     def succeed(self, reply: Any) -> None:
         if not self.answer.done():

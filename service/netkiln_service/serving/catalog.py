@@ -10,21 +10,26 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from netkiln.errors import FailedPrecondition, NetkilnError, NotFound, OverLimit, Unavailable
 from netkiln.protocol.names import DEFAULT_ALIAS, ModelRef
+from netkiln_core.runtime.sessions import Session
 from netkiln_core.store import Store
 from netkiln_core.store.models import Snapshot
-from netkiln_core.system.machine import memory_bytes
 from netkiln_service import metrics
 from netkiln_service.access import Access
 from netkiln_service.serving.model import ServedModel
+from netkiln_service.serving.run_limits import RunLimits
 from netkiln_service.siblings import Siblings
+from netkiln_service.work_queues import WorkQueue
 
 log = logging.getLogger(__name__)
 
 REFRESH_S = 1
 RETRY_BROKEN_S = 10
+# How long a deleted version may go on with the requests that it already has.
+DELETED_GRACE_S = 1
 
 
 class Route:
@@ -63,11 +68,16 @@ class Catalog:
         self.loaded: dict[ModelRef, ServedModel] = {}
         self.broken: dict[ModelRef, LoadFailure] = {}
         self.access = Access(store.keys.snapshot())
+        self.limits = RunLimits.of(store.settings)
         self._store = store
         self._siblings = siblings
-        # By default, the serving processes share half of the machine's memory.
-        processes = store.settings.processes or 1
-        self._budget_bytes = store.settings.model_memory_bytes or memory_bytes() // 2 // processes
+        self._budget_bytes = store.settings.model_budget_bytes
+        # Refreshes have a thread of their own, so that no other work can keep a revoked key alive.
+        self._refreshes = WorkQueue("refreshes of keys and models", threads=1, max_waiting=64)
+        self._lookups = WorkQueue("look-ups of models", threads=2, max_waiting=4096)
+        self._loads = WorkQueue("models to load", threads=4, max_waiting=1024)
+        # This includes versions that are unloaded but still have requests.
+        self._sessions: WeakKeyDictionary[Session, ModelRef] = WeakKeyDictionary()
         self._loading: dict[ModelRef, asyncio.Task[ServedModel]] = {}
         self._snapshot_lock = asyncio.Lock()
         self._refresh_tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds tasks only weakly.
@@ -78,7 +88,7 @@ class Catalog:
         while name not in self.routes:
             if not self._weights(ref):
                 # Either the name does not exist and `get` raises, listing those that do, or the snapshot is stale.
-                await asyncio.to_thread(self._store.models.get, ref)
+                await self._lookups.run(self._store.models.get, ref)
                 await self._read_snapshot()
             await self._update_route(name)
         return self.routes[name]
@@ -115,12 +125,24 @@ class Catalog:
             await asyncio.gather(*updates, return_exceptions=True)
             for deleted in self.loaded.keys() - self.snapshot.versions:
                 self._unload(deleted)
+            self._stop_deleted_versions()
+
+    def _stop_deleted_versions(self) -> None:
+        for session, ref in list(self._sessions.items()):
+            if ref not in self.snapshot.versions and ref not in self.loaded:
+                asyncio.get_running_loop().call_later(DELETED_GRACE_S, self._close_if_deleted, session, ref)
+
+    def _close_if_deleted(self, session: Session, ref: ModelRef) -> None:
+        """A version that was loaded just after a snapshot was read is missing from that one, but not from the next."""
+        if ref not in self.snapshot.versions:
+            self._sessions.pop(session, None)
+            session.close(NotFound("MODEL_NOT_FOUND", f"{ref} was deleted while this request was running."))
 
     async def _read_snapshot(self) -> None:
         async with self._snapshot_lock:  # Without it, an older snapshot could overwrite a newer one.
-            self.access.update(await asyncio.to_thread(self._store.keys.snapshot))
+            self.access.update(await self._refreshes.run(self._store.keys.snapshot))
             previous = self.snapshot
-            self.snapshot = await asyncio.to_thread(self._store.models.snapshot)
+            self.snapshot = await self._refreshes.run(self._store.models.snapshot)
         for deleted in previous.versions - self.snapshot.versions:
             metrics.forget_version(deleted)
 
@@ -159,15 +181,19 @@ class Catalog:
         return await asyncio.shield(self._loading[ref])
 
     async def _load_from_store(self, ref: ModelRef) -> ServedModel:
+        loop = asyncio.get_running_loop()
+
+        def make_room(size_bytes: int) -> None:
+            self._check_fits(size_bytes)
+            loop.call_soon_threadsafe(self._evict_over_budget, [], size_bytes)
+
         try:
-            model = await asyncio.to_thread(ServedModel, self._store, ref)
-            if model.size_bytes > self._budget_bytes:
-                raise OverLimit(
-                    "MODEL_TOO_LARGE", f"It takes {model.size_bytes:,} bytes, more than NETKILN_MODEL_MEMORY_BYTES."
-                )
+            model = await self._loads.run(ServedModel, self._store, ref, make_room)
+            self._check_fits(model.size_bytes)
         except Exception as error:
             does_not_exist = isinstance(error, NotFound) and error.reason == "MODEL_NOT_FOUND"
-            if does_not_exist or isinstance(error, Unavailable):
+            too_many_loads = isinstance(error, OverLimit) and error.reason == "OVERLOADED"
+            if does_not_exist or too_many_loads or isinstance(error, Unavailable):
                 raise
             raise self._mark_broken(ref, error) from None
         finally:
@@ -175,8 +201,13 @@ class Catalog:
         log.info("%s is loaded on the %s.", ref, model.device)
         self.broken.pop(ref, None)
         self.loaded[ref] = model
+        self._sessions.update(dict.fromkeys(model.sessions, ref))
         self._evict_over_budget(keep=[model])
         return model
+
+    def _check_fits(self, size_bytes: int) -> None:
+        if size_bytes > self._budget_bytes:
+            raise OverLimit("MODEL_TOO_LARGE", f"It takes {size_bytes:,} bytes, more than NETKILN_MODEL_MEMORY_BYTES.")
 
     def _mark_broken(self, ref: ModelRef, error: Exception) -> FailedPrecondition:
         """Logs a failed load, holds off the next try, and returns the error for the caller."""
@@ -189,9 +220,9 @@ class Catalog:
         self.broken[ref] = LoadFailure(monotonic() + RETRY_BROKEN_S, message)
         return FailedPrecondition("MODEL_BROKEN", message)
 
-    def _evict_over_budget(self, keep: list[ServedModel]) -> None:
+    def _evict_over_budget(self, keep: list[ServedModel], incoming_bytes: int = 0) -> None:
         """Unloads the least recently used models, other than `keep`, until the rest fit in the memory budget."""
-        excess_bytes = sum(model.size_bytes for model in self.loaded.values()) - self._budget_bytes
+        excess_bytes = incoming_bytes + sum(model.size_bytes for model in self.loaded.values()) - self._budget_bytes
         for model in sorted(self.loaded.values(), key=lambda model: model.last_used):
             if excess_bytes > 0 and model not in keep:
                 excess_bytes -= model.size_bytes
@@ -199,7 +230,8 @@ class Catalog:
 
     def _unload(self, ref: ModelRef) -> None:
         """Forgets a model and its routes. Requests that are already queued keep it alive until they are answered."""
-        self.loaded.pop(ref, None)
+        if unloaded := self.loaded.pop(ref, None):
+            unloaded.known_forms.clear()  # They refer back to the model, which would keep it in memory for long.
         for name, route in list(self.routes.items()):
             if any(model.ref == ref for model in route.models):
                 del self.routes[name]

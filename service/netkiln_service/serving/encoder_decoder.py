@@ -1,8 +1,9 @@
 """Serving a model that writes a text for each input: the batcher runs its encoder, and the generator its decoder."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from netkiln.errors import InvalidInput, refuse_bad_rows
 from netkiln.protocol.tensors import Array
 from netkiln.v1.predictions_pb2 import GenerateRequest, GenerateResponse
 from netkiln_core.kinds.base.inputs import Inputs, Options
-from netkiln_service.serving.model import ServedModel
+from netkiln_service.serving.callers import Caller, check_deadline
+from netkiln_service.serving.model import ENCODING, ServedModel
 
 # More rows than this would fill the streams' batch by themselves, so they are decoded apart from it.
 _FEW_ROWS = 8
@@ -23,7 +25,7 @@ async def stream(
     """Writes about one row, piece by piece. Without `inputs`, that row is the request's prompt or media."""
     assert model.generator
     if inputs is None:
-        inputs = await asyncio.to_thread(_encode_request, model, request)
+        inputs = await ENCODING.run(_encode_request, model, request)
     refuse_bad_rows("the input", inputs.errors)
     [[memory]] = await model.outputs(inputs)
     async with aclosing(model.generator.generate(request, memory)) as replies:
@@ -41,11 +43,12 @@ def _encode_request(model: ServedModel, request: GenerateRequest) -> Inputs:
 
 
 async def outputs(
-    model: ServedModel, request: GenerateRequest, inputs: Inputs, embedding: bool, check: Callable[[], None]
+    model: ServedModel, request: GenerateRequest, inputs: Inputs, embedding: bool, caller: Caller
 ) -> list[Array]:
-    """The whole texts, and then any embeddings. `check` raises once the caller has gone."""
+    """The whole texts, and then any embeddings."""
     generator = model.generator
     assert generator
+    check = partial(check_deadline, caller)
 
     async def whole_text(memory: Array) -> str:
         async with aclosing(generator.generate(request, memory)) as replies:
@@ -55,7 +58,7 @@ async def outputs(
     step = min(_ROWS_AT_ONCE, model.batcher.max_rows)
     for start in range(0, inputs.rows, step):
         check()
-        memories, *embeddings = await model.outputs(inputs.sliced(start, start + step), embedding)
+        memories, *embeddings = await model.outputs(inputs.sliced(start, start + step), embedding, caller)
         if inputs.rows <= _FEW_ROWS:
             texts = await asyncio.gather(*map(whole_text, memories))
         else:

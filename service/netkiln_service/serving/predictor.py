@@ -22,10 +22,12 @@ from netkiln_service.serving.batcher import Encode, RequestPlan, overloaded
 from netkiln_service.serving.callers import Caller, check_deadline
 from netkiln_service.serving.catalog import Catalog
 from netkiln_service.serving.dialect import Dialect, Parsed
-from netkiln_service.serving.model import ServedModel, remember
+from netkiln_service.serving.model import ENCODING, ServedModel, remember
 
 _MAX_FORM_BYTES = 4096
 _MAX_STARTS_PER_SIZE = 16
+# A request of up to this size is taken even while large ones fill the memory for waiting requests.
+_SMALL_REQUEST_BYTES = 1 << 16
 _INVERT_BYTES = bytes(range(255, -1, -1))
 
 
@@ -50,6 +52,7 @@ class Predictor:
         self._catalog = catalog
         self._max_async_tasks = max_async_tasks
         self._async_tasks: set[asyncio.Task[None]] = set()
+        self._async_bytes = 0
         self._starts_by_size: dict[int, list[_KnownStart]] = {}
 
     def answer(self, message: bytes, caller: Caller) -> None:
@@ -73,7 +76,7 @@ class Predictor:
         name, form, raw, tail = request
         if not model:
             if not (route := self._catalog.routes.get(name)):
-                self._run_async(self._load_first(request, caller), caller)
+                self._run_async(self._load_first(request, caller), request, caller)
                 return None
             model = route.pick()
         key = self, form.SerializeToString()
@@ -110,7 +113,7 @@ class Predictor:
         pipeline.check_options(options)
         if model.continues_prompts:
             answer = writing.embed_prompts if options.embedding else writing.continue_prompt
-            self._run_async(answer(dialect, model, request, given, caller), caller)
+            self._run_async(answer(dialect, model, request, given, caller), request, caller)
             return
         known = model.known_forms.get(key)
         encode = known.plan.encode if known else dialect.encoder(request.form, model)
@@ -126,11 +129,11 @@ class Predictor:
             finish = partial(self._reply, encode, inputs, request.tail)
             if model.generator:
                 work = writing.write_about(dialect, model, request, inputs, options, finish, caller)
-                self._run_async(work, caller)
+                self._run_async(work, request, caller)
                 return
             plan = model.plan(inputs, encode, options.embedding)
             if plan.rows > model.batcher.max_rows:
-                self._run_async(_in_pieces(model, inputs, plan, finish, caller), caller)
+                self._run_async(_in_pieces(model, inputs, plan, finish, caller), request, caller)
                 return
             _, serialised_form = key
             if len(serialised_form) <= _MAX_FORM_BYTES:
@@ -138,10 +141,10 @@ class Predictor:
             model.batcher.submit((plan, list(inputs.values()), caller, finish))
 
         async def encode_on_thread() -> None:
-            enqueue(await asyncio.to_thread(encode_inputs))
+            enqueue(await ENCODING.run(encode_inputs))
 
         if pipeline.is_slow(sum(map(len, request.raw)), given, options):
-            self._run_async(encode_on_thread(), caller)
+            self._run_async(encode_on_thread(), request, caller)
         else:
             enqueue(encode_inputs())
 
@@ -164,19 +167,23 @@ class Predictor:
             reply = self._dialect.with_warnings(reply, inputs.findings.warnings())
         return reply + tail
 
-    def _run_async(self, work: Coroutine[Any, Any, None], caller: Caller) -> None:
+    def _run_async(self, work: Coroutine[Any, Any, None], request: Parsed, caller: Caller) -> None:
         """For a request that has to wait for something before it can join a batch."""
-        if len(self._async_tasks) >= self._max_async_tasks:
+        size_bytes = sum(map(len, request.raw))
+        has_no_room = size_bytes > _SMALL_REQUEST_BYTES and self._async_bytes > self._catalog.limits.queued_bytes
+        if has_no_room or len(self._async_tasks) >= self._max_async_tasks:
             work.close()
             raise overloaded()
 
         def done(task: asyncio.Task[None]) -> None:
             self._async_tasks.discard(task)
+            self._async_bytes -= size_bytes
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
                 caller.fail(error)
 
         task = asyncio.create_task(work)
         self._async_tasks.add(task)
+        self._async_bytes += size_bytes
         task.add_done_callback(done)
 
 
@@ -187,10 +194,11 @@ async def _in_pieces(model: ServedModel, inputs: Inputs, whole: RequestPlan, enc
     for start in range(0, whole.rows, model.batcher.max_rows):
         check_deadline(caller)
         rows = min(model.batcher.max_rows, whole.rows - start)
-        outputs = await model.outputs(inputs.sliced(start, start + rows), whole.lane.embeds)
+        outputs = await model.outputs(inputs.sliced(start, start + rows), whole.lane.embeds, caller)
         if any(output.shape[:1] != (rows,) for output in outputs):
             raise FailedPrecondition("TOO_MANY_ROWS", f"Send inputs of this shape {rows} rows at a time at most.")
-        pieces.append(outputs)
+        model.batcher.limits.check_outputs(outputs, rows, whole.rows)
+        pieces.append([output.copy() for output in outputs])  # The originals count toward the model's memory limit.
     caller.succeed(encode([np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]))
 
 

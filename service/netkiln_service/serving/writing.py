@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import partial
 
 import numpy as np
 
@@ -48,8 +47,7 @@ async def write_about(
     if isinstance(caller, StreamCaller) and inputs.rows == 1 and not options.embedding:
         await _send(encoder_decoder.stream(model, settings, inputs), as_reply, request.tail, caller)
         return
-    check = partial(check_deadline, caller)
-    caller.succeed(finish(await encoder_decoder.outputs(model, settings, inputs, options.embedding, check)))
+    caller.succeed(finish(await encoder_decoder.outputs(model, settings, inputs, options.embedding, caller)))
 
 
 async def _send(
