@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -140,6 +141,13 @@ def test_a_stored_endless_model_loads_and_its_runs_end_at_the_time_limit(store):
     store.settings.max_run_s = 0.1
     with refused("RUN_TOO_LONG", "0.1 s"):
         asyncio.run(ServedModel(store, ref).outputs({"x": np.ones(1, "f4")}))
+
+
+def test_a_piece_of_a_split_request_stops_at_that_requests_deadline(store):
+    model = ServedModel(store, add(store, "m", COUNTER))
+    whole_request = SimpleNamespace(deadline=time.monotonic() + 0.1)
+    with refused("DEADLINE_EXCEEDED"):
+        asyncio.run(model.outputs(FOR_EVER, on_behalf_of=whole_request))
 
 
 def test_a_run_is_stopped_when_the_servers_memory_is_full(store, monkeypatch):
