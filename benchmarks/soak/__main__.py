@@ -2,8 +2,8 @@
 
 python -m benchmarks.soak [--minutes 10]
 
-The service runs in a mount namespace of its own, where its cgroup's memory.max reads 1 GB. No kernel enforces that
-limit, so the memory of all its processes together is sampled, and the peak is reported.
+The service runs in a mount namespace of its own, where a folder stands in for its cgroup and says that the limit is
+1 GB. No kernel enforces that, so the memory of all its processes together is sampled, and the peak is reported.
 """
 
 import argparse
@@ -17,7 +17,6 @@ from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import grpc
 import numpy as np
@@ -35,8 +34,15 @@ from tests.support.jobs import train
 
 LIMIT_BYTES = 10**9
 STEADY_PER_S = 200
-_FAKE_LIMIT = f'mount -t tmpfs none /sys/fs/cgroup && echo {LIMIT_BYTES} > /sys/fs/cgroup/memory.max && exec "$@"'
-LIMITED = ["unshare", "--mount", "--map-root-user", "sh", "-c", _FAKE_LIMIT, "sh", *processes.COMMAND]
+
+
+def limited_command(cgroup):
+    """Starts netkiln with the folder `cgroup` in place of the real one."""
+    cgroup.mkdir()
+    (cgroup / "memory.max").write_text(str(LIMIT_BYTES))
+    (cgroup / "memory.stat").touch()
+    script = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
+    return ["unshare", "--mount", "--map-root-user", "sh", "-c", script, str(cgroup), *processes.COMMAND]
 
 
 def fill_home(home):
@@ -78,18 +84,19 @@ def memory_bytes(process):
     return total
 
 
-def watch_memory(process, stop, samples_bytes):
+def watch_memory(process, cgroup, stop, samples_bytes):
     while not stop.wait(0.2):
         samples_bytes.append(memory_bytes(process))
+        (cgroup / "memory.current").write_text(str(samples_bytes[-1]))
 
 
 def settled_memory_bytes(process):
     """After idle helper processes have had time to exit."""
-    time.sleep(35)
+    time.sleep(32)
     return memory_bytes(process)
 
 
-def soak(server, mistakes, seconds):
+def soak(server, cgroup, mistakes, seconds):
     makers = [getattr(mistakes, name) for name in dir(mistakes) if name.startswith("make_")]
     print(f"Memory before any mistake: {memory_bytes(server.process) / 1e6:.0f} MB")
     for make in makers:  # One round first, which loads the models and libraries that the service then keeps.
@@ -99,7 +106,7 @@ def soak(server, mistakes, seconds):
     spawn = multiprocessing.get_context("spawn")
     stop, results, memory_samples = spawn.Event(), spawn.Queue(), []
     spawn.Process(target=steady_traffic, args=(server.address, stop, results)).start()
-    threading.Thread(target=watch_memory, args=(server.process, stop, memory_samples)).start()
+    threading.Thread(target=watch_memory, args=(server.process, cgroup, stop, memory_samples)).start()
     time.sleep(3)
     os.nice(10)  # The clients that make the mistakes stand for other machines.
     end = time.monotonic() + seconds
@@ -127,14 +134,15 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    with TemporaryDirectory() as name, patch.object(processes, "COMMAND", LIMITED):
+    with TemporaryDirectory() as name:
         folder = Path(name)
+        processes.COMMAND = limited_command(folder / "cgroup")
         (home := folder / "home").mkdir()
         fill_home(home)
         write_models(folder)
         with processes.Server(home, "serve") as server, server.client() as kiln:
             kiln.import_model(folder / "mlp.onnx", name="mlp")
-            soak(server, Mistakes(server, kiln, folder), 60 * options.minutes)
+            soak(server, folder / "cgroup", Mistakes(server, kiln, folder), 60 * options.minutes)
 
 
 if __name__ == "__main__":

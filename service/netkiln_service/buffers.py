@@ -29,8 +29,5 @@ class BufferBudget:
 
 def _max_bytes(settings: Settings) -> int:
     """By default the serving processes share an eighth of the memory, since parsing a message copies it a few times."""
-    chosen = settings.max_buffered_bytes
-    if chosen and chosen != Settings.model_fields["max_buffered_bytes"].default:
-        return chosen
     share = memory_bytes() // 8 // (settings.processes or 1)
-    return min(max(share, _MIN_DEFAULT_BYTES), _MAX_DEFAULT_BYTES)
+    return settings.max_buffered_bytes or min(max(share, _MIN_DEFAULT_BYTES), _MAX_DEFAULT_BYTES)

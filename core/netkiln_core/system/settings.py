@@ -71,9 +71,9 @@ class Settings(BaseSettings):
     fails. Default: an eighth of the memory, divided among the processes, and 128 MiB at least."""
     max_run_s: PositiveFloat = 60
     """How long one run of a served model may take. It also limits the trial run of an import."""
-    max_buffered_bytes: PositiveInt = Field(default_factory=lambda: min(1 << 30, max(256 << 20, memory_bytes() // 4)))
-    """The most bytes of unfinished requests and unsent replies in one process. Default: a quarter of the memory, from
-    256 MiB to 1 GiB."""
+    max_buffered_bytes: PositiveInt | None = None
+    """The most bytes of unfinished requests and unsent replies in one process, on both ports together. Default: an
+    eighth of the memory, divided among the processes, from 80 MiB to 1 GiB."""
     max_streams: PositiveInt = 1024
     """The most concurrent calls on one connection."""
     connection_idle_s: PositiveFloat = 300

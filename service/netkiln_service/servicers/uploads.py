@@ -1,15 +1,13 @@
-"""Receives and sends files as streams of chunks."""
+"""Receives files as streams of chunks."""
 
 import hashlib
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, cast
 
 from netkiln.errors import InvalidInput, OverLimit
-from netkiln.protocol.limits import CHUNK_BYTES
-from netkiln.v1.models_pb2 import FileChunk
 
 
 @asynccontextmanager
@@ -32,10 +30,3 @@ async def receive_file(chunks: AsyncIterator[Any], max_bytes: int) -> AsyncItera
         first.sha256 = checksum
         file.seek(0)
         yield first, cast(BinaryIO, file)
-
-
-async def send_file(open: Callable[..., BinaryIO], *arguments: Any) -> AsyncIterator[FileChunk]:
-    """Streams the file that `open(*arguments)` returns. Opening and reading happen on a thread."""
-    with await to_thread(open, *arguments) as file:
-        while data := await to_thread(file.read, CHUNK_BYTES):
-            yield FileChunk(data=data)

@@ -18,7 +18,7 @@ from netkiln_service.serving.batcher import Batcher, Encode, Lane, RequestPlan
 from netkiln_service.serving.callers import Caller, FutureCaller, ask
 from netkiln_service.serving.generator import Generator
 from netkiln_service.serving.run_limits import RunLimits
-from netkiln_service.work_queues import WorkQueue
+from netkiln_service.work_queues import PredictionQueue
 
 # Callers choose what these caches hold, so each is emptied when it has this many entries.
 MAX_CACHED = 512
@@ -29,7 +29,7 @@ _OVERHEAD_BYTES = 512 << 10
 _MIN_MODEL_BYTES = 1 << 20
 
 # Threads that turn files, images and long texts into a graph's inputs.
-ENCODING = WorkQueue("inputs to decode", threads=min(32, cpu_count() + 2), max_waiting=4096)
+ENCODING = PredictionQueue("inputs to decode", threads=min(32, cpu_count() + 2), max_waiting=4096)
 
 
 class ServedModel:

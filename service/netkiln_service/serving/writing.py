@@ -1,6 +1,5 @@
 """Answers a prediction request to a model that writes text."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
@@ -29,7 +28,7 @@ async def embed_prompts(dialect: Dialect, model: ServedModel, request: Parsed, g
     assert model.generator
     if len(given) != 1 or not given[0][1].size:
         raise InvalidInput("WRONG_INPUTS", "An embedding needs texts, and nothing else.")
-    rows = await asyncio.to_thread(model.generator.embeddings, as_texts(given[0][1], "The text"))
+    rows = await model.generator.embed(as_texts(given[0][1], "The text"), lambda: check_deadline(caller))
     caller.succeed(dialect.embeddings(request.form, model, rows) + request.tail)
 
 
