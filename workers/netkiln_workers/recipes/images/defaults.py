@@ -17,7 +17,7 @@ def hardness_of(neighbour_error: float, rows: int) -> float:
 
     It takes both classes that raw pixels do not tell apart, and enough rows to fill the larger network.
     """
-    return ramp(neighbour_error, 0.1, 0.2) * ramp(rows, 3000, 30_000)
+    return ramp(neighbour_error, 0.1, 0.2) * ramp(rows, 2000, 10_000)
 
 
 def resolved(spec: TrainingSpec, image_set: ImageSet, device: Device) -> TrainingSpec:
