@@ -6,6 +6,7 @@ import pytest
 from netkiln_core.runtime.sessions import Session
 from netkiln_core.system import machine
 from netkiln_core.system.settings import Settings
+from netkiln_service.buffers import BufferBudget
 from tests.support.checks import refused
 from tests.support.costly_graphs import ENDLESS, SUM_OF_ONES
 from tests.support.graphs import graph
@@ -51,7 +52,7 @@ def test_budgets_follow_the_container(tmp_path, monkeypatch):
     (tmp_path / "memory.stat").write_text(f"anon 1\ninactive_file {200 * MIB}\nactive_file 0\n")
     settings = Settings(processes=1)
     assert (settings.model_budget_bytes, settings.run_budget_bytes) == (512 * MIB, 128 * MIB)
-    assert settings.max_buffered_bytes == 256 * MIB
+    assert BufferBudget(settings).max_bytes == 128 * MIB
     assert not machine.memory_is_nearly_full()
     (tmp_path / "memory.stat").write_text("anon 1\ninactive_file 0\nactive_file 0\n")
     assert machine.memory_is_nearly_full()
