@@ -39,7 +39,7 @@ class ModelVersion(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., aliases: _Optional[_Iterable[str]] = ..., job_id: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., traffic: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens", "warnings", "readings", "encoding", "kind", "input_form")
+    __slots__ = ("format", "task", "inputs", "outputs", "classes", "image", "spec", "metrics", "parameters", "unbatched_because", "quantised_from", "cost_varies", "vocabulary", "columns", "headerless", "series", "state_shape", "table", "embedding_size", "per_class", "medium", "sample_rate", "frame", "target_vocabulary", "max_tokens", "warnings", "readings", "encoding", "kind", "input_form", "sha256")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,13 @@ class Manifest(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class Sha256Entry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +84,7 @@ class Manifest(_message.Message):
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     INPUT_FORM_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
     format: int
     task: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
@@ -107,7 +115,8 @@ class Manifest(_message.Message):
     encoding: str
     kind: str
     input_form: str
-    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[ColumnReading, _Mapping]]] = ..., encoding: _Optional[str] = ..., kind: _Optional[str] = ..., input_form: _Optional[str] = ...) -> None: ...
+    sha256: _containers.ScalarMap[str, str]
+    def __init__(self, format: _Optional[int] = ..., task: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., image: _Optional[_Union[ImageFormat, _Mapping]] = ..., spec: _Optional[_Union[_specs_pb2.TrainingSpec, _Mapping]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., parameters: _Optional[int] = ..., unbatched_because: _Optional[str] = ..., quantised_from: _Optional[str] = ..., cost_varies: bool = ..., vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., columns: _Optional[_Iterable[str]] = ..., headerless: bool = ..., series: _Optional[_Union[SeriesFormat, _Mapping]] = ..., state_shape: _Optional[_Iterable[int]] = ..., table: _Optional[_Iterable[_Union[InputColumn, _Mapping]]] = ..., embedding_size: _Optional[int] = ..., per_class: _Optional[_Iterable[_Union[ClassFigures, _Mapping]]] = ..., medium: _Optional[str] = ..., sample_rate: _Optional[int] = ..., frame: _Optional[_Union[ImageFormat, _Mapping]] = ..., target_vocabulary: _Optional[_Union[Vocabulary, _Mapping]] = ..., max_tokens: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[_warnings_pb2.ResultWarning, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[ColumnReading, _Mapping]]] = ..., encoding: _Optional[str] = ..., kind: _Optional[str] = ..., input_form: _Optional[str] = ..., sha256: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ColumnReading(_message.Message):
     __slots__ = ("column", "role", "decimal_mark", "date_order", "time_zone", "true_spelling", "false_spelling")

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -37,20 +37,26 @@ class Artifacts:
         with self.open(path) as file:
             return file.read()
 
-    def read_cached(self, path: str) -> bytes:
-        """Reads a file that never changes. A file from S3 is cached on the local disk."""
-        if self.is_local or not self._cache:
-            return self.read(path)
-        copy = self._cache / path.replace("/", "-")
-        with suppress(OSError):
-            os.utime(copy)  # Eviction takes the modification time as the time of last use.
-            return copy.read_bytes()
+    def read_cached(self, path: str, is_intact: Callable[[bytes], bool]) -> bytes | None:
+        """Reads a file that never changes. Returns None if it is damaged.
+
+        A file from S3 is cached on the local disk, and fetched again if that copy is damaged.
+        """
+        copy = self._cache / path.replace("/", "-") if self._cache and not self.is_local else None
+        if copy:
+            with suppress(OSError):
+                os.utime(copy)  # Eviction takes the modification time as the time of last use.
+                if is_intact(content := copy.read_bytes()):
+                    return content
         content = self.read(path)
-        with suppress(OSError), draft(str(copy)) as (file, finish, commit):
-            file.write(content)
-            finish()
-            commit(True)
-            _evict_least_recently_used(self._cache, self._cache_bytes)
+        if not is_intact(content):
+            return None
+        if copy:
+            with suppress(OSError), draft(str(copy)) as (file, finish, commit):
+                file.write(content)
+                finish()
+                commit(True)
+                _evict_least_recently_used(copy.parent, self._cache_bytes)
         return content
 
     def prepare(self) -> None:

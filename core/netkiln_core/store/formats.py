@@ -15,7 +15,10 @@ def manifest_json(manifest: Manifest) -> bytes:
 
 
 def upgrade(manifest: Manifest) -> None:
-    """Format 2 added the readings of columns, and format 3 the kind. A manifest that no kind knows is left as it is."""
+    """Format 2 added the readings of columns, and format 3 the kind and the checksums.
+
+    An upgraded manifest gets no checksums. One that no kind knows is left as it is.
+    """
     if manifest.format >= FORMAT:
         return
     kind = next((kind for kind in KINDS if kind.recognises(manifest)), None)

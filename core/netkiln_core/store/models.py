@@ -4,8 +4,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
-from tempfile import TemporaryFile
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple
 
 from sqlalchemy import Connection, Table, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -20,10 +19,10 @@ from netkiln.v1.warnings_pb2 import ResultWarning
 from netkiln_core.kinds.base.pipeline import Version
 from netkiln_core.store import orphaned_files
 from netkiln_core.store.artifacts import Artifacts
-from netkiln_core.store.bundles import write_bundle
 from netkiln_core.store.database import Database, now, page, timestamp
 from netkiln_core.store.formats import FORMAT, manifest_json, upgrade
 from netkiln_core.store.inputs import refuse_if_needed
+from netkiln_core.store.stored_version import StoredVersion, record_checksums
 from netkiln_core.store.tables import aliases, models, previous_aliases, versions
 
 
@@ -57,6 +56,7 @@ class ModelStore:
     def stage(self, manifest: Manifest, files: Mapping[str, bytes]) -> StagedVersion:
         """Writes a version's files. They count as orphaned until `publish` gives them a version number."""
         manifest.format = FORMAT
+        record_checksums(manifest, files)
         folder = f"models/{secrets.token_hex(12)}"
         with self._database.write() as connection:
             orphaned_files.mark(connection, folder)
@@ -105,47 +105,29 @@ class ModelStore:
 
     def graph(self, ref: ModelRef) -> bytes:
         """The ONNX graph to serve. An imported model may have an adapted copy, which is then preferred."""
-        with suppress(NotFound):
-            if not self._find_readable_version(ref).manifest.task:
-                return self.read(ref, SERVED_FILE)
-        return self.read(ref, GRAPH_FILE)
+        stored = self._stored(ref)
+        if not stored.manifest.task:
+            with suppress(NotFound):
+                return stored.read(SERVED_FILE)
+        return stored.read(GRAPH_FILE)
 
     def read(self, ref: ModelRef, file: str) -> bytes:
-        try:
-            return self._artifacts.read_cached(f"{self._find_readable_version(ref).folder}/{file}")
-        except FileNotFoundError:
-            raise NotFound("FILE_NOT_FOUND", f"{ref} has no file {file!r}.") from None
+        return self._stored(ref).read(file)
 
-    def _find_readable_version(self, ref: ModelRef) -> Any:
+    def _stored(self, ref: ModelRef) -> StoredVersion:
         with self._database.read() as connection:
             row = find_version(connection, ref)
         if row.manifest.format > FORMAT:
             raise FailedPrecondition("NEWER_FORMAT", f"A newer netkiln made {ref}. Upgrade netkiln.")
-        return row
+        return StoredVersion(self._artifacts, ModelRef(row.name, row.version), row.folder, row.manifest)
 
     def get(self, ref: ModelRef) -> ModelVersion:
         with self._database.read() as connection:
             return _to_versions(connection, [find_version(connection, ref)])[0]
 
     def open(self, ref: ModelRef, file: str = GRAPH_FILE) -> BinaryIO:
-        row = self._find_readable_version(ref)
-        if file == BUNDLE_FILE:
-            return self._bundle(row)
-        names = self._artifacts.names(row.folder)
-        if file not in names:
-            raise NotFound(
-                "FILE_NOT_FOUND", f"{ref} has no file {file[:80]!r}. It has: {quoted_list(names) or 'none'}."
-            )
-        return self._artifacts.open(f"{row.folder}/{file}")
-
-    def _bundle(self, row: Any) -> BinaryIO:
-        upgrade(row.manifest)
-        names = sorted(set(self._artifacts.names(row.folder)) - {MANIFEST_FILE})
-        bundle = cast(BinaryIO, TemporaryFile())  # noqa: SIM115
-        files = ((name, self._artifacts.open(f"{row.folder}/{name}")) for name in names)
-        write_bundle(row.manifest, files, bundle)
-        bundle.seek(0)
-        return bundle
+        stored = self._stored(ref)
+        return stored.bundle() if file == BUNDLE_FILE else stored.open(file)
 
     def page(self, size: int, token: str, name: str = "") -> tuple[list[ModelVersion], str]:
         """A page of versions, without the large fields of their manifests, and the next page's token."""
