@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from google.protobuf.timestamp_pb2 import Timestamp
-from sqlalchemy import Connection, Table, create_engine, event, exc, inspect, make_url, text
+from sqlalchemy import URL, Connection, ExceptionContext, Table, create_engine, event, exc, inspect, make_url, text
 
 from netkiln.errors import FailedPrecondition, InvalidInput, Unavailable
 from netkiln_core.store.tables import REVISION
@@ -23,32 +23,33 @@ _NOW = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400"),
     "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
 }
-_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-_STATEMENTS_ON_CONNECT = {
-    "sqlite": ["PRAGMA foreign_keys = ON"],
-    # A frozen worker must not hold a job's row for ever.
-    "postgresql": ["SET idle_in_transaction_session_timeout = '15s'", "COMMIT"],
+_BACKENDS = ("sqlite", "postgresql")
+# With isolation_level None, sqlite3 leaves BEGIN to us.
+_SQLITE_OPTIONS = {"timeout": 10, "isolation_level": None}
+# The URL may override these.
+_POSTGRESQL_OPTIONS = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 10_000,
+    "keepalives_idle": 10,
+    "target_session_attrs": "read-write",  # Of the URL's hosts, the one that is the primary now.
+    "prepare_threshold": None,  # Behind PgBouncer, the next transaction may get a session without the statement.
 }
+# A frozen worker must not hold a job's row for ever. It is set for each transaction, since PgBouncer shares sessions.
+_LIMIT_IDLE_TRANSACTION = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
+_READ_ONLY_SQLSTATE = "25006"
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        try:
-            self._url = make_url(url)
-            statements = _STATEMENTS_ON_CONNECT[self._url.get_backend_name()]
-        except (exc.ArgumentError, KeyError, ValueError):
-            raise InvalidInput(
-                "BAD_SETTING", "NETKILN_DATABASE_URL must be a postgresql:// or sqlite:// URL."
-            ) from None
+        self._url = _parse_url(url)
         self._embedded = self._url.get_backend_name() == "sqlite"
-        # With isolation_level None, sqlite3 leaves BEGIN to us.
-        options = {"timeout": 10, "isolation_level": None} if self._embedded else _POSTGRESQL_OPTIONS
-        self.engine = create_engine(self._url, connect_args=options, pool_pre_ping=not self._embedded)
-
-        @event.listens_for(self.engine, "connect")
-        def on_connect(connection: Any, _: object) -> None:
-            for statement in statements:
-                connection.execute(statement)
+        if self._embedded:
+            self.engine = create_engine(self._url, connect_args=_SQLITE_OPTIONS)
+            event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
+        else:
+            options = {name: value for name, value in _POSTGRESQL_OPTIONS.items() if name not in self._url.query}
+            self.engine = create_engine(self._url, connect_args=options, pool_pre_ping=True)
+            event.listen(self.engine, "handle_error", _disconnect_if_demoted)
 
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN")
@@ -61,8 +62,7 @@ class Database:
     def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
         try:
             with self.engine.begin() as connection:
-                if self._embedded:
-                    connection.exec_driver_sql(sqlite_begin)
+                connection.exec_driver_sql(sqlite_begin if self._embedded else _LIMIT_IDLE_TRANSACTION)
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError) as error:
             is_transient = isinstance(error, exc.OperationalError | exc.TimeoutError)
@@ -94,6 +94,19 @@ class Database:
         # Changing the journal mode fails at once, without waiting, if another process is doing the same.
         with FileLock(f"{file}.lock"), self._transaction("PRAGMA journal_mode = WAL"):
             pass
+
+
+def _parse_url(url: str) -> URL:
+    with suppress(exc.ArgumentError, ValueError):
+        if (parsed := make_url(url)).get_backend_name() in _BACKENDS:
+            return parsed
+    raise InvalidInput("BAD_SETTING", "NETKILN_DATABASE_URL must be a postgresql:// or sqlite:// URL.")
+
+
+def _disconnect_if_demoted(context: ExceptionContext) -> None:
+    """A primary that refuses writes has been demoted. Dropping the pool's connections leads to the new primary."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY_SQLSTATE:
+        context.is_disconnect = True
 
 
 def _run_migrations(connection: Connection) -> None:
