@@ -1,5 +1,6 @@
 """The Celery queue. A message is only a job's id, so losing or repeating one costs nothing but time."""
 
+import ssl
 from pathlib import Path
 
 from celery import Celery
@@ -11,6 +12,8 @@ from netkiln_core.store.workers import QUEUES
 TASK_NAME = "netkiln.run_job"
 # Without Redis, the queue is "embedded": kombu keeps it in an SQLite file.
 _EMBEDDED = "sqla+sqlite:///"
+# By default kombu accepts any certificate. Options such as ssl_ca_certs in the URL replace these.
+_VERIFIED_TLS = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
 
 def queue_name(queue: str) -> str:
@@ -26,6 +29,7 @@ class Broker:
             broker_read_url=url,
             broker_write_url=url,
             broker_transport_options={} if self._embedded else {"socket_timeout": 10, "socket_connect_timeout": 5},
+            broker_use_ssl=_VERIFIED_TLS if url.lower().startswith("rediss://") else False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             task_default_queue=queue_name("cpu"),
