@@ -52,8 +52,9 @@ class Dispatcher:
         return Broker(self._store.settings.broker_url)
 
     def start(self) -> None:
+        self._store.database.fill_reserve()
         self._thread.start()
-        threading.Thread(target=self._remove_orphaned_files, name="tidy", daemon=True).start()
+        threading.Thread(target=self._tidy, name="tidy", daemon=True).start()
 
     def wake(self) -> None:
         self._wake.set()
@@ -94,10 +95,12 @@ class Dispatcher:
                 if row.state == "RUNNING" and row.due < now(connection):
                     record_death(connection, row, "its worker stopped answering", self._store.settings.max_attempts)
 
-    def _remove_orphaned_files(self) -> None:
+    def _tidy(self) -> None:
+        """Now and then, tops up the disk's reserve and removes the files that nothing refers to."""
         keep_days = self._store.settings.keep_days
         interval_s = min(TIDY_EVERY_S, keep_days * orphaned_files.DAY_S)
         while not self._stopped.wait(interval_s):
+            self._store.database.fill_reserve()
             try:
                 orphaned_files.remove_expired(self._store.database, self._store.artifacts, keep_days)
             except Exception as error:

@@ -27,11 +27,11 @@ MENDABLE = {"KEEPS_DYING", "DISK_FULL", "OUT_OF_MEMORY", "CANCELLED"}
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, size="200m"):
     """Says whether `folder` has a file system of its own, which only root can give it."""
     folder.mkdir()
     mounted = (
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "tmpfs", folder], capture_output=True).returncode
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], capture_output=True).returncode
         == 0
     )
     try:
@@ -39,6 +39,13 @@ def small_disk(folder):
     finally:
         if mounted:
             subprocess.run(["umount", "-l", folder], check=True)
+
+
+def fill_disk(folder):
+    """Grows the file "filler" until not a byte is left."""
+    with suppress(OSError), (folder / "filler").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
 
 
 class Chaos(ExitStack):
@@ -217,9 +224,7 @@ class Chaos(ExitStack):
         subprocess.run(["redis-cli", "-u", self.daemons["redis"].url, "flushall"], check=True, capture_output=True)
 
     def fault_fill_disk(self):
-        with suppress(OSError), (self.artifacts / "filler").open("wb", buffering=0) as file:
-            while True:
-                file.write(bytes(1 << 20))
+        fill_disk(self.artifacts)
         time.sleep(0.7)
         (self.artifacts / "filler").unlink()
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import URL, Connection, ExceptionContext, Table, create_engine, event, exc, inspect, make_url, text
 
 from netkiln.errors import FailedPrecondition, InvalidInput, Unavailable
+from netkiln_core.store.disk_reserve import DiskReserve
 from netkiln_core.store.tables import REVISION
 
 log = logging.getLogger(__name__)
@@ -37,12 +38,22 @@ _POSTGRESQL_OPTIONS = {
 # A frozen worker must not hold a job's row for ever. It is set for each transaction, since PgBouncer shares sessions.
 _LIMIT_IDLE_TRANSACTION = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _READ_ONLY_SQLSTATE = "25006"
+_DISK_FULL_SQLSTATE = "53100"
+# The second is for the index of the write-ahead log, which SQLite makes when the database is first opened.
+_DISK_FULL_SQLITE_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+
+
+class DatabaseFull(Unavailable):
+    """Workers and the dispatcher wait for room as they wait out an outage. A caller is told not to just try again."""
+
+    code = "RESOURCE_EXHAUSTED"
 
 
 class Database:
     def __init__(self, url: str) -> None:
         self._url = _parse_url(url)
         self._embedded = self._url.get_backend_name() == "sqlite"
+        self._reserve = DiskReserve(Path(f"{self._url.database}.reserve")) if self._embedded else None
         if self._embedded:
             self.engine = create_engine(self._url, connect_args=_SQLITE_OPTIONS)
             event.listen(self.engine, "connect", lambda connection, _: connection.execute("PRAGMA foreign_keys = ON"))
@@ -54,9 +65,23 @@ class Database:
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN")
 
-    def write(self) -> AbstractContextManager[Connection]:
-        """On SQLite this takes the one write lock at once. On PostgreSQL, lock rows with `with_for_update`."""
-        return self._transaction("BEGIN IMMEDIATE")
+    @contextmanager
+    def write(self, *, use_reserve: bool = False) -> Iterator[Connection]:
+        """On SQLite this takes the one write lock at once. On PostgreSQL, lock rows with `with_for_update`.
+
+        With `use_reserve` it works even if SQLite's disk is full. That is for deleting, cancelling and revoking.
+        """
+        with ExitStack() as until_committed, self._transaction("BEGIN IMMEDIATE") as connection:
+            if use_reserve:  # Only now that it holds the lock, so that no other transaction takes the room.
+                until_committed.enter_context(self._released_reserve())
+            yield connection
+
+    def fill_reserve(self) -> None:
+        if self._reserve:
+            self._reserve.fill()
+
+    def _released_reserve(self) -> AbstractContextManager[None]:
+        return self._reserve.released() if self._reserve else nullcontext()
 
     @contextmanager
     def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
@@ -71,6 +96,10 @@ class Database:
                 raise
             driver_error = getattr(error, "orig", error)
             log.warning("The database is unavailable: %s", str(driver_error).partition("\n")[0])
+            if _is_disk_full(driver_error):
+                raise DatabaseFull(
+                    "DISK_FULL", "The database's disk is full. Delete data sets, models or jobs, or make room on it."
+                ) from error
             raise Unavailable("DATABASE_UNAVAILABLE", "The database is unavailable. Try again shortly.") from error
 
     def migrate(self) -> None:
@@ -92,7 +121,7 @@ class Database:
         file = Path(self._url.database or "")
         file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         # Changing the journal mode fails at once, without waiting, if another process is doing the same.
-        with FileLock(f"{file}.lock"), self._transaction("PRAGMA journal_mode = WAL"):
+        with FileLock(f"{file}.lock"), self._released_reserve(), self._transaction("PRAGMA journal_mode = WAL"):
             pass
 
 
@@ -107,6 +136,13 @@ def _disconnect_if_demoted(context: ExceptionContext) -> None:
     """A primary that refuses writes has been demoted. Dropping the pool's connections leads to the new primary."""
     if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY_SQLSTATE:
         context.is_disconnect = True
+
+
+def _is_disk_full(driver_error: object) -> bool:
+    return (
+        getattr(driver_error, "sqlite_errorname", None) in _DISK_FULL_SQLITE_ERRORS
+        or getattr(driver_error, "sqlstate", None) == _DISK_FULL_SQLSTATE
+    )
 
 
 def _run_migrations(connection: Connection) -> None:

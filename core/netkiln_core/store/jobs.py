@@ -147,7 +147,7 @@ class JobStore:
 
     def cancel(self, id: str) -> Job:
         """The job's worker finds its lease gone at the next renewal, and kills the job's process."""
-        with self._database.write() as connection:
+        with self._database.write(use_reserve=True) as connection:
             row = _lock_top_level_job(connection, id)
             if row.state in LIVE_STATES:
                 record_event(connection, row, "Cancelled.", state="CANCELLED")
@@ -173,7 +173,7 @@ class JobStore:
 
     def delete(self, id: str) -> None:
         folders = [job_folder(id), f"results/{id}"]
-        with self._database.write() as connection:
+        with self._database.write(use_reserve=True) as connection:
             row = _lock_top_level_job(connection, id)
             if row.state in LIVE_STATES:
                 raise FailedPrecondition("IN_USE", f"Job {id} is {public_state(row.state).lower()}. Cancel it first.")

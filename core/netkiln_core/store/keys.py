@@ -56,7 +56,7 @@ class KeyStore:
             return list(map(_to_key, connection.execute(keys.select().order_by(keys.c.name))))
 
     def revoke(self, name: str) -> None:
-        with self._database.write() as connection:
+        with self._database.write(use_reserve=True) as connection:
             check_name(name, "a key")
             row = connection.execute(keys.select().filter_by(name=name)).first()
             if not row:

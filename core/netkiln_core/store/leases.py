@@ -63,9 +63,9 @@ class Lease:
         return cls(store, job_id, attempt)
 
     @contextmanager
-    def _locked_job(self) -> Iterator[tuple[Connection, Any]]:
+    def _locked_job(self, use_reserve: bool = False) -> Iterator[tuple[Connection, Any]]:
         """A transaction and the job's locked row. Raises LeaseLost unless this attempt still holds the job."""
-        with self._store.database.write() as connection:
+        with self._store.database.write(use_reserve=use_reserve) as connection:
             try:
                 row = find_job(connection, self.job_id, lock=True)
             except NotFound:
@@ -129,7 +129,7 @@ class Lease:
             record_event(connection, row, message, state="WAITING", due=now(connection))
 
     def fail(self, error: NetkilnError) -> None:
-        with self._locked_job() as (connection, row):
+        with self._locked_job(use_reserve=True) as (connection, row):
             record_failure(connection, row, error.reason, error.message)
 
     def report_death(self, cause: str) -> None:

@@ -181,7 +181,7 @@ class ModelStore:
         chosen = [versions.c.name == ref.name]
         if ref.version is not None:
             chosen.append(versions.c.version == ref.version)
-        with self._database.write() as connection:
+        with self._database.write(use_reserve=True) as connection:
             _lock_model(connection, ref.name)
             found = _to_versions(connection, [find_version(connection, ref)])[0]
             if ref.version and found.aliases:

@@ -38,7 +38,7 @@ def remove(database: Database, artifacts: Artifacts, path: str, *where: Any) -> 
 
     The files are deleted inside the transaction, so `keep` has to wait, and the mark survives if this process dies.
     """
-    with database.write() as connection:
+    with database.write(use_reserve=True) as connection:
         was_marked = connection.execute(orphaned_files.delete().where(orphaned_files.c.path == path, *where)).rowcount
         if not was_marked:
             return
