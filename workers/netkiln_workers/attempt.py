@@ -51,7 +51,7 @@ class Attempt:
         self.beat()
 
     def with_retries(self, call: Callable[[], T]) -> T:
-        """Waits out a database outage."""
+        """Waits out an outage of the database or of S3, by repeating `call`."""
         while True:
             try:
                 return call()

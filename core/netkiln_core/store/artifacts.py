@@ -61,9 +61,10 @@ class Artifacts:
 
     def prepare(self) -> None:
         """Creates the local folder or the S3 bucket if it does not exist."""
-        folder_or_bucket = self._root if self.is_local else self._root.partition("/")[0]
-        if not self._files.exists(folder_or_bucket):
-            self._files.mkdir(folder_or_bucket)
+        if self.is_local:
+            self._files.makedirs(self._root, exist_ok=True)
+        else:
+            self._files.create_bucket_if_missing(self._root)
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:

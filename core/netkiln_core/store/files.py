@@ -28,8 +28,8 @@ def file_system(place: str) -> tuple[Any, str]:
     if not place.startswith("s3://"):
         return fsspec.filesystem("file"), place.removeprefix("file://")
     with needs_extras("s3"):
-        import s3fs
-    return s3fs.S3FileSystem(use_listings_cache=False, default_block_size=8 << 20), place.removeprefix("s3://")
+        from netkiln_core.store.s3 import S3
+    return S3(use_listings_cache=False, default_block_size=8 << 20), place.removeprefix("s3://")
 
 
 def open_file(place: str) -> BinaryIO:
@@ -69,6 +69,7 @@ def _s3_draft(files: Any, key: str) -> Iterator[Draft]:
         yield Draft(file, file.close, commit)
     finally:
         if not committed:
+            file.closed = True  # Otherwise s3fs uploads what is left when the file is garbage-collected.
             with suppress(Exception):  # Whatever stopped the writing is the error to report.
                 file.discard()
 

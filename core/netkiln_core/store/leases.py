@@ -5,12 +5,12 @@ job has been cancelled or given to another can change nothing.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from sqlalchemy import Connection
 
-from netkiln.errors import NetkilnError, NotFound
+from netkiln.errors import NetkilnError, NotFound, Unavailable
 from netkiln.v1.jobs_pb2 import CreateJobRequest, JobResult, Progress
 from netkiln.v1.specs_pb2 import TrainingSpec
 from netkiln.v1.warnings_pb2 import ResultWarning
@@ -110,7 +110,8 @@ class Lease:
             record_event(connection, row, message, state="SUCCEEDED", result=result)
             then()
         if not row.parent:  # A part's folder holds the output that its parent still has to collect.
-            self._store.artifacts.delete(job_folder(self.job_id))
+            with suppress(Unavailable):  # The folder is marked as orphaned, so clean-up removes it later.
+                self._store.artifacts.delete(job_folder(self.job_id))
 
     def split_into_parts(self, requests: Sequence[CreateJobRequest], message: str) -> None:
         """Queues each request as a part of this job, and ends this attempt. The job runs again when all succeed."""
@@ -137,7 +138,7 @@ class Lease:
         with self._locked_job() as (connection, row):
             record_death(connection, row, cause, self._store.settings.max_attempts)
 
-    def requeue(self) -> None:
+    def requeue(self, cause: str = "its worker is stopping") -> None:
         """Ends the attempt and queues the job again, without counting that as a crash."""
         with self._locked_job() as (connection, row):
-            record_event(connection, row, "Queued again, because its worker is stopping.", state="QUEUED")
+            record_event(connection, row, f"Queued again, because {cause}.", state="QUEUED")

@@ -5,7 +5,7 @@ they have all ended. After the last round it publishes the best trial's model.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from netkiln.v1.models_pb2 import Manifest
 from netkiln_core.planning.sweeps import Candidate, candidates_of, stacking_key
 from netkiln_core.scoring.ranking import validation_loss
 from netkiln_core.store import workers
+from netkiln_core.store.artifacts import Artifacts
 from netkiln_core.store.formats import FORMAT, upgrade
 from netkiln_core.store.history import job_folder
 from netkiln_workers.attempt import Attempt
@@ -177,12 +178,21 @@ def _train_trials(attempt: Attempt, job: Job, candidates: Sequence[Candidate], r
         files = version_files(problem, model.members, model.to_validate, result)
         problem.manifest.format = FORMAT
         files[_MANIFEST_FILE] = problem.manifest.SerializeToString()
-        for name, content in files.items():
-            attempt.store.artifacts.put(f"{_export_folder(job.id)}/{name}", BytesIO(content))
+        attempt.with_retries(lambda: _write_export(attempt.store.artifacts, job.id, files))
 
 
 def _export_folder(part_id: str) -> str:
     return f"{job_folder(part_id)}/version"
+
+
+def _write_export(artifacts: Artifacts, part_id: str, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        artifacts.put(f"{_export_folder(part_id)}/{name}", BytesIO(content))
+
+
+def _read_export(artifacts: Artifacts, part_id: str) -> dict[str, bytes]:
+    folder = _export_folder(part_id)
+    return {name: artifacts.read(f"{folder}/{name}") for name in artifacts.names(folder)}
 
 
 def _publish(attempt: Attempt, job: Job, parts: Sequence[Job], leaderboard: Sequence[Trial]) -> None:
@@ -191,9 +201,7 @@ def _publish(attempt: Attempt, job: Job, parts: Sequence[Job], leaderboard: Sequ
     if best.share < 1:
         cause = next(trial.error for trial in leaderboard if trial.share == 1)
         raise FailedPrecondition("ALL_TRIALS_FAILED", f"Every trial of the last round failed. The first: {cause}")
-    artifacts = attempt.store.artifacts
-    folder = _export_folder(best.job)
-    files = {name: artifacts.read(f"{folder}/{name}") for name in artifacts.names(folder)}
+    files = attempt.with_retries(lambda: _read_export(attempt.store.artifacts, best.job))
     manifest = Manifest.FromString(files.pop(_MANIFEST_FILE))
     if not manifest.format:  # A part that ran before an upgrade did not store its format. Format 2 added readings.
         manifest.format = 2 if manifest.readings else 1

@@ -59,6 +59,8 @@ class Checkpoints:
                 self._artifacts.delete(f"{self._folder}/{name}")
             with suppress(Unavailable):
                 self._attempt.lease.checkpointed()
+        except Unavailable:
+            self._attempt.write("A checkpoint cannot be saved while S3 is unavailable. Training goes on.")
         except OSError as error:  # A full disk may have room again by the time that the model is ready.
             self._attempt.write(f"A checkpoint cannot be saved ({error.strerror or error}). Training goes on.")
             pause_s *= 10
@@ -66,6 +68,9 @@ class Checkpoints:
 
     def newest(self) -> Checkpoint | None:
         """The newest checkpoint that can be used. Newer ones that are damaged or of another format are deleted."""
+        return self._attempt.with_retries(self._read_newest)
+
+    def _read_newest(self) -> Checkpoint | None:
         for name in reversed(self._artifacts.names(self._folder)):
             path = f"{self._folder}/{name}"
             with suppress(FileNotFoundError):

@@ -43,9 +43,14 @@ class _Answered(NamedTuple):
 
 def predict_batch(attempt: Attempt, job: Job) -> None:
     """Runs a shard; or a whole job, for the first time or once its shards are done."""
+    # A file on S3 that breaks off cannot be continued, so after an outage the shard, or the joining, starts over.
+    attempt.with_retries(lambda: _run(attempt, job))
+
+
+def _run(attempt: Attempt, job: Job) -> None:
     work = job.batch
     is_shard = bool(job.parent)
-    if not is_shard and (finished_shards := attempt.with_retries(lambda: attempt.store.jobs.parts(job.id))):
+    if not is_shard and (finished_shards := attempt.store.jobs.parts(job.id)):
         _finish(attempt, job, finished_shards)
         return
     answerer = Answerer(attempt, work, threads=1)
