@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 
 import psycopg
@@ -7,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 
 from netkiln_core.store import Store
 from netkiln_core.system.settings import Settings
+from tests.support.cluster import s3_server
 from tests.support.processes import Server, postgresql_server, redis_server
 from tests.support.samples import digits
 
@@ -27,6 +29,20 @@ def postgresql():
 def redis():
     with redis_server() as daemon:
         yield daemon
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """Shared, since SeaweedFS holds writes back for its first 15 s. `aws_variables` signs in as either user."""
+    rights = {"netkiln": ["Admin"], "tenant": [f"{action}:shared/tenant/*" for action in ("Read", "Write", "List")]}
+    identities = [
+        {"name": user, "credentials": [{"accessKey": user, "secretKey": f"secret-of-{user}"}], "actions": actions}
+        for user, actions in rights.items()
+    ]
+    config = tmp_path_factory.mktemp("s3") / "identities.json"
+    config.write_text(json.dumps({"identities": identities}))
+    with s3_server({}, f"-config={config}") as gateway:
+        yield gateway
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, count
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -18,6 +19,11 @@ from pyarrow import parquet
 
 from netkiln import JobFailed, NetkilnError
 from netkiln.v1.datasets_pb2 import UploadDatasetRequest
+from netkiln_core.store.s3 import S3
+from netkiln_workers.supervisor import HEARTBEAT_EVERY_S
+from tests.support.checks import refused
+from tests.support.cluster import aws_variables, kill
+from tests.support.postgresql import Replicated, execute
 from tests.support.processes import Server, is_alive, until
 from tests.support.samples import digits
 
@@ -66,6 +72,13 @@ class Chaos(ExitStack):
     def _start(self):
         self.shared.mkdir()
         self.can_fill = self.enter_context(small_disk(self.artifacts))
+        if s3 := self.daemons.get("s3"):
+            variables = aws_variables() | {"AWS_ENDPOINT_URL": s3.url}
+            self.settings |= {"artifacts_url": "s3://netkiln/artifacts", "variables": variables}
+            files = S3(
+                endpoint_url=s3.url, key=variables["AWS_ACCESS_KEY_ID"], secret=variables["AWS_SECRET_ACCESS_KEY"]
+            )
+            files.create_bucket_if_missing("netkiln")
         self.service = self.enter_context(Server(self.home, "serve", **self.settings))
         self.workers = [self.enter_context(Server(self.home, "worker", **self.settings)) for _ in range(2)]
         self.kiln = self.enter_context(self.service.client())
@@ -96,12 +109,13 @@ class Chaos(ExitStack):
         file = self.shared / f"{number}.csv"
         if number % 2 == 0:
             [model] = self.kiln.models(f"m{number}")
-            model.export(file := self.home / "weights", "weights.safetensors")
+            file = self.home / "weights"
+            patiently(lambda: model.export(file, "weights.safetensors"))
         return hashlib.sha256(file.read_bytes()).hexdigest()
 
-    def run(self, faults, jobs):
+    def run(self, faults, jobs, kinds=None):
         """Every kind of fault comes once before any comes again."""
-        kinds = [name for name in dir(self) if name.startswith("fault_") and self.can(name)]
+        kinds = kinds or [name for name in dir(self) if name.startswith("fault_") and self.can(name)]
         rounds = chain.from_iterable(self.chance.sample(kinds, len(kinds)) for _ in count())
         for number in range(faults or len(kinds)):
             self.live = [job for job in self.live if patiently(job.refresh).state in ("QUEUED", "RUNNING")]
@@ -112,7 +126,14 @@ class Chaos(ExitStack):
             self.done[kind.removeprefix("fault_")] += 1
 
     def can(self, fault):
-        needs = {"redis": "redis" in self.daemons, "postgresql": "postgresql" in self.daemons, "disk": self.can_fill}
+        has_local_artifacts = "s3" not in self.daemons
+        needs = {
+            **{name: name in self.daemons for name in ("redis", "postgresql", "s3")},
+            "fail_over": isinstance(self.daemons.get("postgresql"), Replicated),
+            "disk": has_local_artifacts and self.can_fill,
+            "checkpoint": has_local_artifacts,
+            "publish": has_local_artifacts,
+        }
         return all(has for word, has in needs.items() if word in fault)
 
     def check(self):
@@ -219,6 +240,40 @@ class Chaos(ExitStack):
 
     def fault_restart_postgresql(self):
         self._restart("postgresql")
+
+    def fault_fail_over_postgresql(self):
+        pair = self.daemons["postgresql"]
+        self._answers()
+        self._wait_for_heartbeats(pair.primary)  # A worker that is still starting would exit without a database.
+        pair.refuse_writes()
+        time.sleep(HEARTBEAT_EVERY_S + 0.5)  # So that each worker has a heartbeat refused.
+        assert self.kiln.predict("m0", digits()[0][:2]) == self.answer
+        pair.promote_standby()
+        self._wait_for_heartbeats(pair.primary)
+        pair.rebuild_standby()
+
+    def _wait_for_heartbeats(self, primary):
+        """Until each worker has sent a new one. A worker's name ends in its process id."""
+
+        def heartbeats():
+            return set(execute(f"{primary.url}/postgres", "SELECT split_part(name, '/', 2)::int, due FROM workers"))
+
+        earlier, pids = heartbeats(), {worker.process.pid for worker in self.workers}
+        until(lambda: pids <= {pid for pid, _ in heartbeats() - earlier})
+
+    def fault_s3_outage(self):
+        self._answers()
+        s3 = self.daemons["s3"]
+        kill(s3)
+        try:
+            self.submit()
+            with patch("netkiln.client.channels.RETRY_S", 0), refused("S3_UNAVAILABLE") as caught:
+                self.kiln.model("m0").export(self.home / "weights", "weights.safetensors")
+            assert caught.value.code == "UNAVAILABLE"
+            time.sleep(LEASE_S)
+            assert self.kiln.predict("m0", digits()[0][:2]) == self.answer
+        finally:
+            s3.start()
 
     def fault_empty_redis(self):
         subprocess.run(["redis-cli", "-u", self.daemons["redis"].url, "flushall"], check=True, capture_output=True)

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
@@ -32,35 +32,55 @@ def answers(url, *options):
     return [program("curl"), "-s", "-o", "/dev/null", *options, url]
 
 
-@contextmanager
-def s3_server(env):
-    """SeaweedFS, which takes its credentials from the AWS_* variables in `env`."""
-    ports = {
-        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+def aws_variables(user="netkiln"):
+    """Credentials for `s3_server` and its clients. They look nowhere else for any, and try each request once."""
+    return {
+        "AWS_ACCESS_KEY_ID": user,
+        "AWS_SECRET_ACCESS_KEY": f"secret-of-{user}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_MAX_ATTEMPTS": "1",
     }
-    with tempfile.TemporaryDirectory() as folder:
-        options = {
+
+
+@contextmanager
+def s3_server(env, *flags):
+    """SeaweedFS, which takes its credentials from the AWS_* variables in `env`.
+
+    Gives its S3 gateway, which has the `flags`. That is a process of its own, so it can be killed and started again.
+    """
+    ports = {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer") for kind in ("", ".grpc")}
+    filer = f"127.0.0.1:{ports['filer.port']}"
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+
+        def start(command, options, url):
+            arguments = [f"-{name}={value}" for name, value in {"ip.bind": "127.0.0.1", **options}.items()]
+            daemon = Daemon([program("weed"), *command, *arguments], answers(url), url, env=env, cwd=folder).start()
+            stack.callback(kill, daemon)
+            return daemon
+
+        storage = {
             "dir": folder,
             "ip": "127.0.0.1",
-            "ip.bind": "127.0.0.1",
             "master.telemetry": "false",
-            "s3.port.iceberg": 0,
+            "master.volumeSizeLimitMB": 64,
+            "master.raftHashicorp": "true",
+            "volume.max": 100,
+            "volume.preStopSeconds": 0,
             **ports,
         }
-        options |= {
-            "master.volumeSizeLimitMB": 64,
-            "volume.max": 100,
-            "master.raftHashicorp": "true",
-            "volume.preStopSeconds": 0,
+        start(["server", "-filer"], storage, f"http://{filer}")
+        gateway = {
+            "filer": f"{filer}.{ports['filer.port.grpc']}",
+            "port": free_port(),
+            "port.grpc": free_port(),
+            "port.iceberg": 0,
         }
-        command = [program("weed"), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
-        url = f"http://127.0.0.1:{ports['s3.port']}"
-        daemon = Daemon(command, answers(url), url, env=env, cwd=folder).start()
-        try:
-            yield daemon
-        finally:
-            daemon.process.kill()
-            daemon.process.wait()
+        yield start(["s3", *flags], gateway, f"http://127.0.0.1:{gateway['port']}")
+
+
+def kill(daemon):
+    daemon.process.kill()
+    daemon.process.wait()
 
 
 @contextmanager
@@ -98,5 +118,4 @@ def kubernetes_api(folder):
                 "--kubeconfig=/dev/null",
             ]
         finally:
-            server.process.kill()
-            server.process.wait()
+            kill(server)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+from tests.support.cluster import kill
 from tests.support.processes import Daemon, free_port, postgresql_server, program, until
 
 
@@ -89,5 +90,4 @@ def pgbouncer(url):
         try:
             yield daemon.start().url
         finally:
-            daemon.process.kill()
-            daemon.process.wait()
+            kill(daemon)
