@@ -45,7 +45,7 @@ def _report_error(attempt: Attempt, error: Exception) -> None:
     """Ends the attempt. The job is tried again only if the error may not come again."""
     lease = attempt.lease
     if isinstance(error, Unavailable):  # An outage says nothing about the job, so it counts as no death.
-        attempt.with_retries(lease.requeue)
+        attempt.with_retries(lambda: lease.requeue("its database or S3 was unavailable"))
         return
     if attempt.rank > 0 and isinstance(error, NetkilnError):
         return  # Rank 0 hits the same error, and reports it.
