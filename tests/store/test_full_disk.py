@@ -78,3 +78,8 @@ def test_the_service_starts_on_a_full_disk_and_says_that_it_is_full(home, tmp_pa
             kiln.upload(np.ones((4, 4)))
         assert caught.value.code == "RESOURCE_EXHAUSTED"
         kiln.delete_model("m")
+
+
+def test_deleting_a_data_set_makes_room(store):
+    dataset = store.datasets.add(BytesIO(MEGABYTE), "large", unread=True)
+    assert_makes_room(store, lambda: store.datasets.delete(dataset.id))

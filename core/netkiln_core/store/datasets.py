@@ -97,7 +97,7 @@ class DatasetStore:
         return list(map(_dataset, rows)), token
 
     def delete(self, id: str) -> None:
-        with self._database.write() as connection:
+        with self._database.write(use_reserve=True) as connection:
             path = find_dataset(connection, id, lock=True).path.removesuffix("/data")
             refuse_if_needed(connection, [id])
             connection.execute(datasets.delete().where(datasets.c.id == id))
