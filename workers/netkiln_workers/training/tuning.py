@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 
+from netkiln.errors import Unavailable
 from netkiln.specs import Cnn, TrainingSpec
 from netkiln_core.store.artifacts import Artifacts
 from netkiln_workers.attempt import Attempt
@@ -153,14 +154,14 @@ def _cache_path(problem: Problem, member_count: int, options: Options) -> str:
 def _read_cache(artifacts: Artifacts, path: str) -> Choice | None:
     try:
         entry = json.loads(artifacts.read(path))
-    except FileNotFoundError:
+    except (FileNotFoundError, Unavailable):
         return None
     return dict(entry["choice"]) if time.time() < entry["expires_at"] else None
 
 
 def _write_cache(artifacts: Artifacts, path: str, choice: Choice, lifetime_s: float) -> None:
     entry = {"choice": choice, "expires_at": time.time() + lifetime_s}
-    with suppress(OSError):  # The job can go on without the cache.
+    with suppress(OSError, Unavailable):  # The job can go on without the cache.
         artifacts.put(path, BytesIO(json.dumps(entry).encode()))
 
 
