@@ -18,12 +18,11 @@ from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import grpc
 import numpy as np
 import psutil
 
-from benchmarks.serving.load import INFER
-from benchmarks.serving.models import infer_request, inputs, write_models
+from benchmarks.serving.models import write_models
+from benchmarks.soak.good_requests import steady_traffic
 from benchmarks.soak.mistakes import MANY_MODELS, Mistakes
 from netkiln_core.store import Store
 from netkiln_core.system.settings import Settings
@@ -33,7 +32,6 @@ from tests.support.graphs import adder
 from tests.support.jobs import train
 
 LIMIT_BYTES = 10**9
-STEADY_PER_S = 200
 
 
 def limited_command(cgroup):
@@ -54,25 +52,6 @@ def fill_home(home):
     for number in range(MANY_MODELS):
         staged = store.models.stage(*inspect(parse_self_contained(adder(number)), adder(number)))
         store.models.add(f"many-{number}", staged, promote=True, request_id="")
-
-
-def steady_traffic(address, stop, results):
-    """Open-loop: a request's latency counts from when it was due, so a stall counts against all that it holds up."""
-    message = infer_request("mlp", inputs("mlp", 1)).SerializeToString()
-    latencies_s, failures = [], Counter()
-    with grpc.insecure_channel(address) as channel:
-        call = channel.unary_unary(INFER)
-        call(message)
-        due = time.monotonic()
-        while not stop.is_set():
-            due += 1 / STEADY_PER_S
-            time.sleep(max(0, due - time.monotonic()))
-            try:
-                call(message, timeout=10)
-            except grpc.RpcError as error:
-                failures[error.details()] += 1
-            latencies_s.append(time.monotonic() - due)
-    results.put((latencies_s, failures))
 
 
 def memory_bytes(process):
