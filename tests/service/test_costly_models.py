@@ -207,6 +207,14 @@ def test_a_model_that_has_run_is_freed_without_the_garbage_collector(store):
         gc.enable()
 
 
+def test_a_run_outside_the_batcher_counts_as_a_use(store):
+    """Beam search runs so. Only models that were used lately have their memory given back."""
+    model = ServedModel(store, add(store, "m", COUNTER))
+    started = time.monotonic()
+    model.sessions[0].run({"steps": np.array(3)})
+    assert model.last_used >= started
+
+
 def test_many_models_stay_within_the_budget(tmp_path, store):
     model = onnx.load_from_string(graph("(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, weights) }"))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((512, 512), "f4"), "weights"))

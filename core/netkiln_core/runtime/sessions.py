@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache
+from time import monotonic
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -75,6 +76,7 @@ class Session:
         """The memory that it takes while idle. With `run_bytes`, on the CPU, that is measured."""
         self.max_run_s: float | None = None
         """If set, it limits each run that has no stopper."""
+        self.last_run_ended_at = monotonic()
         self._arena: _Arena | None = None
         self._closed_by: NetkilnError | None = None
         try:
@@ -140,6 +142,8 @@ class Session:
                 hint = " Send less at once, or raise NETKILN_RUN_MEMORY_BYTES." if self._arena else ""
                 raise OverLimit("OUT_OF_MEMORY", f"The model ran out of memory on this input.{hint}") from error
             raise InvalidInput("MODEL_REFUSED", f"The model failed on this input: {_cause(error)}") from error
+        finally:
+            self.last_run_ended_at = monotonic()
         return outputs
 
     def release_memory(self) -> None:

@@ -89,7 +89,9 @@ class ServedModel:
 
     @property
     def last_used(self) -> float:
-        return (self.generator or self.batcher).last_used
+        # Beam searches and embeddings run on the sessions directly, and a long run needs memory until its end.
+        last_runs = (session.last_run_ended_at for session in self.sessions)
+        return max((self.generator or self.batcher).last_used, *last_runs)
 
     async def outputs(
         self, inputs: Mapping[str, Array], embeds: bool = False, on_behalf_of: Caller | None = None
