@@ -17,6 +17,8 @@ from netkiln_core.formats.tables.table import MAX_COLUMNS, Table, check_column_c
 
 _ABSENT = object()  # Stands for a key that a record does not have.
 
+_LINES_AT_ONCE = 2000  # No other thread runs during a call to json.loads, and a server's event loop is one.
+
 
 class JsonLines(NamedTuple):
     records: list[Any]
@@ -34,7 +36,10 @@ class _JsonLine(NamedTuple):
 def read_json_lines(text: str) -> JsonLines:
     with suppress(ValueError, RecursionError):  # Valid lines are read three times as fast when joined into one array.
         texts = [line for line in text.split("\n") if line.strip()]
-        records = json.loads(f"[{','.join(texts)}]")
+        records = []
+        for start in range(0, len(texts), _LINES_AT_ONCE):
+            joined = ",".join(texts[start : start + _LINES_AT_ONCE])
+            records += json.loads(f"[{joined}]")
         if len(records) == len(texts) and set(map(type, records)) == {dict}:
             return JsonLines(records, {})
     lines = list(_parse_each_line(text))
