@@ -40,7 +40,7 @@ MESSAGE_EVERY_S = 0.03
 _LONG_START = 2000
 
 # Work that runs beside the streams' batch. All models share these queues.
-_THREADS_PER_QUEUE = max(4, cpu_count())
+_THREADS_PER_QUEUE = max(2, cpu_count())  # More would only keep the event loop waiting for the GIL.
 LONG_PROMPTS = PredictionQueue("long prompts", _THREADS_PER_QUEUE, max_waiting=1024)
 WHOLE_TEXTS = PredictionQueue("beam searches and batches of texts", _THREADS_PER_QUEUE, max_waiting=1024)
 EMBEDDINGS = PredictionQueue("embeddings", _THREADS_PER_QUEUE, max_waiting=1024)
