@@ -211,7 +211,8 @@ def test_a_run_outside_the_batcher_counts_as_a_use(store):
     """Beam search runs so. Only models that were used lately have their memory given back."""
     model = ServedModel(store, add(store, "m", COUNTER))
     started = time.monotonic()
-    model.sessions[0].run({"steps": np.array(3)})
+    (session,) = model.sessions
+    session.run({"steps": np.array(3)})
     assert model.last_used >= started
 
 
