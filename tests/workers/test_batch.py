@@ -169,9 +169,13 @@ def test_finished_shards_survive_a_cancel_and_the_version_stays(store, shared, m
 
 
 def test_an_attempt_that_dies_between_the_output_and_the_ending_is_made_good(store, shared, model, monkeypatch):
+    def publish_and_die(*_, then):
+        then()
+        raise OSError("An error from the system counts as a death.")
+
     job = submit(store, json_lines(ROWS), output=f"file://{shared}/out.parquet")
     with monkeypatch.context() as dying:
-        dying.setattr(Lease, "succeed", lambda *_, then: [then(), 1 / 0])
+        dying.setattr(Lease, "succeed", publish_and_die)
         assert work_on(store, job).state == Job.QUEUED
     assert work_on(store, job).state == Job.SUCCEEDED
 
